@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+import orjson
 from numpy.typing import ArrayLike
 
 from service.errors import invalid
@@ -42,9 +43,15 @@ class Result:
 
 def result_of(outputs: Outputs, report: Mapping[str, Any]) -> Result:
     """Fields that a later server adds are passed over."""
+    arrays, kept = {}, {}
+    for name, each in outputs.items():
+        if isinstance(each, Handle):
+            kept[name] = each
+        else:
+            arrays[name] = each
     return Result(
-        {name: each for name, each in outputs.items() if not isinstance(each, Handle)},
-        {name: each for name, each in outputs.items() if isinstance(each, Handle)},
+        arrays,
+        kept,
         report["device"],
         report["kernels"],
         report["timing"],
@@ -73,8 +80,15 @@ def _plain(value: object) -> object:
     raise invalid(None, f"A {type(value).__name__} cannot be sent: only numbers, text, lists and arrays can.")
 
 
-# Unlike orjson it keeps NaN, and integers of any size.
-_ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False)
+def _json_of(document: object) -> bytes:
+    """orjson is ten times as fast, but it writes NaN as null and refuses integers of over 64 bits."""
+    try:
+        text = orjson.dumps(document, _plain, orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME)
+        if b"null" not in text:
+            return text
+    except orjson.JSONEncodeError:
+        pass
+    return json.dumps(document, default=_plain, separators=(",", ":"), check_circular=False).encode()
 
 
 class Request(NamedTuple):
@@ -109,7 +123,7 @@ def request_of(
         return payload.add(arrays[name])
 
     described = {name: describe(name, value) for name, value in inputs.items()}
-    return Request(_ENCODER.encode({"inputs": described, **rest}).encode(), payload, arrays)
+    return Request(_json_of({"inputs": described, **rest}), payload, arrays)
 
 
 class Backend(Protocol):

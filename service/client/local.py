@@ -42,12 +42,10 @@ class Local:
             arrays |= {name: service.engine.stage(each.spec) for name, each in reading.located.in_json.items()}
             reading.read_json_tensors(arrays)
         outputs, report = service.run_here(call, arrays)
-        written: set[str] = set()
-        for each, (buffer, _, _) in call.prepared.program.outputs.items():
+        for each in call.prepared.twins:
+            # As in a reply, no two outputs share memory.
             if isinstance(array := outputs[each], np.ndarray):
-                # As in a reply, no two outputs share memory.
-                outputs[each] = array.copy() if buffer in written else array
-                written.add(buffer)
+                outputs[each] = array.copy()
         return result_of(outputs, report)
 
     def put(self, name: str, array: Array, ttl: float | None) -> Handle:

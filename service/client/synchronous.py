@@ -118,7 +118,7 @@ class Client:
 def _rest(params: Mapping[str, Any] | None, options: Options) -> dict[str, Any]:
     if "binary" in options:
         raise TypeError("The client takes no binary option: its tensors always travel in binary.")
-    return {"params": params, "options": options}
+    return {"params": {} if params is None else params, "options": options}
 
 
 def _name_of(tensor: Handle | str) -> str:

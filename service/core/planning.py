@@ -1,7 +1,8 @@
 """From a graph and its inputs' shapes to ranked kernels, with no device and no tensor."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from service.graph.program import Program
 from service.kernels.experience import Experience
 from service.kernels.primitive import Primitive, Specs
 from service.kernels.selector import Candidate, Ranking, rank, require_known_variant
-from service.plan import DeviceTraits, Dispatch, Plan
+from service.plan import DeviceTraits, Plan
 from service.runtime.devices import Device
 from service.settings import ServiceSettings
 
@@ -22,21 +23,48 @@ from service.settings import ServiceSettings
 _MEMO_WEIGHT = 4096
 
 
+class Lineup:
+    """A candidate for each of a program's steps, and what follows from them on every run."""
+
+    def __init__(self, program: Program, candidates: list[Candidate]) -> None:
+        self.candidates = candidates
+        self.specs = [each.kernel for each in candidates]
+        self.labels = [
+            ("+".join(step.nodes), each.variant.name) for step, each in zip(program.steps, candidates, strict=True)
+        ]
+        # Stands for it where holding it would keep the program alive.
+        self.name = object()
+        self._program = program
+        self._last: tuple[Mapping[str, str], Plan] | None = None
+
+    def plan(self, keep: Mapping[str, str]) -> Plan:
+        """The same object as last time where it can be, since the engine remembers where it put a plan's buffers."""
+        last = self._last
+        if last is None or (last[0] is not keep and last[0].keys() != keep.keys()):
+            self._last = last = keep, self._program.plan([each.dispatch for each in self.candidates], keep)
+        return last[1]
+
+
 class Prepared:
     def __init__(self, graph: Graph, program: Program, rankings: tuple[Ranking, ...]) -> None:
         self.graph = graph
         self.program = program
         self.rankings = rankings
+        self.best = self._last = Lineup(program, [ranking.candidates[0] for ranking in rankings])
+        buffers = [output.buffer for output in program.outputs.values()]
+        # The outputs that share a buffer with an earlier one.
+        self.twins = [name for place, name in enumerate(program.outputs) if buffers.index(buffers[place]) < place]
+        # Outputs that share a buffer are each sent, or kept, whole.
+        self.output_bytes = sum(output.spec.nbytes for output in program.outputs.values())
         # Whether its last run took the device for just a moment.
         self.is_brief = False
-        self._last: tuple[list[Dispatch], list[str], Plan] | None = None
 
-    def plan(self, dispatches: list[Dispatch], keep: Iterable[str]) -> Plan:
-        """The same object as last time where it can be, since the engine remembers where it put a plan's buffers."""
-        last, kept = self._last, list(keep)
-        if last is None or last[0] != dispatches or last[1] != kept:
-            self._last = last = dispatches, kept, self.program.plan(dispatches, kept)
-        return last[2]
+    def lineup(self, candidates: list[Candidate]) -> Lineup:
+        """For the time until the best are built."""
+        last = self._last
+        if not all(map(is_, last.candidates, candidates)):
+            self._last = last = Lineup(self.program, candidates)
+        return last
 
 
 def prepare(graph: Graph, specs: Specs, device: DeviceTraits, experience: Experience, forced: str | None) -> Prepared:
@@ -69,23 +97,25 @@ class Planner:
 
     def prepare(self, graph: Graph, specs: Specs, variant: str | None) -> Prepared:
         key = (graph.key, variant, *specs.items())
-        with self._lock:
-            prepared = self._memo.get(key)
-        if prepared is None:
-            prepared = prepare(graph, specs, self._device.traits, self._experience, variant)
-            self._require_room(prepared.program, graph.primitive.size_field if graph.primitive else None)
+        try:
             with self._lock:
-                self._memo[key] = prepared
+                return self._memo[key]
+        except KeyError:
+            pass
+        prepared = prepare(graph, specs, self._device.traits, self._experience, variant)
+        self._require_room(prepared, graph.primitive.size_field if graph.primitive else None)
+        with self._lock:
+            self._memo[key] = prepared
         return prepared
 
-    def _require_room(self, program: Program, field: str | None) -> None:
-        # Outputs that share a buffer are each sent whole.
+    def _require_room(self, prepared: Prepared, field: str | None) -> None:
+        program = prepared.program
         specs = [output.spec for output in program.outputs.values()]
         outputs = f"The output, {specs[0]}, takes" if len(specs) == 1 else "The outputs take"
         if any(output.rows for output in program.outputs.values()):
             outputs = "At their capacity, which a lower max_detections or packed masks would shrink, the outputs take"
         for what, size, limit in (
-            (outputs, sum(spec.nbytes for spec in specs), self._settings.max_output_bytes),
+            (outputs, prepared.output_bytes, self._settings.max_output_bytes),
             ("The intermediate results take", program.memory.intermediate_bytes, self._settings.max_intermediate_bytes),
         ):
             if size > limit:

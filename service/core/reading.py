@@ -29,7 +29,9 @@ class Description(NamedTuple):
     def located(self, values: list[bytes]) -> "Reading":
         located = locate_tensors(self.tensors, values)
         specs = {name: tensor.spec for name, tensor in (located.in_json | located.in_binary).items()}
-        return Reading(self.graph, self.options, located, specs)
+        refs = {name: tensor.ref or "" for name, tensor in located.on_device.items()}
+        claims = {name: each for name, each in located.on_device.items() if (each.dtype, each.shape) != (None, None)}
+        return Reading(self.graph, self.options, located, specs, refs, claims)
 
 
 class Reading(NamedTuple):
@@ -40,6 +42,9 @@ class Reading(NamedTuple):
     located: Located
     # Of the tensors that come with the request.
     specs: dict[str, TensorSpec]
+    # The names of those on the device, and those of them whose type or shape it states.
+    refs: dict[str, str]
+    claims: dict[str, Tensor]
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from math import inf
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
@@ -39,10 +39,6 @@ _SMALL_JOB_BYTES = 2**22
 _BRIEF_MS = 0.2
 
 
-class _NotBriefError(Exception):
-    pass
-
-
 class Call(NamedTuple):
     """A request that has been accepted. It holds its resident inputs, whatever becomes of their names."""
 
@@ -54,11 +50,6 @@ class Call(NamedTuple):
     owner: bytes
     # Whether whoever asked has left.
     gone: Callable[[], bool]
-
-    @property
-    def is_brief(self) -> bool:
-        """Keeping rows that were counted takes a second wait."""
-        return self.prepared.is_brief and not (self.options.keep and self.prepared.program.counts)
 
     def seconds_left(self) -> float | None:
         timeout_ms = self.options.timeout_ms
@@ -135,18 +126,21 @@ class Service:
 
     def accept(self, reading: Reading, arrived: float, owner: bytes = b"", gone: Callable[[], bool] = bool) -> Call:
         """Checks all that can be checked before any tensor is allocated."""
-        specs, residents, options = dict(reading.specs), {}, reading.options
-        for name, tensor in reading.located.on_device.items():
-            spec, residents[name] = self.store.use(tensor.ref or "", owner, f"inputs.{name}.ref")
-            if tensor.dtype not in (None, spec.dtype) or tensor.shape not in (None, spec.shape):
-                raise invalid(f"inputs.{name}", f"{tensor.ref!r} is now {spec}, which is not what inputs.{name} says.")
-            specs[name] = spec
+        specs, blocks, options = reading.specs, {}, reading.options
+        if reading.refs:
+            specs = specs.copy()
+            for name, (spec, block) in self.store.use_all(reading.refs, owner).items():
+                specs[name], blocks[name] = spec, block
+        for name, tensor in reading.claims.items():
+            if tensor.dtype not in (None, specs[name].dtype) or tensor.shape not in (None, specs[name].shape):
+                message = f"{tensor.ref!r} is now {specs[name]}, which is not what inputs.{name} says."
+                raise invalid(f"inputs.{name}", message)
         prepared = self._planner.prepare(reading.graph, specs, options.variant)
-        if options.keep:
+        if options.keep and not self.store.has_room(prepared.output_bytes, len(options.keep)):
             kept = {ref: prepared.program.outputs[name] for name, ref in options.keep.items()}
             least = {ref: spec.with_rows(0) if rows else spec for ref, (_, spec, rows) in kept.items()}
             self.store.require_room(least, owner)
-        return Call(prepared, residents, options, arrived, owner, gone)
+        return Call(prepared, blocks, options, arrived, owner, gone)
 
     def accept_upload(self, name: str, spec: TensorSpec, owner: bytes = b"") -> None:
         self.device.require_room("The tensor", spec)
@@ -160,7 +154,7 @@ class Service:
     async def run(self, call: Call, inputs: Arrays) -> Result:
         with self._queued():
             decode_ms, choices = elapsed_ms(call.arrived), Choices(call.prepared, self.cache)
-            for build in choices.builds():
+            for build in choices.builds() if choices.kernels is None else ():
                 # Unlike a plain await, this leaves the shared build alone when the request gives up.
                 await asyncio.wait([asyncio.wrap_future(build)], timeout=call.seconds_left())
                 if not build.done():
@@ -168,26 +162,27 @@ class Service:
             self.require_live()
             submitted, small = perf_counter(), sum(call.prepared.program.memory) <= _SMALL_JOB_BYTES
             # Handing a job to the lane and back takes longer than a brief one does.
-            if call.is_brief and self.queue_depth == 1:
-                with suppress(_NotBriefError):
-                    return _finished(call, self._execute(call, choices, inputs, decode_ms, submitted, briefly=True))
-            job = self._lane.submit(lambda: self._execute(call, choices, inputs, decode_ms, submitted), small)
-            if (seconds := call.seconds_left()) is not None:
-                await asyncio.wait([job.outcome], timeout=seconds)
-                if job.withdraw():
-                    raise too_late()
-            return _finished(call, await job.outcome)
+            is_brief = call.prepared.is_brief and self.queue_depth == 1
+            result = self._execute(call, choices, inputs, decode_ms, submitted, True) if is_brief else None
+            if result is None:
+                job = self._lane.submit(lambda: self._execute(call, choices, inputs, decode_ms, submitted), small)
+                if (seconds := call.seconds_left()) is not None:
+                    await asyncio.wait([job.outcome], timeout=seconds)
+                    if job.withdraw():
+                        raise too_late()
+                result = await job.outcome
+            return _finished(call, result)
 
     def run_here(self, call: Call, inputs: Arrays) -> Result:
         """On the caller's thread, which spares a call in process two wake-ups."""
         decode_ms, choices = elapsed_ms(call.arrived), Choices(call.prepared, self.cache)
-        for build in choices.builds():
+        for build in choices.builds() if choices.kernels is None else ():
             if not wait([build], call.seconds_left()).done:
                 raise too_late()
-        if call.is_brief:
-            with suppress(_NotBriefError):
-                return _finished(call, self._execute(call, choices, inputs, decode_ms, perf_counter(), briefly=True))
-        return _finished(call, self._execute(call, choices, inputs, decode_ms, perf_counter()))
+        result = (
+            self._execute(call, choices, inputs, decode_ms, perf_counter(), True) if call.prepared.is_brief else None
+        )
+        return _finished(call, result or self._execute(call, choices, inputs, decode_ms, perf_counter()))
 
     async def on_lane(self, work: Callable[[], Value], size: int) -> Value:
         self.require_live()
@@ -206,48 +201,52 @@ class Service:
 
     def _execute(
         self, call: Call, choices: Choices, inputs: Arrays, decode_ms: float, submitted: float, briefly: bool = False
-    ) -> Result:
-        graph, program, keep, served = call.prepared.graph, call.prepared.program, call.options.keep, choices.served
-        plan = call.prepared.plan([each.candidate.dispatch for each in served], keep)
-        kernels = [each.kernel for each in served]
-        on_host = {**graph.constants, **inputs}
+    ) -> Result | None:
+        """None only if it was to run `briefly`, and did not."""
+        prepared, options, engine, kernels = call.prepared, call.options, self.engine, choices.kernels
+        assert kernels is not None
+        program, keep = prepared.program, options.keep
+        plan, on_host = choices.lineup.plan(keep), {**prepared.graph.constants, **inputs}
         with self._engine_lock:
             queue_ms = elapsed_ms(submitted)
-            if (call.seconds_left() or 0) < 0:
+            if options.timeout_ms is not None and (call.seconds_left() or 0) < 0:
                 raise too_late()
             if call.gone():
                 raise ServiceError(Code.DEADLINE, "The client left before the work could start.", status=CLIENT_LEFT)
-            self.require_live()
-            program.check_values(on_host)
-            run = (self.engine.run_briefly if briefly else self.engine.run)(
-                plan, kernels, {**on_host, **call.residents}
-            )
+            if engine.lost:
+                raise device_lost()
+            if on_host:
+                program.check_values(on_host)
+            run = (engine.run_briefly if briefly else engine.run)(plan, kernels, {**on_host, **call.residents})
         if run is None:
-            raise _NotBriefError
-        kernel_ms = sum(run.launch_ms, 0.0)
-        call.prepared.is_brief = self.engine.can_run_briefly and kernel_ms < _BRIEF_MS
+            return None
+        arrays, blocks, counts, launch_ms, upload_ms, download_ms = run
+        kernel_ms = sum(launch_ms, 0.0)
+        prepared.is_brief = engine.can_run_briefly and upload_ms + kernel_ms + download_ms < _BRIEF_MS
         outputs: dict[str, Array | Handle] = {}
         kept = {}
         for name, (buffer, spec, rows) in program.outputs.items():
-            spec = spec.with_rows(run.counts[rows][0]) if rows else spec
             if name in keep:
-                outputs[name], kept[keep[name]] = Handle(*spec, keep[name]), Resident(spec, run.kept[buffer])
+                spec = spec.with_rows(counts[rows][0]) if rows else spec
+                outputs[name], kept[keep[name]] = Handle(*spec, keep[name]), Resident(spec, blocks[buffer])
+            elif spec == program.buffers[buffer]:
+                outputs[name] = arrays[buffer]
             else:
-                outputs[name] = viewed_as(run.outputs[buffer], spec)
+                outputs[name] = viewed_as(arrays[buffer], spec.with_rows(counts[rows][0]) if rows else spec)
         if kept:
-            self.store.put(kept, call.options.ttl, call.owner)
+            self.store.put(kept, options.ttl, call.owner)
         timing = {
             "decode_ms": decode_ms,
             "queue_ms": queue_ms,
-            "compile_ms": sum([each.waited_ms for each in served], 0.0),
-            "upload_ms": run.upload_ms,
+            "compile_ms": sum(choices.waits_ms.values(), 0.0),
+            "upload_ms": upload_ms,
             "kernel_ms": kernel_ms,
-            "download_ms": run.download_ms,
+            "download_ms": download_ms,
         }
-        report = {"device": self.device.name, "kernels": choices.launches(run.launch_ms), "timing": timing}
-        if truncated := [program.counts[name] for name, (_, cut) in run.counts.items() if cut]:
+        report = {"device": self.device.name, "kernels": choices.launches(launch_ms), "timing": timing}
+        if counts and (truncated := [program.counts[name] for name, (_, cut) in counts.items() if cut]):
             report["truncated"] = truncated
-        return Result(outputs, report | choices.explanation() if call.options.explain else report)
+        return Result(outputs, report | choices.explanation() if options.explain else report)
 
     def put(self, name: str, staged: Array, ttl: float, owner: bytes = b"") -> Handle:
         """The caller gives up the array."""
@@ -296,6 +295,7 @@ class Service:
         }
 
 
-def _finished(call: Call, result: Result) -> Result:
+def _finished(call: Call, result: Result | None) -> Result:
+    assert result is not None
     result.report["timing"]["total_ms"] = elapsed_ms(call.arrived)
     return result

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from service.errors import Code, ServiceError, clipped
 from service.runtime.block import Block
@@ -16,6 +16,8 @@ from service.tensor import TensorSpec
 DEFAULT_TTL = 600.0
 MAX_TTL = 2**31
 _SWEEP_SECONDS = 1
+
+Input = TypeVar("Input", str, None)
 
 
 class Resident(NamedTuple):
@@ -26,8 +28,14 @@ class Resident(NamedTuple):
 @dataclass(slots=True)
 class _Entry:
     resident: Resident
+    size: int
     ttl: float
     expires: float
+
+
+def _missing(name: str, field: str | None) -> ServiceError:
+    message = f"No tensor is named {clipped(name)!r}; it was never stored here, has expired or was deleted."
+    return ServiceError(Code.NOT_FOUND, message, field)
 
 
 class TensorStore:
@@ -42,16 +50,31 @@ class TensorStore:
         self._closed = threading.Event()
         threading.Thread(target=self._sweep_until_closed, name="clserve-expiry", daemon=True).start()
 
-    def use(self, name: str, owner: bytes = b"", field: str | None = None) -> Resident:
+    def use(self, name: str, owner: bytes = b"") -> Resident:
+        return self.use_all({None: name}, owner)[None]
+
+    def use_all(self, names: Mapping[Input, str], owner: bytes) -> dict[Input, Resident]:
+        """For a request's inputs, which an error then names."""
+        residents: dict[Input, Resident] = {}
         with self._lock:
-            entry = self._live(name, owner, field)
-            entry.expires = monotonic() + entry.ttl
-            return entry.resident
+            now = monotonic()
+            for key, name in names.items():
+                entry = self._entries.get((owner, name))
+                if entry is None or entry.expires <= now:
+                    raise _missing(name, key and f"inputs.{key}.ref")
+                entry.expires, residents[key] = now + entry.ttl, entry.resident
+        return residents
 
     def delete(self, name: str, owner: bytes = b"") -> None:
         with self._lock:
-            self._live(name, owner, None)
+            entry = self._entries.get((owner, name))
+            if entry is None or entry.expires <= monotonic():
+                raise _missing(name, None)
             self._remove((owner, name))
+
+    def has_room(self, size: int, count: int) -> bool:
+        """Without replacing or sweeping anything, and so quick to say."""
+        return self._bytes + size <= self._max_bytes and len(self._entries) + count <= self._max_tensors
 
     def require_room(self, specs: Mapping[str, TensorSpec], owner: bytes = b"") -> None:
         """An early word, which reserves nothing."""
@@ -60,13 +83,19 @@ class TensorStore:
 
     def put(self, residents: Mapping[str, Resident], ttl: float, owner: bytes = b"") -> None:
         """All of them, or none."""
+        entries, size = [], 0
+        for name, resident in residents.items():
+            entry = _Entry(resident, resident.spec.nbytes, ttl, monotonic() + ttl)
+            entries.append(((owner, name), entry))
+            size += entry.size
         with self._lock:
-            self._require_room({name: resident.spec for name, resident in residents.items()}, owner)
-            for name, resident in residents.items():
-                if (owner, name) in self._entries:
-                    self._remove((owner, name))
-                self._entries[owner, name] = _Entry(resident, ttl, monotonic() + ttl)
-                self._bytes += resident.spec.nbytes
+            if not self.has_room(size, len(entries)):
+                self._require_room({name: resident.spec for name, resident in residents.items()}, owner)
+            for key, entry in entries:
+                if replaced := self._entries.pop(key, None):
+                    size -= replaced.size
+                self._entries[key] = entry
+            self._bytes += size
 
     def listing(self, owner: bytes = b"") -> list[dict[str, Any]]:
         with self._lock:
@@ -77,7 +106,7 @@ class TensorStore:
                     "dtype": entry.resident.spec.dtype,
                     "shape": list(entry.resident.spec.shape),
                     "ref": name,
-                    "bytes": entry.resident.spec.nbytes,
+                    "bytes": entry.size,
                     "ttl": entry.ttl,
                     "expires_in": round(entry.expires - now, 3),
                 }
@@ -101,22 +130,15 @@ class TensorStore:
             self._entries.clear()
             self._bytes = 0
 
-    def _live(self, name: str, owner: bytes, field: str | None) -> _Entry:
-        entry = self._entries.get((owner, name))
-        if entry is None or entry.expires <= monotonic():
-            message = f"No tensor is named {clipped(name)!r}; it was never stored here, has expired or was deleted."
-            raise ServiceError(Code.NOT_FOUND, message, field)
-        return entry
-
     def _remove(self, key: tuple[bytes, str]) -> None:
-        self._bytes -= self._entries.pop(key).resident.spec.nbytes
+        self._bytes -= self._entries.pop(key).size
 
     def _shortage(self, specs: Mapping[str, TensorSpec], owner: bytes) -> str | None:
         count, size = len(self._entries), self._bytes
         for name, spec in specs.items():
             replaced = self._entries.get((owner, name))
             count += replaced is None
-            size += spec.nbytes - (replaced.resident.spec.nbytes if replaced else 0)
+            size += spec.nbytes - (replaced.size if replaced else 0)
         if size > self._max_bytes:
             return f"{size} bytes, and its limit is {self._max_bytes}"
         return f"{count} tensors, and its limit is {self._max_tensors}" if count > self._max_tensors else None

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
-from operator import is_
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +15,7 @@ from service.errors import Code, ServiceError
 from service.plan import Plan
 from service.runtime.block import Block
 from service.runtime.devices import Device
-from service.runtime.launching import Buffers, bind, elapsed_ms, start
+from service.runtime.launching import bind, durations_ms, start
 from service.runtime.pool import Pool, PoolUse
 from service.runtime.staging import Staging
 from service.runtime.tray import Seating, Tray
@@ -39,7 +38,8 @@ class _UnfinishedError(Exception):
 
 class Run(NamedTuple):
     outputs: dict[str, Array]
-    kept: dict[str, Block]
+    # Those of the kept buffers are among them.
+    blocks: dict[str, Block]
     # For each count, the rows in use and whether a capacity cut candidates.
     counts: dict[str, list[int]]
     launch_ms: list[float]
@@ -57,10 +57,10 @@ class Engine:
         self._queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._buffers: Pool[cl.Buffer] = Pool(self._allocate, pool_bytes, device.max_buffer_bytes)
         self.staging = Staging(context, device, pool_bytes)
-        self._tray = Tray(context, self._alignment, self.staging)
+        self._tray = Tray(context, self._alignment, self.staging, self._in_place)
         self._last: tuple[Seating, Sequence[Kernel]] | None = None
         self._unfinished: _UnfinishedError | None = None
-        self.can_run_briefly = device.traits.kind == "cpu" and hasattr(os, "sched_yield")
+        self.can_run_briefly = hasattr(os, "sched_yield")
         self.lost = False
 
     def _allocate(self, size: int) -> cl.Buffer:
@@ -79,13 +79,14 @@ class Engine:
 
     def run(self, plan: Plan, kernels: Sequence[Kernel], inputs: Mapping[str, Array | Block]) -> Run:
         """There is a kernel for each launch."""
-        return self._with_recovery(lambda: self._run(plan, kernels, inputs, self._wait))
+        return self._with_recovery(lambda: self._run(plan, self._tray.seating(plan), kernels, inputs, self._wait))
 
     def run_briefly(self, plan: Plan, kernels: Sequence[Kernel], inputs: Mapping[str, Array | Block]) -> Run | None:
-        """Never sleeps. None if the plan failed or took too long, and it must then be run the usual way."""
+        """Never sleeps. None if the plan would, or failed or took too long; it must then be run the usual way."""
         if self._unfinished is None:
             try:
-                return self._run(plan, kernels, inputs, self._poll)
+                seating = self._tray.seating(plan)
+                return None if seating.waits_twice else self._run(plan, seating, kernels, inputs, self._poll)
             except _UnfinishedError as error:
                 self._unfinished = error
             except (cl.Error, MemoryError):
@@ -108,7 +109,7 @@ class Engine:
         spec = TensorSpec.of(staged)
         if self._in_place and spec.size:
             return self._with_recovery(lambda: self._wrap(staged, writable=False))
-        return self.run(Plan({"": spec}, (), (), {""}), (), {"": staged}).kept[""]
+        return self.run(Plan({"": spec}, (), (), {""}), (), {"": staged}).blocks[""]
 
     def fetch(self, block: Block, spec: TensorSpec) -> Array:
         """It may be the block's own memory, so the caller must not write to it."""
@@ -128,88 +129,95 @@ class Engine:
     def _run(
         self,
         plan: Plan,
+        seating: Seating,
         kernels: Sequence[Kernel],
         inputs: Mapping[str, Array | Block],
         wait: Callable[[list[cl.Event]], None],
     ) -> Run:
-        queue, seating = self._queue, self._tray.seating(plan)
-        # A device with memory of its own sends only the rows in use, once their number is known.
-        early = [name for name in seating.other_outputs if self._in_place or name not in plan.counted]
-        outputs = {name: self.staging.take(plan.buffers[name]) for name in early}
+        queue = self._queue
+        outputs: dict[str, Array] = {}
         blocks: dict[str, Block] = {}
-        buffers = seating.buffers.copy()
+        counts: dict[str, list[int]] = {}
         # A transfer's event is kept until it ends, or its destructor would wait with the GIL held.
         uploads: list[cl.Event] = []
+        downloads: list[cl.Event] = []
         try:
-            for name, spec in seating.others:
+            for name in seating.whole_outputs:
+                outputs[name] = self.staging.take(plan.buffers[name])
+            for name, size in seating.others:
                 given = inputs.get(name)
                 if isinstance(given, Block):
-                    block = given
-                elif not spec.size:
-                    block = Block(None)
+                    blocks[name] = given
+                elif not size:
+                    blocks[name] = Block(None)
                 elif self._in_place and name not in plan.kept and (given is not None or name in outputs):
-                    block = self._wrap(outputs[name] if given is None else given, writable=given is None)
+                    blocks[name] = self._wrap(outputs[name] if given is None else given, writable=given is None)
                 else:
-                    block = self._reserve(spec)
+                    blocks[name] = block = self._reserve(plan.buffers[name])
                     if given is not None and block.buffer:
                         source = as_bytes(np.ascontiguousarray(given))
                         uploads.append(cl.enqueue_copy(queue, block.buffer, source, is_blocking=False))
-                blocks[name], buffers[name] = block, block.buffer
-            launches = self._launch(plan, kernels, seating, buffers)
-            downloads = [self._download(blocks[name], array) for name, array in outputs.items() if array.size]
-            if plan.counts:
+            launches = self._launch(plan, kernels, seating, blocks)
+            for name, array in outputs.items():
+                if array.size:
+                    downloads.append(self._download(blocks[name], array))
+            if seating.counts:
                 downloads.append(self._tray.download(queue, seating))
             if events := uploads + launches + downloads:
                 wait(events)
-            counts = {name: seating.results[name].tolist() for name in plan.counts}
-            if counts:
-                outputs |= seating.copies(plan, counts)
-                downloads += self._trim(plan, counts, blocks, outputs)
+            for name, array in seating.counts:
+                counts[name] = array.tolist()
+            for name, array, count in seating.results:
+                outputs[name] = (array[: counts[count][0]] if count else array).copy()
+            if seating.trimmed:
+                downloads += self._trim(plan, seating.trimmed, counts, blocks, outputs)
         except _UnfinishedError:
             raise
         except BaseException:
             # Commands still under way must not outlive the memory that they use.
             queue.finish()
             raise
-        return Run(
-            outputs,
-            {name: blocks[name] for name in plan.kept},
-            counts,
-            list(map(elapsed_ms, launches)),
-            sum(map(elapsed_ms, uploads), 0.0),
-            sum(map(elapsed_ms, downloads), 0.0),
-        )
+        upload_ms = sum(durations_ms(uploads)) if uploads else 0.0
+        download_ms = sum(durations_ms(downloads)) if downloads else 0.0
+        return Run(outputs, blocks, counts, durations_ms(launches), upload_ms, download_ms)
 
-    def _launch(self, plan: Plan, kernels: Sequence[Kernel], seating: Seating, buffers: Buffers) -> list[cl.Event]:
+    def _launch(
+        self, plan: Plan, kernels: Sequence[Kernel], seating: Seating, blocks: Mapping[str, Block]
+    ) -> list[cl.Event]:
         """Kernels keep their arguments, so a plan that is run twice in a row sets only those that change."""
         queue, last, self._last = self._queue, self._last, None
-        repeats = last is not None and last[0] is seating and all(map(is_, last[1], kernels))
-        events = []
+        repeats = last is not None and last[0] is seating and last[1] is kernels
+        buffers, events = None, []
         for launch, kernel, changing in zip_longest(plan.launches, kernels, seating.changing if repeats else ()):
             if changing is None:
+                buffers = buffers or seating.buffers | {name: block.buffer for name, block in blocks.items()}
                 bind(kernel, launch, buffers)
             else:
                 for position, name in changing:
-                    kernel.set_arg(position, buffers[name])
+                    kernel.set_arg(position, blocks[name].buffer)
             events.append(start(queue, kernel, launch.dispatch))
         self._last = seating, kernels
         return events
 
     def _trim(
-        self, plan: Plan, counts: Mapping[str, list[int]], blocks: dict[str, Block], outputs: dict[str, Array]
+        self,
+        plan: Plan,
+        names: list[str],
+        counts: Mapping[str, list[int]],
+        blocks: dict[str, Block],
+        outputs: dict[str, Array],
     ) -> list[cl.Event]:
         """Cuts the results that have blocks of their own down to their rows. Returns the downloads that this took."""
         downloads = []
-        for name in plan.counted.keys() & blocks.keys():
-            block, capacity = blocks[name], plan.buffers[name]
-            spec = capacity.with_rows(counts[plan.counted[name]][0])
+        for name in names:
+            block, capacity, rows = blocks[name], plan.buffers[name], counts[plan.counted[name]][0]
             if name in outputs:
-                outputs[name] = outputs[name][: spec.shape[0]]
+                outputs[name] = outputs[name][:rows]
             elif name in plan.outputs:
-                outputs[name] = self.staging.take(spec)
-                downloads += [self._download(block, outputs[name])] if spec.size else []
-            if name in plan.kept and capacity.nbytes > max(2 * spec.nbytes, _LOOSE_BYTES):
-                blocks[name] = self._copy(block, spec)
+                outputs[name] = array = self.staging.take(capacity.with_rows(rows))
+                downloads += [self._download(block, array)] if array.size else []
+            if name in plan.kept and 2 * rows < capacity.shape[0] and capacity.nbytes > _LOOSE_BYTES:
+                blocks[name] = self._copy(block, capacity.with_rows(rows))
         if downloads:
             cl.wait_for_events(downloads)
         return downloads
@@ -236,7 +244,7 @@ class Engine:
             return self._wrap(self.staging.take(spec), writable=True)
         size = spec.nbytes
         buffer = self._buffers.take(size)
-        return Block(buffer, release=partial(self._buffers.give_back, size, buffer))
+        return Block(buffer, None, partial(self._buffers.give_back, size, buffer))
 
     def _wrap(self, host: Array, writable: bool) -> Block:
         if not host.flags.c_contiguous or host.ctypes.data % self._alignment:

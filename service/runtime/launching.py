@@ -1,13 +1,16 @@
 """Putting one launch on a queue."""
 
-from collections.abc import Callable, Mapping
-from typing import cast
+from collections.abc import Mapping
+from typing import Any
 
 import pyopencl as cl
 
 from service.plan import Dispatch, Launch
 
 Buffers = Mapping[str, cl.Buffer | None]
+
+_START: Any = cl.profiling_info.START
+_END: Any = cl.profiling_info.END
 
 
 def bind(kernel: cl.Kernel, launch: Launch, buffers: Buffers) -> None:
@@ -26,6 +29,5 @@ def enqueue(queue: cl.CommandQueue, kernel: cl.Kernel, launch: Launch, buffers: 
     return start(queue, kernel, launch.dispatch)
 
 
-def elapsed_ms(event: cl.Event) -> float:
-    stamp = cast(Callable[[int], int], event.get_profiling_info)
-    return (stamp(cl.profiling_info.END) - stamp(cl.profiling_info.START)) / 1e6
+def durations_ms(events: list[Any]) -> list[float]:
+    return [(event.get_profiling_info(_END) - event.get_profiling_info(_START)) / 1e6 for event in events]

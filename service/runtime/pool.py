@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache, partial
 from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
@@ -17,13 +18,19 @@ class PoolUse(NamedTuple):
     idle_bytes: int
 
 
+def _capacity(largest_block: int, size: int) -> int:
+    """One of eight sizes in each doubling, so that neighbouring shapes share blocks."""
+    step = max(1 << size.bit_length() >> 4, 4096)
+    return min(-(-size // step) * step, largest_block)
+
+
 class Pool(Generic[Block]):
     """Blocks are not cleared: whoever takes one writes every byte that is later read."""
 
     def __init__(self, allocate: Callable[[int], Block], idle_limit: int, largest_block: int) -> None:
         self._allocate = allocate
         self._idle_limit = idle_limit
-        self._largest_block = largest_block
+        self._capacity = lru_cache(1024)(partial(_capacity, largest_block))
         # Idle blocks make way for a new one that would take all of them together past this.
         self.ceiling: Callable[[], float] = lambda: inf
         self._lock = threading.Lock()
@@ -31,21 +38,17 @@ class Pool(Generic[Block]):
         self._returned: deque[tuple[int, Block]] = deque()
         self._used_bytes = self._idle_bytes = 0
 
-    def _capacity(self, size: int) -> int:
-        """One of eight sizes in each doubling, so that neighbouring shapes share blocks."""
-        step = max(1 << size.bit_length() >> 4, 4096)
-        return min(-(-size // step) * step, self._largest_block)
-
     def take_idle(self, size: int) -> Block | None:
-        capacity = self._capacity(size)
+        capacity, idle = self._capacity(size), self._idle
         with self._lock:
-            self._settle()
+            if self._returned:
+                self._settle()
             # The newest block is the likeliest to be in a cache.
-            for position in range(len(self._idle) - 1, -1, -1):
-                if self._idle[position][0] == capacity:
+            for position in range(len(idle) - 1, -1, -1):
+                if idle[position][0] == capacity:
                     self._idle_bytes -= capacity
                     self._used_bytes += capacity
-                    return self._idle.pop(position)[1]
+                    return idle.pop(position)[1]
         return None
 
     def take(self, size: int) -> Block:
@@ -61,7 +64,7 @@ class Pool(Generic[Block]):
     def give_back(self, size: int, block: Block) -> None:
         """Never waits for the lock, since the garbage collector may call this on the thread that holds it."""
         self._returned.append((self._capacity(size), block))
-        if self._lock.acquire(blocking=False):
+        if self._lock.acquire(False):
             try:
                 self._settle()
             finally:
@@ -85,7 +88,8 @@ class Pool(Generic[Block]):
             if capacity <= self._idle_limit:
                 self._idle.append((capacity, block))
                 self._idle_bytes += capacity
-        self._evict(self._idle_limit)
+        if self._idle_bytes > self._idle_limit or len(self._idle) > _MAX_IDLE_BLOCKS:
+            self._evict(self._idle_limit)
 
     def _evict(self, idle_limit: float) -> None:
         while self._idle_bytes > max(idle_limit, 0) or len(self._idle) > _MAX_IDLE_BLOCKS:

@@ -5,11 +5,11 @@ kernels. Here intermediates have buffers that every plan reuses, and results lie
 """
 
 from collections import Counter
-from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pyopencl as cl
 
 from service.plan import Plan
@@ -25,28 +25,27 @@ class Seating(NamedTuple):
     """Where one plan's buffers go."""
 
     buffers: dict[str, cl.Buffer | None]
-    # Views of the host's copy, which the next download overwrites.
-    results: dict[str, Array]
-    result_bytes: int
-    # What has no place here.
-    others: list[tuple[str, TensorSpec]]
-    other_outputs: list[str]
+    # Views of the host's copy, which the next download overwrites: all that it takes, each count, and each other
+    # result with the name of its count.
+    copy: Array
+    counts: list[tuple[str, Array]]
+    results: list[tuple[str, Array, str | None]]
+    # What has no place here, with its bytes.
+    others: list[tuple[str, int]]
+    # Of those, the outputs that are fetched whole, and all that is cut to its count afterwards.
+    whole_outputs: list[str]
+    trimmed: list[str]
+    # Whether that takes the device again.
+    waits_twice: bool
     # For each launch, the arguments that a second run must set again; None where the plan uses its kernel twice.
     changing: list[list[tuple[int, str]] | None]
-
-    def copies(self, plan: Plan, counts: Mapping[str, list[int]]) -> dict[str, Array]:
-        counted = plan.counted
-        return {
-            name: (array[: counts[counted[name]][0]] if name in counted else array).copy()
-            for name, array in self.results.items()
-            if name not in counts
-        }
 
 
 class Tray:
     """For one in-order queue, whose runs do not overlap."""
 
-    def __init__(self, context: cl.Context, alignment: int, staging: Staging) -> None:
+    def __init__(self, context: cl.Context, alignment: int, staging: Staging, in_place: bool) -> None:
+        self._in_place = in_place
         self._context = context
         self._alignment = alignment
         self._staging = staging
@@ -77,7 +76,7 @@ class Tray:
         return seating
 
     def download(self, queue: cl.CommandQueue, seating: Seating) -> cl.Event:
-        return cl.enqueue_copy(queue, self._copy[: seating.result_bytes], self._results, is_blocking=False)
+        return cl.enqueue_copy(queue, seating.copy, self._results, is_blocking=False)
 
     def _seat(self, plan: Plan) -> Seating:
         buffers: dict[str, cl.Buffer | None] = {}
@@ -99,7 +98,8 @@ class Tray:
                 if number == len(self._scratch):
                     self._scratch.append(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, _SCRATCH_BYTES))
                 buffers[name] = self._scratch[number]
-        others = [(name, spec) for name, spec in plan.buffers.items() if name not in buffers]
+        others = [(name, spec.nbytes) for name, spec in plan.buffers.items() if name not in buffers]
+        trimmed = [name for name in plan.counted if name not in buffers]
         uses = Counter(launch.dispatch.kernel for launch in plan.launches)
         changing = [
             [(position, name) for position, name in enumerate(launch.buffers) if name and name not in buffers]
@@ -107,4 +107,15 @@ class Tray:
             else None
             for launch in plan.launches
         ]
-        return Seating(buffers, results, end, others, [name for name in plan.outputs if name not in buffers], changing)
+        return Seating(
+            buffers,
+            self._copy[:end] if end else np.empty(0, np.uint8),
+            [(name, results[name]) for name in plan.counts],
+            [(name, array, plan.counted.get(name)) for name, array in results.items() if name not in plan.counts],
+            others,
+            # A device with memory of its own sends only the rows in use, once their number is known.
+            [name for name in plan.outputs if name not in buffers and (self._in_place or name not in trimmed)],
+            trimmed,
+            any(name in plan.kept or not self._in_place for name in trimmed),
+            changing,
+        )
