@@ -4,7 +4,7 @@
 #include "masks.cl"
 
 typedef struct {
-    Divisor row_bytes, height;
+    Divisor row_bytes, height, strip_tiles;
     uint capacity, packed, grid_width, grid_height;
     float threshold;
 } Painting;
@@ -80,12 +80,17 @@ KERNEL mask_paint(__global const float *restrict grids, __global const Placement
     finish_streaming();
 }
 #else
-// A work item makes 16 aligned bytes, which may run over the end of a row.
+// A work item makes 16 aligned bytes, which may run over the end of a row. Each 32 take a tile, four across and eight
+// down, so that few of those that run in lockstep wait outside a box for others inside it.
 KERNEL mask_paint(__global const float *restrict grids, __global const Placement *restrict placements,
                   COUNT_INPUT(count), __global uchar *restrict output, const Painting painting) {
     const uint row_bytes = painting.row_bytes.value, shift = painting.packed ? 3 : 0;
     const uint bytes = rows_in_use(count, painting.capacity) * painting.height.value * row_bytes;
-    EACH_ITEM(item, (bytes + 15) / 16) {
+    const uint items = (bytes + 15) / 16, tiles = painting.strip_tiles.value;
+    EACH_ITEM(place, divide((items + 31) / 32 + tiles - 1, painting.strip_tiles) * tiles * 32) {
+        const uint strip = divide(place / 32, painting.strip_tiles), tile = place / 32 - strip * tiles;
+        const uint item = ((8 * strip + place % 32 / 4) * tiles + tile) * 4 + place % 4;
+        if (item >= items) continue;
         const uint length = LEAST(bytes - 16 * item, 16u);
         ulong2 made = 0;
         for (uint done = 0; done < length;) {

@@ -4,7 +4,7 @@
 
 #define MAX_CHANNELS 256
 // Work-groups that share one mask.
-#define PARTS (ALONE ? 1 : 4)
+#define PARTS (ALONE ? 1 : 16)
 
 // A box is in the network's frame, and `padding` and `gain` take it to the mask's.
 typedef struct {
@@ -56,7 +56,7 @@ INLINE void sum_window(const Place *prototypes, __local const float *coefficient
         Place place = *prototypes;
         place.start += cell * level.cell_step;
         float sum = 0.0f;
-        _Pragma("unroll 8") for (uint channel = 0; channel < channels; channel++)
+        _Pragma("unroll 32") for (uint channel = 0; channel < channels; channel++)
             sum += coefficients[channel] * read_channel(&place, channel, type);
         grid[cell] = sum;
     }

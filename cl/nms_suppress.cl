@@ -9,6 +9,9 @@ typedef struct {
     float iou_threshold, min_size;
 } Suppression;
 
+// A round's work grows as its square, so it is shorter when few boxes are still wanted.
+INLINE uint round_length(uint wanted) { return LEAST(GREATEST(4 * LEAST(wanted, GROUP_SIZE), 256u), GROUP_SIZE); }
+
 #if ALONE
 INLINE uint walk(const Kept *kept, __global const ulong *keys, uint candidates, uint most, __global const float4 *boxes,
                  __global const long *classes, __global long *list) {
@@ -27,39 +30,66 @@ INLINE uint walk(const Kept *kept, __global const ulong *keys, uint candidates, 
 #define WORDS (GROUP_SIZE / 32)
 
 // The candidates of one round that no earlier round's box suppresses, and bits for those whose fate is settled.
+// For each 32 entrants, `rivals` has their masks of the first 32, then of the next, and so on up to their own.
 typedef struct {
     float4 boxes[GROUP_SIZE];
     long classes[GROUP_SIZE];
-    uint rows[GROUP_SIZE], winners[WORDS], losers[WORDS];
+    uint rivals[WORDS * (WORDS + 1) / 2 * 32], winners[WORDS], losers[WORDS];
 } Contest;
+
+// Which of `count` entrants from `first` on would suppress this one. With no branch and no division, as a product
+// decides every overlap that is not within rounding of the threshold.
+INLINE uint rivals_among(__local const Contest *contest, uint entrant, uint first, uint count, float threshold) {
+    const float4 box = contest->boxes[entrant];
+    const long label = contest->classes[entrant];
+    const float area = (box.z - box.x) * (box.w - box.y);
+    uint rivals = 0, doubtful = 0;
+    _Pragma("unroll 8") for (uint bit = 0; bit < count; bit++) {
+        const float4 other = contest->boxes[first + bit];
+        const float width = fmin(other.z, box.z) - fmax(other.x, box.x);
+        const float height = fmin(other.w, box.w) - fmax(other.y, box.y), shared = width * height;
+        const float joint = (other.z - other.x) * (other.w - other.y) + area - shared;
+        const float excess = fma(-threshold, joint, shared);
+        const bool meets = (width > 0.0f) & (height > 0.0f) & (contest->classes[first + bit] == label);
+        rivals |= (uint)(meets & (excess > 0.0f)) << bit;
+        doubtful |= (uint)(meets & !(fabs(excess) > fma(1e-6f, joint, 1e-30f))) << bit;
+    }
+    for (rivals &= ~doubtful; doubtful; doubtful &= doubtful - 1) {
+        const uint bit = lowest_bit(doubtful);
+        rivals |= (uint)overlaps(contest->boxes[first + bit], box, threshold) << bit;
+    }
+    return rivals;
+}
 
 // A box loses once a better one that overlaps it has won, and wins once all such have lost. That is the greedy result,
 // in as many turns as the longest chain of overlaps. Returns the number of winners.
 INLINE uint settle(__local Contest *contest, uint entrants, float threshold) {
-    uint rivals[WORDS];
-    bool open = LANE < entrants;
-    const uint better = open ? LANE : 0;
-    const float4 box = open ? contest->boxes[LANE] : 0.0f;
-    const long label = open ? contest->classes[LANE] : 0;
-    UNROLL for (uint word = 0; word < WORDS; word++) {
-        rivals[word] = 0;
-        _Pragma("unroll 4") for (uint other = 32 * word; other < LEAST(32 * word + 32, better); other++)
-            if (overlaps(contest->boxes[other], box, threshold) && contest->classes[other] == label)
-                rivals[word] |= 1u << other % 32;
+    const uint words = (entrants + 31) / 32, own_word = LANE / 32;
+    uint block = 0, word = own_word;
+    EACH_LANE(mask, 0, words * (words + 1) / 2 * 32) {
+        while (word > block) word -= ++block;
+        const uint entrant = 32 * block + LANE % 32;
+        if (entrant < entrants)
+            contest->rivals[mask] = rivals_among(contest, entrant, 32 * word, LEAST(entrant - 32 * word, 32u), threshold);
+        word += WORDS;
     }
+    MEET();
+    __local const uint *rivals = contest->rivals + own_word * (own_word + 1) / 2 * 32 + LANE % 32;
+    bool open = LANE < entrants;
     uint winners, settled;
     do {
         uint beaten = 0, waiting = 0;
         winners = settled = 0;
         UNROLL for (uint word = 0; word < WORDS; word++) {
-            beaten |= rivals[word] & contest->winners[word];
-            waiting |= rivals[word] & ~contest->losers[word];
+            const uint mask = open && word <= own_word ? rivals[32 * word] : 0;
+            beaten |= mask & contest->winners[word];
+            waiting |= mask & ~contest->losers[word];
             winners += popcount(contest->winners[word]);
             settled += popcount(contest->winners[word] | contest->losers[word]);
         }
         MEET();
         if (open && (beaten || !waiting)) {
-            atomic_or(beaten ? &contest->losers[LANE / 32] : &contest->winners[LANE / 32], 1u << LANE % 32);
+            atomic_or(beaten ? &contest->losers[own_word] : &contest->winners[own_word], 1u << LANE % 32);
             open = false;
         }
         MEET();
@@ -70,32 +100,31 @@ INLINE uint settle(__local Contest *contest, uint entrants, float threshold) {
 INLINE uint walk(const Kept *kept, __global const ulong *keys, uint candidates, uint most, __global const float4 *boxes,
                  __global const long *classes, __global long *list, __local Contest *contest, __local Tally *tally) {
     uint count = 0;
-    for (uint start = 0; start < candidates && count < most; start += GROUP_SIZE) {
+    for (uint start = 0, length; start < candidates && count < most; start += length) {
+        length = LEAST(round_length(most - count), candidates - start);
         const uint row = keys[LEAST(start + LANE, candidates - 1)];
         const float4 box = boxes[row];
         const long label = classes ? classes[row] : 0;
-        const bool enters = start + LANE < candidates && !is_suppressed(kept, count, box, label);
+        const bool enters = LANE < length && !is_suppressed(kept, count, box, label);
         uint entrants;
         const uint place = sum_before(tally, enters, &entrants);
         if (enters) {
             contest->boxes[place] = box;
             contest->classes[place] = label;
-            contest->rows[place] = row;
         }
         if (LANE < WORDS) contest->winners[LANE] = contest->losers[LANE] = 0;
         MEET();
         const uint winners = settle(contest, entrants, kept->threshold), end = LEAST(count + winners, most);
-        const uint own_word = contest->winners[LANE / 32];
-        if (own_word >> LANE % 32 & 1) {
-            uint rank = count + popcount(own_word & ((1u << LANE % 32) - 1));
-            for (uint word = 0; word < LANE / 32; word++) rank += popcount(contest->winners[word]);
+        if (enters && contest->winners[place / 32] >> place % 32 & 1) {
+            uint rank = count + popcount(contest->winners[place / 32] & ((1u << place % 32) - 1));
+            for (uint word = 0; word < place / 32; word++) rank += popcount(contest->winners[word]);
             if (rank < end) {
-                store_box(kept, rank, contest->boxes[LANE], contest->classes[LANE]);
-                list[rank] = contest->rows[LANE];
+                store_box(kept, rank, box, label);
+                list[rank] = row;
             }
         }
         MEET();
-        if (start + GROUP_SIZE < candidates && count < end) index_boxes(kept, count, end);
+        if (start + length < candidates && count < end && end < most) index_boxes(kept, count, end);
         MEET();
         count = end;
     }
@@ -111,7 +140,10 @@ KERNEL nms_suppress(__global const float4 *restrict boxes, __global const float 
     __local uint listed, following;
     __local Tally tally;
 #if !ALONE
-    __local Contest contest;
+    __local union {
+        SortingRoom sorting;
+        Contest contest;
+    } room;
 #endif
     const uint rows = rows_in_use(count, suppression.capacity), capacity = suppression.capacity, groups = GROUPS;
     for (uint image = GROUP + LANE * groups; image < suppression.images; image += GROUP_SIZE * groups)
@@ -151,16 +183,22 @@ KERNEL nms_suppress(__global const float4 *restrict boxes, __global const float 
         MEET();
         const uint candidates = listed;
         next = following;
+#if ALONE
         keys = sorted(keys, keys + capacity, candidates);
-        EACH_LANE(sample, 0, SAMPLES)
-            samples[sample] = candidates ? boxes[(uint)keys[sample * candidates / SAMPLES]] : 0.0f;
+#else
+        keys = sorted(keys, keys + capacity, candidates, &room.sorting);
+#endif
+        // The first round needs no index.
+        const bool is_indexed = candidates > round_length(suppression.most);
+        EACH_LANE(sample, 0, is_indexed ? SAMPLES : 0) samples[sample] = boxes[(uint)keys[sample * candidates / SAMPLES]];
         MEET();
-        lay_strips(&kept, samples);
+        kept.origin = kept.strips_per_unit = 0.0f;
+        if (is_indexed) lay_strips(&kept, samples);
 #if ALONE
         const uint length = walk(&kept, keys, candidates, suppression.most, boxes, classes, lists + offset);
 #else
         const uint length =
-            walk(&kept, keys, candidates, suppression.most, boxes, classes, lists + offset, &contest, &tally);
+            walk(&kept, keys, candidates, suppression.most, boxes, classes, lists + offset, &room.contest, &tally);
 #endif
         if (LANE == 0) summary[image] = (uint2)(length, offset);
         image = next;

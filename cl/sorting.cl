@@ -18,27 +18,49 @@ INLINE __global ulong *sorted(__global ulong *from, __global ulong *to, uint cou
     return from;
 }
 #else
-// By merging, in which each key finds its own place: by counting in the first runs of 32, then by bisection.
-INLINE __global ulong *sorted(__global ulong *from, __global ulong *to, uint count) {
-    for (uint run = 16; run < GREATEST(count, 17u); run *= 2) {
-        EACH_LANE(index, 0, count) {
-            const ulong key = from[index];
-            uint place = index & ~(2 * run - 1);
-            if (run == 16) {
-                const uint first = place, end = LEAST(first + 32, count);
-                _Pragma("unroll 8") for (uint other = first; other < end; other++) place += from[other] < key;
-            } else {
-                const uint first = LEAST((index & ~(run - 1)) ^ run, count);
-                uint low = first, high = LEAST(first + run, count);
-                while (low < high) {
-                    const uint middle = (low + high) / 2;
-                    if (from[middle] < key) low = middle + 1;
-                    else high = middle;
-                }
-                place += (index & (run - 1)) + low - first;
-            }
-            to[place] = key;
+// One pass of merging, in which each key finds its own place: by counting in the first runs of 32, then by bisection.
+#define MERGE(from, to, count, run) \
+    EACH_LANE(index, 0, count) { \
+        const ulong key = (from)[index]; \
+        uint place = index & ~(2 * (run) - 1); \
+        if ((run) == 16) { \
+            const uint first = place, end = LEAST(first + 32, count); \
+            _Pragma("unroll 8") for (uint other = first; other < end; other++) place += (from)[other] < key; \
+        } else { \
+            const uint first = LEAST((index & ~((run) - 1)) ^ (run), count); \
+            uint low = first, high = LEAST(first + (run), count); \
+            while (low < high) { \
+                const uint middle = (low + high) / 2; \
+                if ((from)[middle] < key) low = middle + 1; \
+                else high = middle; \
+            } \
+            place += (index & ((run) - 1)) + low - first; \
+        } \
+        (to)[place] = key; \
+    }
+
+// Runs of this many are sorted in local memory.
+#define LOCAL_RUN (2 * GROUP_SIZE)
+
+typedef struct {
+    ulong keys[2][LOCAL_RUN];
+} SortingRoom;
+
+INLINE __global ulong *sorted(__global ulong *from, __global ulong *to, uint count, __local SortingRoom *room) {
+    for (uint start = 0; start < count; start += LOCAL_RUN) {
+        const uint length = LEAST(count - start, LOCAL_RUN);
+        EACH_LANE(index, 0, length) room->keys[0][index] = from[start + index];
+        MEET();
+        uint side = 0;
+        for (uint run = 16; run < GREATEST(length, 17u); run *= 2, side ^= 1) {
+            MERGE(room->keys[side], room->keys[side ^ 1], length, run);
+            MEET();
         }
+        EACH_LANE(index, 0, length) from[start + index] = room->keys[side][index];
+        MEET();
+    }
+    for (uint run = LOCAL_RUN; run < count; run *= 2) {
+        MERGE(from, to, count, run);
         MEET();
         __global ulong *const emptied = from;
         from = to;

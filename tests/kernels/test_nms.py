@@ -67,3 +67,16 @@ def test_too_many_boxes_are_refused_unless_few_may_be_kept():
     with pytest.raises(ServiceError, match="times max_detections"):
         program_of("nms", {}, inputs)
     assert program_of("nms", {"max_detections": 300}, inputs).outputs["indices"].spec.shape == (300,)
+
+
+@pytest.mark.parametrize("scale", [1e-21, 1, 1e17])
+def test_overlaps_within_rounding_of_the_threshold_fall_as_a_division_has_them(harness, scale):
+    random, count = np.random.default_rng(0), 300
+    widths, heights = random.uniform(1, 9, (2, count)) * scale
+    shares = 0.45 + random.integers(-3, 4, count) * 3e-8
+    boxes = np.zeros((2, count, 4))
+    boxes[..., 2], boxes[..., 3] = [widths, widths * shares], heights
+    found = kept(
+        harness, boxes.reshape(-1, 4), -np.arange(2 * count), {"iou_threshold": 0.45}, classes=[*range(count)] * 2
+    )
+    assert 1.2 * count < len(found) < 1.8 * count

@@ -30,7 +30,8 @@ def scratch_specs(rows: int, grid: Shape) -> Specs:
 
 def paint_stage(primitive: StagedPrimitive[Any], output: TensorSpec, grid: Shape, threshold: float) -> Step:
     rows, height, row_bytes = output.shape
-    arguments = pack(*divisor(row_bytes), *divisor(height), rows, output.dtype == "uint8", *grid[::-1], threshold)
+    divisors = *divisor(row_bytes), *divisor(height), *divisor(ceiling(row_bytes, 64))
+    arguments = pack(*divisors, rows, output.dtype == "uint8", *grid[::-1], threshold)
     reads = ["grids", "placements", rows_of("boxes")]
     return primitive.stage("mask_paint", reads, {OUTPUT: output}, Grid(rows, ceiling(output.nbytes, 4096)), arguments)
 

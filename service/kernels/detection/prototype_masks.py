@@ -149,7 +149,7 @@ class PrototypeMasks(StagedPrimitive[PrototypeMasksParameters]):
         arguments = head.packed() + prototypes.packed() + pack(*across, *down, rows, head.channels - channels, channels)
         reads = [*head.reads, "prototypes", "boxes", "indices", rows_of("boxes")]
         return [
-            self.stage("mask_prototypes", reads, scratch_specs(rows, grid), Grid(rows, 4 * rows), arguments),
+            self.stage("mask_prototypes", reads, scratch_specs(rows, grid), Grid(rows, 16 * rows), arguments),
             paint_stage(self, output, grid, 0.0),
         ]
 
