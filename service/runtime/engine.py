@@ -161,8 +161,8 @@ class Engine:
             for name, array in outputs.items():
                 if array.size:
                     downloads.append(self._download(blocks[name], array))
-            if seating.counts:
-                downloads.append(self._tray.download(queue, seating))
+            if seating.board:
+                downloads.append(cl.enqueue_copy(queue, seating.copy, seating.board.whole, is_blocking=False))
             if events := uploads + launches + downloads:
                 wait(events)
             for name, array in seating.counts:

@@ -41,7 +41,12 @@ class Pool(Generic[Block]):
     def take_idle(self, size: int) -> Block | None:
         capacity, idle = self._capacity(size), self._idle
         with self._lock:
+            # The block that came back last may still count as used, and then needs no accounts.
             if self._returned:
+                newest = self._returned.pop()
+                if newest[0] == capacity:
+                    return newest[1]
+                self._returned.append(newest)
                 self._settle()
             # The newest block is the likeliest to be in a cache.
             for position in range(len(idle) - 1, -1, -1):
@@ -55,6 +60,7 @@ class Pool(Generic[Block]):
         block = self.take_idle(size)
         if block is None:
             with self._lock:
+                self._settle()
                 self._evict(self.ceiling() - self._used_bytes - self._capacity(size))
             block = self._allocate(self._capacity(size))
             with self._lock:
@@ -63,8 +69,9 @@ class Pool(Generic[Block]):
 
     def give_back(self, size: int, block: Block) -> None:
         """Never waits for the lock, since the garbage collector may call this on the thread that holds it."""
-        self._returned.append((self._capacity(size), block))
-        if self._lock.acquire(False):
+        capacity = self._capacity(size)
+        self._returned.append((capacity, block))
+        if (len(self._returned) > 1 or self._idle_bytes + capacity > self._idle_limit) and self._lock.acquire(False):
             try:
                 self._settle()
             finally:

@@ -6,6 +6,7 @@ kernels. Here intermediates have buffers that every plan reuses, and results lie
 
 from collections import Counter
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,12 +20,21 @@ from service.tensor import Array, TensorSpec, viewed_as
 _SCRATCH_BYTES = 2**20
 _SCRATCH_BUFFERS = 16
 _RESULT_BYTES = 2**18
+_MAX_BOARDS = 64
+
+
+class _Board(NamedTuple):
+    """A buffer, cut once and for all: NVIDIA's driver crashes on releasing parts that overlap."""
+
+    whole: cl.Buffer
+    parts: list[cl.Buffer]
 
 
 class Seating(NamedTuple):
     """Where one plan's buffers go."""
 
     buffers: dict[str, cl.Buffer | None]
+    board: _Board | None
     # Views of the host's copy, which the next download overwrites: all that it takes, each count, and each other
     # result with the name of its count.
     copy: Array
@@ -52,22 +62,21 @@ class Tray:
         # Room for the counts of the largest graph, whatever the alignment.
         self._result_bytes = max(_RESULT_BYTES, 256 * alignment)
         self._scratch: list[cl.Buffer] = []
-        self._slots: dict[tuple[int, int], cl.Buffer] = {}
+        self._boards: dict[tuple[int, ...], _Board] = {}
         self._seatings: WeakKeyDictionary[Plan, Seating] = WeakKeyDictionary()
-
-    @cached_property
-    def _results(self) -> cl.Buffer:
-        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, self._result_bytes)
 
     @cached_property
     def _copy(self) -> Array:
         return self._staging.take(TensorSpec("uint8", (self._result_bytes,)))
 
-    def _slot(self, start: int, size: int) -> cl.Buffer:
-        """Releasing a part of a buffer in use crashed NVIDIA's driver. Sizes are powers of two, so parts are few."""
-        if (start, size) not in self._slots:
-            self._slots[start, size] = self._results.get_sub_region(start, size)
-        return self._slots[start, size]
+    def _board(self, sizes: tuple[int, ...]) -> _Board:
+        if sizes not in self._boards:
+            if len(self._boards) >= _MAX_BOARDS:
+                self._boards.clear()
+                self._seatings.clear()
+            whole = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, sum(sizes))
+            self._boards[sizes] = _Board(whole, list(map(whole.get_sub_region, accumulate(sizes, initial=0), sizes)))
+        return self._boards[sizes]
 
     def seating(self, plan: Plan) -> Seating:
         seating = self._seatings.get(plan)
@@ -75,29 +84,28 @@ class Tray:
             self._seatings[plan] = seating = self._seat(plan)
         return seating
 
-    def download(self, queue: cl.CommandQueue, seating: Seating) -> cl.Event:
-        return cl.enqueue_copy(queue, seating.copy, self._results, is_blocking=False)
-
     def _seat(self, plan: Plan) -> Seating:
         buffers: dict[str, cl.Buffer | None] = {}
+        sizes: dict[str, int] = {}
         results, end = {}, 0
         # Only a plan with counts has many small buffers.
         written = plan.written if plan.counts else ()
         for name in sorted(written, key=lambda name: (name not in plan.counts, plan.buffers[name].nbytes)):
             spec = plan.buffers[name]
-            size = max(1 << (spec.nbytes - 1).bit_length(), self._alignment)
-            start = end + -end % size
             if name in plan.kept or not spec.size:
                 continue
             if name in plan.counts or name in plan.outputs:
+                # Powers of two, so that plans of neighbouring shapes share a board.
+                start, size = sum(sizes.values()), max(1 << (spec.nbytes - 1).bit_length(), self._alignment)
                 if start + size <= self._result_bytes:
-                    end = start + spec.nbytes
-                    buffers[name] = self._slot(start, size)
+                    sizes[name], end = size, start + spec.nbytes
                     results[name] = viewed_as(self._copy[start:end], spec)
-            elif spec.nbytes <= _SCRATCH_BYTES and (number := len(buffers) - len(results)) < _SCRATCH_BUFFERS:
-                if number == len(self._scratch):
+            elif spec.nbytes <= _SCRATCH_BYTES and len(buffers) < _SCRATCH_BUFFERS:
+                if len(buffers) == len(self._scratch):
                     self._scratch.append(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, _SCRATCH_BYTES))
-                buffers[name] = self._scratch[number]
+                buffers[name] = self._scratch[len(buffers)]
+        board = self._board(tuple(sizes.values())) if sizes else None
+        buffers.update(zip(sizes, board.parts if board else (), strict=True))
         others = [(name, spec.nbytes) for name, spec in plan.buffers.items() if name not in buffers]
         trimmed = [name for name in plan.counted if name not in buffers]
         uses = Counter(launch.dispatch.kernel for launch in plan.launches)
@@ -109,6 +117,7 @@ class Tray:
         ]
         return Seating(
             buffers,
+            board,
             self._copy[:end] if end else np.empty(0, np.uint8),
             [(name, results[name]) for name in plan.counts],
             [(name, array, plan.counted.get(name)) for name, array in results.items() if name not in plan.counts],

@@ -1,4 +1,6 @@
+from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from service.kernels.primitive import Sample
 from service.kernels.selector import Candidate
 from service.plan import Plan
+from service.runtime import tray
 from service.runtime.engine import Engine
 from service.runtime.pool import Pool
 from service.tensor import TensorSpec
@@ -43,17 +46,20 @@ def test_staging_returns_only_when_its_last_view_dies(engine):
     assert engine.staging.take_idle(spec) is not None
 
 
-def test_a_part_of_the_results_buffer_outlives_its_plan(engine):
-    """NVIDIA's driver crashes otherwise."""
-
-    def parts(rows):
-        buffers = {"count": TensorSpec("uint32", (2,)), "boxes": TensorSpec("float32", (rows, 4))}
-        plan = Plan(buffers, (), {"boxes"}, (), {"count"}, {"boxes": "count"}, set(buffers))
-        return engine._tray.seating(plan).buffers.values()
-
-    first = [part for rows in range(1, 2000) for part in parts(rows)]
-    assert len(set(map(id, first))) < 20
-    assert list(map(id, parts(1))) == list(map(id, first[:2]))
+def test_the_parts_of_a_buffer_never_overlap_and_their_buffers_are_few(engine):
+    """NVIDIA's driver crashes on releasing parts that overlap."""
+    parts = defaultdict(set)
+    for counts in (1, 2):
+        for first, second in product((1 << power for power in range(7, 16)), repeat=2):
+            buffers = {f"count {number}": TensorSpec("uint32", (2,)) for number in range(counts)}
+            counted = {"first": "count 0", "second": "count 0"}
+            outputs = {"first": TensorSpec("uint8", (first,)), "second": TensorSpec("uint8", (second,))}
+            plan = Plan(buffers | outputs, (), outputs, (), buffers, counted, buffers | outputs)
+            for part in engine._tray.seating(plan).buffers.values():
+                parts[part.associated_memobject].add((part.offset, part.offset + part.size))
+    for spans in parts.values():
+        assert all(earlier[1] <= later[0] for earlier, later in pairwise(sorted(spans)))
+    assert 0 < len(engine._tray._boards) <= tray._MAX_BOARDS
 
 
 def test_plans_run_on_dirty_pools_from_any_host_array(engine, harness):
