@@ -39,13 +39,15 @@ def fusion(client: Client, batch: int, rounds: int) -> dict:
     return {"work": "crop and focus", "ratio": row["ms"]["fused"] / row["ms"]["reorg alone"], **row}
 
 
-def in_process(client: Client, torch: Peer, on_gpu: bool, rounds: int) -> dict:
-    workload, repeats = RoiAlign(1000, 7), 100 if on_gpu else 1
+def in_process(client: Client, torch: Peer, layout: str, on_gpu: bool, rounds: int) -> dict:
+    """torchvision has only nchw kernels, so that is what it gets."""
+    workload, repeats = RoiAlign(1000, 7, layout), 100 if on_gpu else 1
     arrays = workload.inputs()
     handles = {name: client.put(name, array) for name, array in arrays.items()}
     pool = partial(client.primitive, workload.primitive, params=workload.params, keep=KEEP)
-    (expected,) = torch.call("prepare_call", "with_torch_calls.pool_boxes", workload, repeats)
-    np.testing.assert_allclose(client.get(pool(handles).kept["output"]), expected, atol=1e-3)
+    (expected,) = torch.call("prepare_call", "with_torch_calls.pool_boxes", RoiAlign(1000, 7), repeats)
+    found = client.get(pool(handles).kept["output"])
+    np.testing.assert_allclose(found if layout == "nchw" else found.transpose(0, 3, 1, 2), expected, atol=1e-3)
     timers = {
         "clserve": partial(median_ms, partial(pool, handles), repeats),
         "clserve, sent the boxes": partial(median_ms, partial(pool, handles | {"boxes": arrays["boxes"]}), repeats),
@@ -53,7 +55,11 @@ def in_process(client: Client, torch: Peer, on_gpu: bool, rounds: int) -> dict:
         "torchvision": partial(torch.call, "time_ms", "with_torch_calls.pool_boxes"),
     }
     row = summarise(take_turns(timers, rounds, 0 if on_gpu else 0.03))
-    return {"work": "1000 boxes, in process", "ratio": row["ms"]["torchvision"] / row["ms"]["clserve"], **row}
+    return {
+        "work": f"1000 boxes in {layout}, in process",
+        "ratio": row["ms"]["torchvision"] / row["ms"]["clserve"],
+        **row,
+    }
 
 
 def over_http(client: Client, rounds: int) -> dict:
@@ -95,7 +101,8 @@ def main() -> None:
         Client.local(options.device, max_store_bytes="4GiB") as client,
         closing(Peer(sys.executable, "torch", on_gpu)) as torch,
     ):
-        record(in_process(client, torch, on_gpu, options.rounds))
+        for layout in ("nchw", "nhwc"):
+            record(in_process(client, torch, layout, on_gpu, options.rounds))
         record(fusion(client, 8 if on_gpu else 1, options.rounds))
     with servers.clserve("--device", options.device) as server, Client(f"127.0.0.1:{server.port}") as client:
         record(over_http(client, options.rounds))

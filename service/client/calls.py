@@ -122,7 +122,9 @@ def request_of(
         arrays[name] = as_tensor(value, f"inputs.{name}")
         return payload.add(arrays[name])
 
-    described = {name: describe(name, value) for name, value in inputs.items()}
+    described: dict[str, object] = {}
+    for name, value in inputs.items():
+        described[name] = {"ref": value.ref} if type(value) is Handle else describe(name, value)
     return Request(_json_of({"inputs": described, **rest}), payload, arrays)
 
 

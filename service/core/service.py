@@ -126,11 +126,9 @@ class Service:
 
     def accept(self, reading: Reading, arrived: float, owner: bytes = b"", gone: Callable[[], bool] = bool) -> Call:
         """Checks all that can be checked before any tensor is allocated."""
-        specs, blocks, options = reading.specs, {}, reading.options
-        if reading.refs:
-            specs = specs.copy()
-            for name, (spec, block) in self.store.use_all(reading.refs, owner).items():
-                specs[name], blocks[name] = spec, block
+        options = reading.options
+        specs, blocks = self.store.use_inputs(reading.refs, owner) if reading.refs else ({}, {})
+        specs |= reading.specs
         for name, tensor in reading.claims.items():
             if tensor.dtype not in (None, specs[name].dtype) or tensor.shape not in (None, specs[name].shape):
                 message = f"{tensor.ref!r} is now {specs[name]}, which is not what inputs.{name} says."
@@ -228,7 +226,7 @@ class Service:
         for name, (buffer, spec, rows) in program.outputs.items():
             if name in keep:
                 spec = spec.with_rows(counts[rows][0]) if rows else spec
-                outputs[name], kept[keep[name]] = Handle(*spec, keep[name]), Resident(spec, blocks[buffer])
+                outputs[name], kept[keep[name]] = Handle(*spec, keep[name]), (spec, blocks[buffer])
             elif spec == program.buffers[buffer]:
                 outputs[name] = arrays[buffer]
             else:
@@ -254,7 +252,7 @@ class Service:
         with self._engine_lock:
             self.require_live()
             block = self.engine.keep(staged)
-        self.store.put({name: Resident(spec, block)}, ttl, owner)
+        self.store.put({name: (spec, block)}, ttl, owner)
         return Handle(*spec, name)
 
     def fetch(self, resident: Resident) -> Array:

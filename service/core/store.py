@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from service.errors import Code, ServiceError, clipped
 from service.runtime.block import Block
@@ -17,8 +17,6 @@ DEFAULT_TTL = 600.0
 MAX_TTL = 2**31
 _SWEEP_SECONDS = 1
 
-Input = TypeVar("Input", str, None)
-
 
 class Resident(NamedTuple):
     spec: TensorSpec
@@ -27,7 +25,8 @@ class Resident(NamedTuple):
 
 @dataclass(slots=True)
 class _Entry:
-    resident: Resident
+    spec: TensorSpec
+    block: Block
     size: int
     ttl: float
     expires: float
@@ -51,19 +50,23 @@ class TensorStore:
         threading.Thread(target=self._sweep_until_closed, name="clserve-expiry", daemon=True).start()
 
     def use(self, name: str, owner: bytes = b"") -> Resident:
-        return self.use_all({None: name}, owner)[None]
+        with self._lock:
+            entry = self._entries.get((owner, name))
+            if entry is None or entry.expires <= monotonic():
+                raise _missing(name, None)
+            entry.expires = monotonic() + entry.ttl
+            return Resident(entry.spec, entry.block)
 
-    def use_all(self, names: Mapping[Input, str], owner: bytes) -> dict[Input, Resident]:
-        """For a request's inputs, which an error then names."""
-        residents: dict[Input, Resident] = {}
+    def use_inputs(self, refs: Mapping[str, str], owner: bytes) -> tuple[dict[str, TensorSpec], dict[str, Block]]:
+        specs, blocks, entries = {}, {}, self._entries
         with self._lock:
             now = monotonic()
-            for key, name in names.items():
-                entry = self._entries.get((owner, name))
+            for name, ref in refs.items():
+                entry = entries.get((owner, ref))
                 if entry is None or entry.expires <= now:
-                    raise _missing(name, key and f"inputs.{key}.ref")
-                entry.expires, residents[key] = now + entry.ttl, entry.resident
-        return residents
+                    raise _missing(ref, f"inputs.{name}.ref")
+                entry.expires, specs[name], blocks[name] = now + entry.ttl, entry.spec, entry.block
+        return specs, blocks
 
     def delete(self, name: str, owner: bytes = b"") -> None:
         with self._lock:
@@ -81,20 +84,19 @@ class TensorStore:
         with self._lock:
             self._require_room(specs, owner)
 
-    def put(self, residents: Mapping[str, Resident], ttl: float, owner: bytes = b"") -> None:
+    def put(self, residents: Mapping[str, tuple[TensorSpec, Block]], ttl: float, owner: bytes = b"") -> None:
         """All of them, or none."""
-        entries, size = [], 0
-        for name, resident in residents.items():
-            entry = _Entry(resident, resident.spec.nbytes, ttl, monotonic() + ttl)
-            entries.append(((owner, name), entry))
+        entries, size, expires = {}, 0, monotonic() + ttl
+        for name, (spec, block) in residents.items():
+            entries[owner, name] = entry = _Entry(spec, block, spec.nbytes, ttl, expires)
             size += entry.size
         with self._lock:
             if not self.has_room(size, len(entries)):
-                self._require_room({name: resident.spec for name, resident in residents.items()}, owner)
-            for key, entry in entries:
+                self._require_room({name: entry.spec for (_, name), entry in entries.items()}, owner)
+            for key in entries:
                 if replaced := self._entries.pop(key, None):
                     size -= replaced.size
-                self._entries[key] = entry
+            self._entries |= entries
             self._bytes += size
 
     def listing(self, owner: bytes = b"") -> list[dict[str, Any]]:
@@ -103,8 +105,8 @@ class TensorStore:
             self._sweep()
             return [
                 {
-                    "dtype": entry.resident.spec.dtype,
-                    "shape": list(entry.resident.spec.shape),
+                    "dtype": entry.spec.dtype,
+                    "shape": list(entry.spec.shape),
                     "ref": name,
                     "bytes": entry.size,
                     "ttl": entry.ttl,

@@ -51,6 +51,8 @@ def build_kernel(context: cl.Context, device: Device, spec: KernelSpec, binaries
     options = ["-w"]
     if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if "cl_nv_device_attribute_query" in device.handle.extensions:
+        options.append(f"-DCOMPUTE_CAPABILITY={device.handle.compute_capability_major_nv:d}")
     source = source_of(spec)
     if binaries is None:
         return cl.Kernel(cl.Program(context, source).build(options), spec.entry)

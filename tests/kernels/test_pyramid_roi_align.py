@@ -100,6 +100,26 @@ def test_a_nan_reaches_only_the_cells_that_weigh_it(harness, layout):
     assert not output[1].any()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "channels", "params"),
+    [
+        ("float32", 44, {"convention": "torchvision"}),
+        ("float16", 8, {"convention": "detectron2", "sampling_ratio": 4, "pool_size": 8}),
+        ("float32", 4, {"convention": "detectron2", "sampling_ratio": 3, "pool_size": [2, 5]}),
+        ("float32", 16, {"convention": "matterport", "image_size": [400, 600]}),
+    ],
+)
+def test_rows_that_samples_share_or_skip_in_boxes_of_every_shape(harness, dtype, channels, params):
+    random = np.random.default_rng(0)
+    maps = pyramid(random, dtype, "nchw", 1, channels, (200, 300))
+    maps["p2"][..., -1, :] = np.nan
+    sides = np.array([[across, down] for across in (-40, 1, 45, 290) for down in (-90, 3, 30, 70, 210)])
+    corners = random.uniform(-9, 60, sides.shape) - np.minimum(sides, 0)
+    boxes = np.vstack([np.hstack([corners, corners + sides]), [[-3e38, 0, 3e38, 9], [0, 9, 1e30, 1e-9]]])
+    output = pool(harness, params, boxes / (300 if "image_size" in params else 1), **maps)
+    assert np.isfinite(output).mean() > 0.9
+
+
 def test_adaptive_sampling_is_exact_for_bins_of_hundreds_of_pixels(harness):
     features = np.random.default_rng(0).standard_normal((1, 2, 600, 700)).astype(np.float32)
     output = pool(harness, {"convention": "detectron2", "pool_size": [5, 2]}, [[0, 0, 700, 600]], p0=features)

@@ -16,7 +16,7 @@ def scene(images):
     random = np.random.default_rng(0)
     boxes = boxes_in(random, images * 150, IMAGE_SIZE).reshape(images, -1, 4)
     boxes[:, :3] = [[0, 0, side, side] for side in (112, 224, 448)]
-    return boxes, pyramid(random, "float32", "nchw", images, 19, IMAGE_SIZE)
+    return boxes, pyramid(random, "float32", "nchw", images, 20, IMAGE_SIZE)
 
 
 def assert_all_variants_give(server, expected, inputs, params):

@@ -204,6 +204,7 @@ class PyramidRoiAlign(Primitive[PyramidRoiAlignParameters]):
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         for dtype, channels, params in (
             ("float32", 11, {"convention": "torchvision"}),
+            ("float32", 20, {"convention": "torchvision", "pool_size": [4, 3]}),
             ("float16", 9, {"convention": "matterport", "image_size": [448, 640], "pool_size": [3, 5]}),
             ("float32", 72, {"convention": "detectron2", "layout": "nhwc", "pool_size": 2}),
             ("float16", 5, {"convention": "openvino", "layout": "nhwc", "pool_size": 3, "sampling_ratio": 2}),

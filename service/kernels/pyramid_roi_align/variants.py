@@ -150,6 +150,34 @@ class Separable(Variant[Pooling]):
         return Dispatch(spec, groups, _arguments(operation, tuning["channels"]))
 
 
+class Columns(Variant[Pooling]):
+    name = "columns"
+    summary = "For nchw and small pools: a work item walks down one column of a box, and reads each row once."
+    made_for = ("gpu",)
+
+    def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+        return {"group_size": (128, 64), "channels": (32, 16, 8)}
+
+    def refusal(self, operation: Pooling, device: DeviceTraits) -> str | None:
+        if operation.channels_last:
+            return "it needs the nchw layout"
+        if operation.channels % 4:
+            return "it needs channels in a multiple of 4"
+        if max(operation.pool_height, operation.pool_width) > 8 or not 1 <= operation.sampling_ratio <= 4:
+            return "it pools to 8x8 at most, with 1 to 4 samples along a bin"
+        return "it needs work-groups of 128" if device.max_group_size < 128 else None
+
+    def efficiency(self, operation: Pooling, device: DeviceTraits) -> float:
+        return 1.0 if _is_crowded(operation, device) else 0.8
+
+    def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
+        constants = _shape_constants(operation) | _input_constants(operation)
+        spec = kernel("roi_columns.cl", "roi_columns", tuning["group_size"], **constants)
+        narrow, wide_slices = tuning["channels"] // 2, (operation.channels - 1) // tuning["channels"]
+        groups = operation.boxes * (ceiling(operation.channels, narrow) - wide_slices)
+        return Dispatch(spec, groups, _arguments(operation, narrow, wide_slices))
+
+
 class Vector(Variant[Pooling]):
     name = "vector"
     summary = "For nhwc: a work-group tables a box's taps once, and its work items pool vectors of channels."
@@ -219,4 +247,4 @@ class RowLoops(Variant[Pooling]):
         )
 
 
-ROI_VARIANTS = (General(), Separable(), Vector(), RowLoops())
+ROI_VARIANTS = (General(), Separable(), Columns(), Vector(), RowLoops())
