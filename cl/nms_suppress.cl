@@ -69,8 +69,8 @@ INLINE uint settle(__local Contest *contest, uint entrants, float threshold) {
     EACH_LANE(mask, 0, words * (words + 1) / 2 * 32) {
         while (word > block) word -= ++block;
         const uint entrant = 32 * block + LANE % 32;
-        if (entrant < entrants)
-            contest->rivals[mask] = rivals_among(contest, entrant, 32 * word, LEAST(entrant - 32 * word, 32u), threshold);
+        const uint better = LEAST(entrant - 32 * word, 32u);
+        if (entrant < entrants) contest->rivals[mask] = rivals_among(contest, entrant, 32 * word, better, threshold);
         word += WORDS;
     }
     MEET();
@@ -190,7 +190,8 @@ KERNEL nms_suppress(__global const float4 *restrict boxes, __global const float 
 #endif
         // The first round needs no index.
         const bool is_indexed = candidates > round_length(suppression.most);
-        EACH_LANE(sample, 0, is_indexed ? SAMPLES : 0) samples[sample] = boxes[(uint)keys[sample * candidates / SAMPLES]];
+        EACH_LANE(sample, 0, is_indexed ? SAMPLES : 0)
+            samples[sample] = boxes[(uint)keys[sample * candidates / SAMPLES]];
         MEET();
         kept.origin = kept.strips_per_unit = 0.0f;
         if (is_indexed) lay_strips(&kept, samples);

@@ -177,9 +177,9 @@ class Service:
         for build in choices.builds() if choices.kernels is None else ():
             if not wait([build], call.seconds_left()).done:
                 raise too_late()
-        result = (
-            self._execute(call, choices, inputs, decode_ms, perf_counter(), True) if call.prepared.is_brief else None
-        )
+        # On a CPU, polling spares a third: that of this thread by the driver's.
+        is_brief = call.prepared.is_brief and self.device.traits.kind == "cpu"
+        result = self._execute(call, choices, inputs, decode_ms, perf_counter(), True) if is_brief else None
         return _finished(call, result or self._execute(call, choices, inputs, decode_ms, perf_counter()))
 
     async def on_lane(self, work: Callable[[], Value], size: int) -> Value:

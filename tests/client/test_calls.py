@@ -48,6 +48,15 @@ def test_any_form_of_an_array(client, form):
     ]
 
 
+def test_numbers_that_a_fast_json_writer_would_lose(client):
+    hot = client.primitive("one_hot", {"indices": [1]}, {"depth": 2, "on_value": np.nan, "off_value": -np.inf})
+    np.testing.assert_array_equal(hot["output"], [[-np.inf, np.nan]])
+    listed = client.primitive("reshape", {"data": [np.inf, np.float32("nan"), 0.1]}, {"shape": [3]})
+    np.testing.assert_array_equal(listed["output"], np.float32([np.inf, np.nan, 0.1]))
+    with pytest.raises(ServiceError, match=str(2**70)):
+        client.primitive("one_hot", {"indices": [2**70]}, {"depth": 2})
+
+
 def test_handles(client):
     mine = ARRAY.copy()
     handle = client.put("maps?#% 1", mine, ttl=50)

@@ -1,5 +1,7 @@
 """The shipped detection pipelines, beside tails in NumPy that share no code with them."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,6 +11,7 @@ import pytest
 from benchmarks import scenes
 from benchmarks.peers import numpy_tails
 from service.client import Client, ServiceError
+from tests.serving import wait_until
 
 SMALL = {scenes.rcnn_proposals: partial(scenes.rcnn_proposals, size=(192, 256), channels=4)}
 SWAPPED = {"scores0": np.zeros((1, 80, 20, 20), np.int8), "scores2": np.zeros((1, 80, 80, 80), np.int8)}
@@ -121,6 +124,16 @@ def test_requests_in_any_order_get_their_own_results():
         results = list(threads.map(lambda number: client.pipeline(*requests[number]), order))
     for number, result in zip(order, results, strict=True):
         numpy_tails.require_same(result.outputs, expected[number])
+
+
+def test_a_client_that_ran_plans_of_many_sizes_can_be_freed():
+    """Freeing overlapping parts of a buffer would crash NVIDIA's driver."""
+    name, inputs, _ = scenes.yolo(1)
+    with Client.local() as client:
+        counts = [len(client.pipeline(name, inputs, {"max_detections": most})["boxes"]) for most in (300, 3, 70, 9)]
+        engine = weakref.ref(client._backend._service.engine)
+    assert counts == [10, 3, 10, 9]
+    wait_until(lambda: gc.collect() >= 0 and engine() is None)
 
 
 def test_one_set_of_deltas_serves_every_class(client):

@@ -27,6 +27,17 @@ def test_the_pool_reuses_blocks_and_drops_the_oldest_past_its_bound():
     assert pool.take_idle(100_000) is None
 
 
+def test_a_block_that_has_just_come_back_is_reused_or_makes_way():
+    pool = Pool(bytearray, idle_limit=10_000, largest_block=2**30)
+    pool.give_back(4096, block := pool.take(4096))
+    assert pool.take(4096) is block
+    assert pool.use() == (4096, 0)
+    pool.give_back(4096, block)
+    pool.ceiling = lambda: 8192
+    assert len(pool.take(8192)) == 8192
+    assert pool.use() == (8192, 0)
+
+
 def test_rounding_never_passes_the_device_s_largest_buffer():
     assert len(Pool(bytearray, 0, largest_block=100_001).take(100_000)) == 100_001
 
@@ -60,6 +71,16 @@ def test_the_parts_of_a_buffer_never_overlap_and_their_buffers_are_few(engine):
     for spans in parts.values():
         assert all(earlier[1] <= later[0] for earlier, later in pairwise(sorted(spans)))
     assert 0 < len(engine._tray._boards) <= tray._MAX_BOARDS
+
+
+def test_a_plan_that_would_wait_twice_is_not_run_briefly(engine, harness):
+    inputs = {"boxes": np.float32([[0, 0, 2, 2], [0, 0, 2, 2]]), "scores": np.float32([1, 2])}
+    program, traits = program_of("nms", {}, inputs), harness.workbench.device.traits
+    dispatches = [Candidate.of(step.operation, step.variants[0], traits).dispatch for step in program.steps]
+    plan, kernels = program.plan(dispatches, ["indices"]), [harness.build(each.kernel) for each in dispatches]
+    assert list(engine.run(plan, kernels, inputs).counts.values()) == [[1, 0]]
+    assert engine.run_briefly(plan, kernels, inputs) is None
+    assert engine._unfinished is None
 
 
 def test_plans_run_on_dirty_pools_from_any_host_array(engine, harness):

@@ -75,7 +75,7 @@ class InferenceReader:
             reading = translation.description.located(document.values)
             if translation.shared:
                 specs = {name: spec for name, (spec, _) in translation.shared.items()}
-                reading = reading._replace(specs=reading.specs | specs, located=reading.located._replace(on_device={}))
+                reading = reading._replace(specs=reading.specs | specs, refs={})
             inference = Inference(reading, *translation[1:])
             if not reading.located.in_json:
                 remember(self._inferences, whole, inference)
