@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol
+from uuid import UUID
 
 import numpy as np
 import orjson
@@ -18,6 +20,7 @@ Inputs = Mapping[str, TensorLike | Sequence[TensorLike] | None]
 Collection = Literal["primitives", "pipelines", "tensors"]
 
 _NATIVE = frozenset(DTYPES.values())
+_ONLY_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,14 +79,17 @@ def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping):
-        return dict(value)
+        return dict(value.items())
+    # orjson takes these by itself, and both writers must agree.
+    if isinstance(value, Enum | UUID):
+        return value.value if isinstance(value, Enum) else str(value)
     raise invalid(None, f"A {type(value).__name__} cannot be sent: only numbers, text, lists and arrays can.")
 
 
 def _json_of(document: object) -> bytes:
     """orjson is ten times as fast, but it writes NaN as null and refuses integers of over 64 bits."""
     try:
-        text = orjson.dumps(document, _plain, orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME)
+        text = orjson.dumps(document, _plain, _ONLY_PLAIN)
         if b"null" not in text:
             return text
     except orjson.JSONEncodeError:

@@ -56,8 +56,8 @@ class Prepared:
         self.twins = [name for place, name in enumerate(program.outputs) if buffers.index(buffers[place]) < place]
         # Outputs that share a buffer are each sent, or kept, whole.
         self.output_bytes = sum(output.spec.nbytes for output in program.outputs.values())
-        # Whether its last run took the device for just a moment.
-        self.is_brief = False
+        # The resident inputs and kept outputs of its last run, if that took the device for just a moment.
+        self.brief_with: object = None
 
     def lineup(self, candidates: list[Candidate]) -> Lineup:
         """For the time until the best are built."""

@@ -51,6 +51,11 @@ class Call(NamedTuple):
     # Whether whoever asked has left.
     gone: Callable[[], bool]
 
+    @property
+    def on_device(self) -> object:
+        """What it does not transfer, on which its time depends as much as on its plan."""
+        return (*self.residents, None, *self.options.keep)
+
     def seconds_left(self) -> float | None:
         timeout_ms = self.options.timeout_ms
         return None if timeout_ms is None else self.arrived + timeout_ms / 1e3 - perf_counter()
@@ -160,7 +165,7 @@ class Service:
             self.require_live()
             submitted, small = perf_counter(), sum(call.prepared.program.memory) <= _SMALL_JOB_BYTES
             # Handing a job to the lane and back takes longer than a brief one does.
-            is_brief = call.prepared.is_brief and self.queue_depth == 1
+            is_brief = self.queue_depth == 1 and call.prepared.brief_with == call.on_device
             result = self._execute(call, choices, inputs, decode_ms, submitted, True) if is_brief else None
             if result is None:
                 job = self._lane.submit(lambda: self._execute(call, choices, inputs, decode_ms, submitted), small)
@@ -177,8 +182,8 @@ class Service:
         for build in choices.builds() if choices.kernels is None else ():
             if not wait([build], call.seconds_left()).done:
                 raise too_late()
-        # On a CPU, polling spares a third: that of this thread by the driver's.
-        is_brief = call.prepared.is_brief and self.device.traits.kind == "cpu"
+        # A CPU's driver would put this thread to sleep, where polling does not.
+        is_brief = self.device.traits.kind == "cpu" and call.prepared.brief_with == call.on_device
         result = self._execute(call, choices, inputs, decode_ms, perf_counter(), True) if is_brief else None
         return _finished(call, result or self._execute(call, choices, inputs, decode_ms, perf_counter()))
 
@@ -220,7 +225,8 @@ class Service:
             return None
         arrays, blocks, counts, launch_ms, upload_ms, download_ms = run
         kernel_ms = sum(launch_ms, 0.0)
-        prepared.is_brief = engine.can_run_briefly and upload_ms + kernel_ms + download_ms < _BRIEF_MS
+        is_brief = engine.can_run_briefly and upload_ms + kernel_ms + download_ms < _BRIEF_MS
+        prepared.brief_with = call.on_device if is_brief else None
         outputs: dict[str, Array | Handle] = {}
         kept = {}
         for name, (buffer, spec, rows) in program.outputs.items():

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -47,8 +47,8 @@ class KernelCache:
         self._lock = threading.Lock()
         self._pinned: dict[KernelSpec, cl.Kernel] = {}
         self._kernels: LRUCache[KernelSpec, cl.Kernel] = LRUCache(capacity)
-        # Emptied by each build, so that it holds no evicted kernel and those in use count as used again.
-        self._sets: dict[object, list[cl.Kernel]] = {}
+        # Forgotten at each build, so that no evicted kernel is held here.
+        self._sets: dict[object, tuple[Sequence[KernelSpec], list[cl.Kernel]]] = {}
         self._faults: LRUCache[KernelSpec, str] = LRUCache(_MAX_FAULTS)
         self._pending: dict[KernelSpec, Built] = {}
         self._wishes: dict[KernelSpec, _Wish] = {}
@@ -82,19 +82,27 @@ class KernelCache:
             self.counts.hits += kernel is not None
             return kernel
 
-    def get_all(self, name: object, specs: Iterable[KernelSpec]) -> list[cl.Kernel] | None:
+    def get_all(self, name: object, specs: Sequence[KernelSpec]) -> list[cl.Kernel] | None:
         """None unless all are built. `name` stands for these specs, and is quicker to look up than they are."""
         with self._lock:
-            kernels = self._sets.get(name)
-            if kernels is None:
+            known = self._sets.pop(name, None)
+            if known is None:
                 found = [self._pinned.get(spec) or self._kernels.get(spec) for spec in specs]
                 if len(kernels := list(filter(None, found))) < len(found):
                     return None
                 if len(self._sets) >= _MAX_SETS:
-                    self._sets.clear()
-                self._sets[name] = kernels
-            self.counts.hits += len(kernels)
-            return kernels
+                    self._forget_sets()
+                known = specs, kernels
+            self._sets[name] = known
+            self.counts.hits += len(specs)
+            return known[1]
+
+    def _forget_sets(self) -> None:
+        """Their kernels now count as used, in the order that they last were."""
+        for specs, _ in self._sets.values():
+            for spec in specs:
+                self._kernels.get(spec)
+        self._sets.clear()
 
     def pin(self, trials: Sequence[Trial]) -> None:
         """Builds kernels, on the caller's thread, that are never evicted."""
@@ -153,7 +161,7 @@ class KernelCache:
 
     def _record(self, build: Build, pinned: bool) -> None:
         with self._lock:
-            self._sets.clear()
+            self._forget_sets()
             self.counts.builds += 1
             self.counts.build_seconds += build.seconds
             if build.kernel is None:

@@ -79,14 +79,14 @@ class Engine:
 
     def run(self, plan: Plan, kernels: Sequence[Kernel], inputs: Mapping[str, Array | Block]) -> Run:
         """There is a kernel for each launch."""
-        return self._with_recovery(lambda: self._run(plan, self._tray.seating(plan), kernels, inputs, self._wait))
+        return self._with_recovery(lambda: self._run(plan, self._tray.seating(plan), kernels, inputs, False))
 
     def run_briefly(self, plan: Plan, kernels: Sequence[Kernel], inputs: Mapping[str, Array | Block]) -> Run | None:
         """Never sleeps. None if the plan would, or failed or took too long; it must then be run the usual way."""
         if self._unfinished is None:
             try:
                 seating = self._tray.seating(plan)
-                return None if seating.waits_twice else self._run(plan, seating, kernels, inputs, self._poll)
+                return None if seating.waits_twice else self._run(plan, seating, kernels, inputs, True)
             except _UnfinishedError as error:
                 self._unfinished = error
             except (cl.Error, MemoryError):
@@ -132,18 +132,20 @@ class Engine:
         seating: Seating,
         kernels: Sequence[Kernel],
         inputs: Mapping[str, Array | Block],
-        wait: Callable[[list[cl.Event]], None],
+        briefly: bool,
     ) -> Run:
-        queue = self._queue
+        # Allocating takes a driver milliseconds, unless the memory is simply the host's.
+        queue, allocates = self._queue, self._in_place or not briefly
         outputs: dict[str, Array] = {}
         blocks: dict[str, Block] = {}
         counts: dict[str, list[int]] = {}
+        sources: list[tuple[cl.Buffer, Array]] = []
         # A transfer's event is kept until it ends, or its destructor would wait with the GIL held.
         uploads: list[cl.Event] = []
         downloads: list[cl.Event] = []
         try:
             for name in seating.whole_outputs:
-                outputs[name] = self.staging.take(plan.buffers[name])
+                outputs[name] = self.staging.take(plan.buffers[name], allocates)
             for name, size in seating.others:
                 given = inputs.get(name)
                 if isinstance(given, Block):
@@ -153,10 +155,11 @@ class Engine:
                 elif self._in_place and name not in plan.kept and (given is not None or name in outputs):
                     blocks[name] = self._wrap(outputs[name] if given is None else given, writable=given is None)
                 else:
-                    blocks[name] = block = self._reserve(plan.buffers[name])
+                    blocks[name] = block = self._reserve(plan.buffers[name], allocates)
                     if given is not None and block.buffer:
-                        source = as_bytes(np.ascontiguousarray(given))
-                        uploads.append(cl.enqueue_copy(queue, block.buffer, source, is_blocking=False))
+                        sources.append((block.buffer, as_bytes(np.ascontiguousarray(given))))
+            for buffer, source in sources:
+                uploads.append(cl.enqueue_copy(queue, buffer, source, is_blocking=False))
             launches = self._launch(plan, kernels, seating, blocks)
             for name, array in outputs.items():
                 if array.size:
@@ -164,7 +167,7 @@ class Engine:
             if seating.board:
                 downloads.append(cl.enqueue_copy(queue, seating.copy, seating.board.whole, is_blocking=False))
             if events := uploads + launches + downloads:
-                wait(events)
+                (self._poll if briefly else self._wait)(events)
             for name, array in seating.counts:
                 counts[name] = array.tolist()
             for name, array, count in seating.results:
@@ -239,11 +242,11 @@ class Engine:
         assert block.buffer is not None
         return cl.enqueue_copy(self._queue, as_bytes(array), block.buffer, is_blocking=False)
 
-    def _reserve(self, spec: TensorSpec) -> Block:
+    def _reserve(self, spec: TensorSpec, allocates: bool = True) -> Block:
         if self._in_place:
             return self._wrap(self.staging.take(spec), writable=True)
         size = spec.nbytes
-        buffer = self._buffers.take(size)
+        buffer = self._buffers.take(size, allocates)
         return Block(buffer, None, partial(self._buffers.give_back, size, buffer))
 
     def _wrap(self, host: Array, writable: bool) -> Block:

@@ -29,9 +29,10 @@ class Staging:
         mapped: Array = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (size,), np.dtype(np.uint8))[0]
         return mapped
 
-    def take(self, spec: TensorSpec) -> Array:
-        size = spec.nbytes
-        return self._lend(self.pool.take(size), spec, size) if size else np.empty(spec.shape, DTYPES[spec.dtype])
+    def take(self, spec: TensorSpec, allocates: bool = True) -> Array:
+        if size := spec.nbytes:
+            return self._lend(self.pool.take(size, allocates), spec, size)
+        return np.empty(spec.shape, DTYPES[spec.dtype])
 
     def take_idle(self, spec: TensorSpec) -> Array | None:
         """Only what needs no call to the driver."""

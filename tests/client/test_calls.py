@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -55,6 +57,14 @@ def test_numbers_that_a_fast_json_writer_would_lose(client):
     np.testing.assert_array_equal(listed["output"], np.float32([np.inf, np.nan, 0.1]))
     with pytest.raises(ServiceError, match=str(2**70)):
         client.primitive("one_hot", {"indices": [2**70]}, {"depth": 2})
+
+
+@pytest.mark.parametrize("off_value", [0, np.nan])
+def test_enums_and_uuids_count_as_their_values(client, off_value):
+    params, name = {"depth": 2, "dtype": Enum("Type", {"HALF": "float16"}).HALF, "off_value": off_value}, UUID(int=7)
+    kept = client.primitive("one_hot", {"indices": [1]}, params, keep={"output": name}).kept["output"]
+    assert kept == Handle("float16", (1, 2), str(name))
+    client.delete(kept)
 
 
 def test_handles(client):

@@ -35,9 +35,10 @@ def service():
         yield service
 
 
-async def step_through(service, step, variant=None, timeout_ms=None):
+async def step_through(service, step, variant=None, timeout_ms=None, resident=False):
     options = {"variant": variant, "timeout_ms": timeout_ms}
-    request = request_of({"data": DATA}, {"params": {"index": f"::{step}"}, "options": options})
+    data = service.put("data", DATA.copy(), 60) if resident else DATA
+    request = request_of({"data": data}, {"params": {"index": f"::{step}"}, "options": options})
     reading = service.catalogue.primitives.find("strided_slice").reader.read(request.text)
     outputs, report = await service.run(service.accept(reading, perf_counter()), request.arrays)
     assert (outputs["output"] == DATA[::step]).all()
@@ -77,6 +78,11 @@ def test_concurrent_requests_share_one_build_and_the_cache_is_bounded(service):
     assert caches == ["miss", "hit", "miss", "hit", "miss"]
     assert len(service.cache) == general + 2
     assert asyncio.run(step_through(service, 2, "general"))["cache"] == "hit"
+
+
+def test_the_kernel_that_was_used_longest_ago_goes_first_and_is_let_go(service):
+    caches = [asyncio.run(step_through(service, step, "vector"))["cache"] for step in (2, 3, 2, 3, 2, 4, 2, 3)]
+    assert caches == ["miss", "miss", "hit", "hit", "hit", "miss", "hit", "miss"]
 
 
 @pytest.mark.parametrize(
@@ -147,6 +153,11 @@ def test_a_brief_job_runs_on_the_loop_and_one_that_overstays_moves_to_the_lane(s
     monkeypatch.setattr(engine, "_POLLING_SECONDS", 60)
     assert (on_the_loop(), on_the_loop()) == ([False], [True])
 
+    # The same plan says nothing of a call that transfers other tensors.
+    threads.clear()
+    asyncio.run(step_through(service, 2, "general", resident=True))
+    assert (threads == [threading.main_thread()], on_the_loop()) == (False, [False])
+
     gate = cl.UserEvent(service.engine._context)
     cl.enqueue_barrier(service.engine._queue, [gate])
     monkeypatch.setattr(engine, "_POLLING_SECONDS", 0.001)
@@ -154,6 +165,7 @@ def test_a_brief_job_runs_on_the_loop_and_one_that_overstays_moves_to_the_lane(s
     opener.start()
     assert on_the_loop() == [True, False]
     opener.join()
+    service.store.delete("data")
     wait_until(lambda: service.engine.memory()["host"].used_bytes == 0, 5)
 
 
@@ -166,7 +178,7 @@ def test_both_protocols_count_a_client_that_has_gone_as_that(service, monkeypatc
 def test_driver_errors(service, monkeypatch):
     start, errors = engine.start, []
 
-    def failing(*arguments):
+    def failing(*arguments, **keywords):
         if errors:
             raise driver_error(errors.pop())
         return start(*arguments)

@@ -123,6 +123,10 @@ def test_the_shipped_defaults_fit_today_s_classes_and_variants(device):
     for name, primitive in PRIMITIVES.items():
         for params, specs in primitive.workloads(8 if device is GPU else 1):
             ranking = ranking_of(name, params, specs, device)
-            classes.add(ranking.step.operation.shape_class)
-            assert ranking.candidates[0].source == "default", ranking.step.operation.shape_class
+            # A variant that was never measured ranks last, however good it is. The tuner takes a class's first case.
+            is_tuned_case = (shape_class := ranking.step.operation.shape_class) not in classes
+            assert {each.source for each in ranking.candidates[: None if is_tuned_case else 1]} == {"default"}, (
+                shape_class
+            )
+            classes.add(shape_class)
     assert classes == shipped_defaults(device.kind).keys()

@@ -83,6 +83,16 @@ def test_a_plan_that_would_wait_twice_is_not_run_briefly(engine, harness):
     assert engine._unfinished is None
 
 
+def test_a_brief_run_takes_no_new_memory_from_a_driver(workbench, monkeypatch):
+    monkeypatch.setattr("service.runtime.engine._POLLING_SECONDS", 60)
+    engine = Engine(workbench.context, replace(workbench.device, shares_host_memory=False), 2**26)
+    inputs = {"data": np.arange(9, dtype=np.int32)}
+    for plan in (Plan({"data": TensorSpec.of(inputs["data"])}, (), outputs) for outputs in ((), {"data"})):
+        assert engine.run_briefly(plan, (), inputs) is None
+        engine.run(plan, (), inputs)
+        assert engine.run_briefly(plan, (), inputs) is not None
+
+
 def test_plans_run_on_dirty_pools_from_any_host_array(engine, harness):
     random = np.random.default_rng(0)
     for _ in range(3):
