@@ -1,5 +1,6 @@
 """Serving: listen at once so that probes get an answer, turn ready when the kernels are warm, and stop gracefully."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -9,6 +10,7 @@ import ssl
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from time import perf_counter
 from types import FrameType
@@ -27,6 +29,8 @@ logger = logging.getLogger("clserve")
 
 # Longer than proxies keep theirs idle, so that it is they who close it, and never just as they send a request.
 _KEEP_ALIVE_SECONDS = 75
+# asyncio's own pool goes by the machine's cores, and creeps up to 32 threads, each with a heap of its own.
+_HELPER_THREADS = 6
 
 
 class _Server(uvicorn.Server):
@@ -34,6 +38,10 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._service = service
         self._settings = settings
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_HELPER_THREADS, "clserve-helper"))
+        await super().startup(sockets)
 
     async def on_tick(self, counter: int) -> bool:
         for connection in list(self.server_state.connections) if counter % 5 == 0 else ():
