@@ -17,6 +17,8 @@ _LENGTH_KEY = LENGTH_HEADER.lower().encode()
 _FREE_BYTES = 2**16
 # Copies of its JSON that a request has at the worst moment: as it came, its values, and three in checking the nesting.
 _JSON_COPIES = 5
+# Read at once, without a turn for other requests.
+_DIRECT_BYTES = 2**22
 
 
 class Chunks:
@@ -92,6 +94,10 @@ class Chunks:
     async def scatter(self, start: bytes | memoryview, scatter: Scatter) -> None:
         scatter.feed(start)
         while self._more:
+            if not self._inflater and (vacancy := scatter.vacancy()):
+                count = self._visit.read_waiting(vacancy[:_DIRECT_BYTES])
+                scatter.received += count
+                self._sent += count
             scatter.feed(await self._next_chunk())
 
 

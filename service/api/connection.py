@@ -1,7 +1,9 @@
 """uvicorn's HTTP connection, with what ASGI cannot do: say that a client has gone, and bound what one may hold."""
 
 import asyncio
+import os
 from collections.abc import Sized
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -35,6 +37,9 @@ class Connection(HttpToolsProtocol):
     # The one being answered. With pipelining, `cycle` is a later one.
     running: RequestResponseCycle | None = None
     _header_bytes = 0
+    # Of a declared length, and whether some of that body has gone past the parser, which has then lost count.
+    _body_left = 0
+    _bypassing = False
     _declining_upgrade = False
     _loitering: tuple[object, float] | None = None
 
@@ -58,6 +63,8 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
+        if self._bypassing:
+            data = self._past_the_parser(data)
         # Any body resets this, which leaves the request's line, its headers and its trailers.
         self._header_bytes += len(data)
         while data:
@@ -79,10 +86,37 @@ class Connection(HttpToolsProtocol):
             self.send_400_response("This server is no proxy.")
             return b""
         self._declining_upgrade = False
-        self.parser = httptools.HttpRequestParser(self)
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self._replace_parser()
         fields = [b"%b: %b" % field for field in self.headers if field[0] != b"upgrade"]
         return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *fields, b"", rest])
+
+    def _replace_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+
+    def read_waiting(self, target: memoryview) -> int:
+        """Moves the body's next bytes straight from the socket, if any wait there, which spares three copies of them.
+
+        The last byte is left to arrive in the usual way, and so to end the request.
+        """
+        count, is_next = 0, self.cycle is self.running and not self.cycle.body and not self.transport.is_closing()
+        if is_next and self._body_left > HIGH_WATER_LIMIT and self.scheme == "http" and hasattr(os, "readv"):
+            # The event loop will meet an error too, and deal with it.
+            with suppress(OSError):
+                count = os.readv(self.transport.get_extra_info("socket").fileno(), [target[: self._body_left - 1]])
+        self._body_left -= count
+        self._bypassing |= count > 0
+        return count
+
+    def _past_the_parser(self, data: bytes) -> bytes:
+        """Returns what follows the body."""
+        body, rest = data[: self._body_left], data[self._body_left :]
+        self.on_body(body)
+        if not self._body_left:
+            self._bypassing = False
+            self._replace_parser()
+            self.on_message_complete()
+        return rest
 
     def send_400_response(self, msg: str) -> None:
         if not self.transport.is_closing():
@@ -98,11 +132,14 @@ class Connection(HttpToolsProtocol):
         self._declining_upgrade = self.parser.should_upgrade()
         if not self._declining_upgrade:
             self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
+            # The parser has refused a length that is no number, comes twice or comes with chunks.
+            self._body_left = int(dict(self.headers).get(b"content-length", 0))
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         """uvicorn copies each piece into a buffer and out again. A long one is passed on as it is."""
         self._header_bytes, cycle = 0, self.cycle
+        self._body_left -= len(body)
         if len(body) <= HIGH_WATER_LIMIT or cycle.body or cycle.response_complete:
             super().on_body(body)
             return

@@ -67,6 +67,15 @@ class Scatter:
         self._targets = [(offset, offset + array.nbytes, as_bytes(array).data) for offset, array in targets]
         self.received = 0
 
+    def vacancy(self) -> memoryview | None:
+        """Where the next bytes go, if that is one place. Whoever fills some of it adds their number to `received`."""
+        ahead = [each for each in self._targets if each[1] > self.received and each[0] < each[1]]
+        if ahead:
+            offset, end, target = min(ahead, key=lambda each: each[0])
+            if offset <= self.received and sum(start < end for start, _, _ in ahead) == 1:
+                return target[self.received - offset :]
+        return None
+
     def feed(self, chunk: bytes | memoryview) -> None:
         first = self.received
         self.received += len(chunk)

@@ -1,9 +1,12 @@
 """The corners of HTTP/1.1 that real clients reach."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+from service.wire.messages import LENGTH_HEADER
 from tests.serving import raw_reply, raw_request, wait_until
 
 PATH = "/v1/primitives/one_hot"
@@ -57,3 +60,34 @@ def test_what_is_not_a_request_gets_the_usual_error(server, request_bytes):
     with server.connect() as connection:
         connection.sendall(request_bytes)
         assert raw_reply(connection).json()["code"] == "unreadable_request"
+
+
+def joining(raw, places):
+    """A request to join the stretches of `raw` that start and end at `places`."""
+    tensors = [
+        {"dtype": "uint8", "shape": [end - start], "offset": start, "bytes": end - start} for start, end in places
+    ]
+    text = json.dumps({"inputs": {"data": tensors}}).encode()
+    return raw_request("/v1/primitives/concat", text + raw, {LENGTH_HEADER: str(len(text))})
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        [(0, 9_000_000)],
+        [(4_000_000, 9_000_000), (7, 7), (5, 3_000_001)],
+        [(0, 6_000_000), (2_000_000, 3_000_000), (5_000_000, 9_000_000)],
+    ],
+    ids=["one", "gaps", "overlaps"],
+)
+def test_long_bodies_that_follow_each_other_with_no_pause(server, places):
+    """Most of each goes from the socket to its tensors without the parser, which must find the next request."""
+    raws = [np.random.default_rng(seed).bytes(9_000_000) for seed in range(3)]
+    requests = b"".join(joining(raw, places) + one_hot(2) for raw in raws) + one_hot(3, {"Connection": "close"})
+    with server.connect() as connection, connection.makefile("rb") as file, ThreadPoolExecutor(1) as sender:
+        sent = sender.submit(connection.sendall, requests)
+        replies = file.read().split(b"HTTP/1.1 200 OK")[1:]
+        sent.result()
+    assert len(replies) == 7
+    for raw, reply in zip(raws, replies[::2], strict=False):
+        assert reply.endswith(b"".join(raw[start:end] for start, end in places))
