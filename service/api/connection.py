@@ -101,7 +101,7 @@ class Connection(HttpToolsProtocol):
         """
         count, is_next = 0, self.cycle is self.running and not self.cycle.body and not self.transport.is_closing()
         if is_next and self._body_left > HIGH_WATER_LIMIT and self.scheme == "http" and hasattr(os, "readv"):
-            # The event loop will meet an error too, and deal with it.
+            # After an error the event loop finds the connection ended.
             with suppress(OSError):
                 count = os.readv(self.transport.get_extra_info("socket").fileno(), [target[: self._body_left - 1]])
         self._body_left -= count
@@ -109,14 +109,15 @@ class Connection(HttpToolsProtocol):
         return count
 
     def _past_the_parser(self, data: bytes) -> bytes:
-        """Returns what follows the body."""
+        """Returns what follows the body, which is dropped after a connection's last request."""
         body, rest = data[: self._body_left], data[self._body_left :]
-        self.on_body(body)
-        if not self._body_left:
-            self._bypassing = False
-            self._replace_parser()
-            self.on_message_complete()
-        return rest
+        if body:
+            self.on_body(body)
+            if not self._body_left:
+                self._bypassing = not self.cycle.keep_alive
+                self._replace_parser()
+                self.on_message_complete()
+        return b"" if self._bypassing else rest
 
     def send_400_response(self, msg: str) -> None:
         if not self.transport.is_closing():

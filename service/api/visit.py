@@ -74,14 +74,15 @@ class Visit:
             self._waiting_since = None
         self.unread = message.get("more_body", False)
         if self.unread:
-            self._account(perf_counter() - began, len(message.get("body", b"")))
+            self._account(began, message)
         return message
 
     def read_waiting(self, target: memoryview) -> int:
         """Fills what it can with the body's next bytes, and never waits."""
         count = self._connection.read_waiting(target) if self._connection else 0
-        if count:
-            self._account(0, count)
+        # However much had piled up, it earns no longer a stall than any other.
+        earned, most = count / self._admission.least_rate(self._ticket), self._settings.transfer_timeout
+        self._patience = min(self._patience + earned, max(self._patience, most))
         return count
 
     async def send(self, message: Message) -> None:
@@ -100,7 +101,7 @@ class Visit:
         finally:
             self._waiting_since = None
         if message.get("more_body"):
-            self._account(perf_counter() - began, len(message.get("body", b"")))
+            self._account(began, message)
         elif message["type"] == "http.response.body":
             self.answered |= not self.gone()
 
@@ -125,9 +126,11 @@ class Visit:
                     await asyncio.sleep(self._admission.pause_after_discarding(len(message["body"]) // haste))
         self.unread = False
 
-    def _account(self, waited: float, moved: int) -> None:
-        earned = moved / self._admission.least_rate(self._ticket)
-        self._patience = min(self._patience - waited + earned, max(self._settings.transfer_timeout, earned))
+    def _account(self, began: float, message: Message) -> None:
+        earned = len(message.get("body", b"")) / self._admission.least_rate(self._ticket)
+        self._patience = min(
+            self._patience - (perf_counter() - began) + earned, max(self._settings.transfer_timeout, earned)
+        )
 
     def cut_off_if_slow(self, now: float) -> None:
         if self._waiting_since is None or now - self._waiting_since <= self._patience:

@@ -1,13 +1,21 @@
 """The corners of HTTP/1.1 that real clients reach."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from service.api.admission import Admission
+from service.api.connection import SCOPE_KEY
+from service.api.visit import Visit
+from service.errors import ServiceError
+from service.settings import Settings
 from service.wire.messages import LENGTH_HEADER
-from tests.serving import raw_reply, raw_request, wait_until
+from tests.serving import decoded, raw_reply, raw_request, wait_until
 
 PATH = "/v1/primitives/one_hot"
 
@@ -62,13 +70,13 @@ def test_what_is_not_a_request_gets_the_usual_error(server, request_bytes):
         assert raw_reply(connection).json()["code"] == "unreadable_request"
 
 
-def joining(raw, places):
+def joining(raw, places, headers=None):
     """A request to join the stretches of `raw` that start and end at `places`."""
     tensors = [
         {"dtype": "uint8", "shape": [end - start], "offset": start, "bytes": end - start} for start, end in places
     ]
     text = json.dumps({"inputs": {"data": tensors}}).encode()
-    return raw_request("/v1/primitives/concat", text + raw, {LENGTH_HEADER: str(len(text))})
+    return raw_request("/v1/primitives/concat", text + raw, {LENGTH_HEADER: str(len(text)), **(headers or {})})
 
 
 @pytest.mark.parametrize(
@@ -91,3 +99,25 @@ def test_long_bodies_that_follow_each_other_with_no_pause(server, places):
     assert len(replies) == 7
     for raw, reply in zip(raws, replies[::2], strict=False):
         assert reply.endswith(b"".join(raw[start:end] for start, end in places))
+
+
+def test_stray_bytes_after_a_connection_s_last_long_body_are_passed_over(server):
+    raw = np.random.default_rng(0).bytes(9_000_000)
+    with server.connect() as connection:
+        connection.sendall(joining(raw, [(0, len(raw))], {"Connection": "close"}) + b"\0stray\r\n")
+        assert decoded(raw_reply(connection))[1].tobytes() == raw
+
+
+def test_a_burst_that_is_read_at_once_earns_no_longer_a_stall():
+    settings, connection = Settings(transfer_timeout=2), SimpleNamespace(read_waiting=len)
+    scope = {"method": "POST", "path": PATH, "headers": [], "http_version": "1.1", SCOPE_KEY: connection}
+
+    async def stall():
+        visit = Visit(scope, asyncio.Event().wait, None, settings, Admission(settings))
+        assert visit.read_waiting(memoryview(bytes(2**22))) == 2**22
+        asyncio.get_running_loop().call_soon(visit.cut_off_if_slow, perf_counter() + 3)
+        async with asyncio.timeout(5):
+            await visit.receive()
+
+    with pytest.raises(ServiceError, match="behind"):
+        asyncio.run(stall())
