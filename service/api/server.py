@@ -31,6 +31,8 @@ logger = logging.getLogger("clserve")
 _KEEP_ALIVE_SECONDS = 75
 # asyncio's own pool goes by the machine's cores, and creeps up to 32 threads, each with a heap of its own.
 _HELPER_THREADS = 6
+# libuv accepts one connection from a descriptor in each turn of the loop, so a probe would wait behind a crowd.
+_ACCEPTS_PER_TURN = 8
 
 
 class _Server(uvicorn.Server):
@@ -163,7 +165,7 @@ def _serve(service: Service, settings: Settings, access: Access, journal: Journa
     warming = threading.Thread(target=warm_up, name="clserve-warm-up")
     warming.start()
     try:
-        server.run([listener])
+        server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))])
     finally:
         if not service.engine.lost:
             service.close()
