@@ -51,13 +51,12 @@ class TensorStore:
 
     def use(self, name: str, owner: bytes = b"") -> Resident:
         with self._lock:
-            entry = self._entries.get((owner, name))
-            if entry is None or entry.expires <= monotonic():
-                raise _missing(name, None)
+            entry = self._live(name, owner)
             entry.expires = monotonic() + entry.ttl
             return Resident(entry.spec, entry.block)
 
     def use_inputs(self, refs: Mapping[str, str], owner: bytes) -> tuple[dict[str, TensorSpec], dict[str, Block]]:
+        """As `use` for each, in one pass, since every call on resident tensors waits for it."""
         specs, blocks, entries = {}, {}, self._entries
         with self._lock:
             now = monotonic()
@@ -70,9 +69,7 @@ class TensorStore:
 
     def delete(self, name: str, owner: bytes = b"") -> None:
         with self._lock:
-            entry = self._entries.get((owner, name))
-            if entry is None or entry.expires <= monotonic():
-                raise _missing(name, None)
+            self._live(name, owner)
             self._remove((owner, name))
 
     def has_room(self, size: int, count: int) -> bool:
@@ -131,6 +128,12 @@ class TensorStore:
         with self._lock:
             self._entries.clear()
             self._bytes = 0
+
+    def _live(self, name: str, owner: bytes) -> _Entry:
+        entry = self._entries.get((owner, name))
+        if entry is None or entry.expires <= monotonic():
+            raise _missing(name, None)
+        return entry
 
     def _remove(self, key: tuple[bytes, str]) -> None:
         self._bytes -= self._entries.pop(key).size
