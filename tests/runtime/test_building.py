@@ -136,12 +136,14 @@ def test_a_tiny_first_request_does_not_approve_code_that_it_never_runs(on_cpu, m
 @pytest.mark.parametrize("processor", ["as found", "unknown to the driver"])
 def test_the_bundled_driver_compiles_for_a_processor_that_it_does_not_know(tmp_path, processor):
     program = f"""
-import ctypes, pyopencl as cl
+import ctypes, types, pyopencl as cl
 from service.runtime import bundled
 (device,) = [each for platform in cl.get_platforms() for each in platform.get_devices() if bundled.is_bundled(each)]
+version = device.version
 if {processor != "as found"}:
     ctypes.c_char_p.from_address(device.int_ptr + 640).value = name = b"generic"
-bundled.name_the_processor(device)
+    version = version.partition("-linux-gnu-")[0] + "-linux-gnu-generic"
+bundled.name_the_processor(types.SimpleNamespace(version=version, int_ptr=device.int_ptr))
 print(cl.Program(cl.Context([device]), "__kernel void nothing() {{}}").build().num_kernels)
 """
     environment = os.environ | {"POCL_CACHE_DIR": str(tmp_path), "PYOPENCL_NO_CACHE": "1"}
