@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_network.py
 
 .PHONY: serve test lint oclgrind test-peers benchmarks fuzz
 
@@ -22,7 +23,7 @@ oclgrind: $(VENV)/.test
 	rm -rf $(VENV)/oclgrind && mkdir $(VENV)/oclgrind
 	CLSERVE_DEVICE=oclgrind CLSERVE_CACHE_DIR=$(VENV)/oclgrind \
 		oclgrind --data-races --log $(VENV)/oclgrind/log --build-options "-cl-opt-disable -Dalways_inline=unused" \
-		$(BIN)/pytest tests/kernels/test_variants.py $(ARGS)
+		$(BIN)/pytest $(KERNEL_TESTS) $(ARGS)
 	@cat $(VENV)/oclgrind/log
 	test ! -s $(VENV)/oclgrind/log
 

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.chart import draw
-from service.core.opening import find_device
-from service.settings import DeviceSettings
+from clserve.core.device_setup import find_device
+from clserve.settings import DeviceSettings
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--device", default="auto")

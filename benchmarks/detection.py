@@ -15,9 +15,9 @@ from benchmarks import scenes, servers
 from benchmarks.peers import numpy_tails
 from benchmarks.peers.worker import Peer
 from benchmarks.timing import median_ms, report, summarise, take_turns
-from service.client import Client, Handle, Result
-from service.core.opening import find_device
-from service.settings import DeviceSettings
+from clserve.client import Client, Handle, Result
+from clserve.core.device_setup import find_device
+from clserve.settings import DeviceSettings
 
 
 def _repeats(call: Callable[[], object]) -> int:

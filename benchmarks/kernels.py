@@ -13,19 +13,19 @@ from benchmarks.contenders import Contenders
 from benchmarks.peers.worker import Peer, fingerprint
 from benchmarks.timing import report, summarise, take_turns
 from benchmarks.workloads import OneHot, RoiAlign, Workload, headline, sweep
-from service.core.opening import open_workbench
-from service.runtime.workbench import Workbench
-from service.settings import DeviceSettings
+from clserve.core.device_setup import open_context
+from clserve.runtime.context import DeviceContext
+from clserve.settings import DeviceSettings
 
 BANDWIDTH_BYTES = {"gpu": 2**30, "cpu": 2**27}
 
 
-def measure(workbench: Workbench, workload: Workload, peers: dict[str, Peer], options: argparse.Namespace) -> dict:
-    kind = workbench.device.traits.kind
+def measure(context: DeviceContext, workload: Workload, peers: dict[str, Peer], options: argparse.Namespace) -> dict:
+    kind = context.device.traits.kind
     repeats = 50 if kind == "gpu" else 1 if isinstance(workload, RoiAlign) else 3
     for peer in peers.values():
         peer.send("prepare", workload, repeats, kind == "gpu" and not options.no_compile)
-    ours = Contenders(workbench, workload)
+    ours = Contenders(context, workload)
     timers = ours.timers(repeats, options.tunings)
     own_names, peer_names = list(timers), []
     for peer in peers.values():
@@ -76,9 +76,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, help="a JSON file for the results")
     options = parser.parse_args()
 
-    workbench = open_workbench(DeviceSettings(device=options.device))
-    kind = workbench.device.traits.kind
-    print(f"{workbench.device}, {workbench.device.traits.compute_units} compute units")
+    context = open_context(DeviceSettings(device=options.device))
+    kind = context.device.traits.kind
+    print(f"{context.device}, {context.device.traits.compute_units} compute units")
     if options.peers is None:
         options.peers = ["torch"] if kind == "gpu" else ["numpy", "torch", "openvino"]
     rows = []
@@ -90,9 +90,9 @@ def main() -> None:
             peers["torch"].call("prepare_bandwidth", BANDWIDTH_BYTES[kind])
         for workload in (sweep if options.sweep else headline)(8 if kind == "gpu" else 1):
             if re.search(options.only, str(workload)):
-                rows.append(measure(workbench, workload, peers, options))
+                rows.append(measure(context, workload, peers, options))
                 print(describe(rows[-1]), flush=True)
-                report({"device": str(workbench.device), "kind": kind, "rows": rows}, options.output)
+                report({"device": str(context.device), "kind": kind, "rows": rows}, options.output)
     near_best = sum(row["ms"][row["chosen"]] <= 1.1 * min(row["ms"][name] for name in row["variants"]) for row in rows)
     print(f"The selector's choice is within 10% of the best variant on {near_best} of {len(rows)} workloads.")
 

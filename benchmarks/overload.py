@@ -18,7 +18,7 @@ from benchmarks import servers
 from benchmarks.servers import LENGTH_HEADER, Server
 from benchmarks.timing import report
 from benchmarks.transport import floats, settle, slicing
-from service.client import Client
+from clserve.client import Client
 
 SHAPE = (4, 1_000_000)
 # Left out of the throughput, though not of the worst times: the clients are touching their memory for the first time.

@@ -4,7 +4,8 @@
 #if FAMILY == 0
 typedef struct { View view; uint count; } Arguments;
 
-KERNEL plain(__global const ELEMENT *source, __global ELEMENT *target, const Arguments arguments) {
+KERNEL plain(__global const ELEMENT *source, __global ELEMENT *target, const Arguments arguments, BYTE_OFFSETS) {
+    PLACE(0, source); PLACE(1, target);
     uint rest = get_global_id(0);
     if (rest >= arguments.count) return;
     int position = arguments.view.start;
@@ -16,14 +17,16 @@ KERNEL plain(__global const ELEMENT *source, __global ELEMENT *target, const Arg
     target[get_global_id(0)] = source[position];
 }
 #elif FAMILY == 1
-KERNEL plain(__global const void *indices, __global ELEMENT *target, const Encoding encoding) {
+KERNEL plain(__global const void *indices, __global ELEMENT *target, const Encoding encoding, BYTE_OFFSETS) {
+    PLACE(0, indices); PLACE(1, target);
     const uint index = get_global_id(0), inner = encoding.inner.value, depth = encoding.depth.value;
     if (index >= encoding.count) return;
     const int class = class_at(indices, &encoding, index / inner / depth * inner + index % inner);
     target[index] = class == (int)(index / inner % depth) ? on_value(&encoding) : off_value(&encoding);
 }
 #else
-KERNEL plain(ROI_INPUTS, __global FEATURE *output, const Pooling arguments) {
+KERNEL plain(ROI_INPUTS, __global FEATURE *output, const Pooling arguments, BYTE_OFFSETS) {
+    PLACE_ROI_INPUTS; PLACE(12, output);
     const Pooling *pooling = &arguments;
     const uint index = get_global_id(0), channels = pooling->channels, number = index / CELLS / channels;
     if (number >= pooling->boxes) return;

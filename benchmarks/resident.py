@@ -13,9 +13,9 @@ from benchmarks import servers
 from benchmarks.peers.worker import Peer
 from benchmarks.timing import median_ms, report, summarise, take_turns
 from benchmarks.workloads import Reorg, RoiAlign
-from service.client import Client
-from service.core.opening import find_device
-from service.settings import DeviceSettings
+from clserve.client import Client
+from clserve.core.device_setup import find_device
+from clserve.settings import DeviceSettings
 
 KEEP = {"output": "result"}
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from benchmarks import servers
-from service.client import Client, ServiceError
+from clserve.client import Client, ServiceError
 
 
 def stateless(url: str, stop: threading.Event, number: int) -> Counter:

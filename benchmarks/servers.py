@@ -73,7 +73,7 @@ def started(command: list[str], probe: str, port: int | None = None) -> Iterator
 
 
 def clserve(*flags: str, port: int | None = None):
-    return started([sys.executable, "-m", "service", "serve", *flags, "--port"], "/health/ready", port)
+    return started([sys.executable, "-m", "clserve", "serve", *flags, "--port"], "/health/ready", port)
 
 
 def echo():

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import scenes
 from benchmarks.peers import numpy_tails
 from benchmarks.servers import LENGTH_HEADER, Message, clserve_message
-from service.client import Client, ServiceError
+from clserve.client import Client, ServiceError
 
 
 class Traffic:

@@ -6,6 +6,14 @@
 #define JOIN_(left, right) left##right
 #define JOIN(left, right) JOIN_(left, right)
 
+// Many tensors share a buffer, so a kernel's last argument says at which byte each of its pointers starts.
+// Sub-buffers would do the same, but NVIDIA's driver crashes on releasing ones that overlap.
+typedef struct {
+    uint bytes[16];
+} Offsets;
+#define BYTE_OFFSETS const Offsets offsets
+#define PLACE(position, pointer) pointer = (__global void *)((__global uchar *)pointer + offsets.bytes[position])
+
 // Unlike min and max, these are constant expressions, and cost no call on drivers that link built-ins late.
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define GREATEST(a, b) ((a) > (b) ? (a) : (b))

@@ -16,7 +16,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image, ImageDraw, ImageOps
 
-from service.client import Client, Result
+from clserve.client import Client, Result
 
 IN_WHEEL = "mediapipe/modules/face_detection/face_detection_short_range.tflite"
 # Cell centres, as fractions of the input: 16x16 with two anchors each, then 8x8 with six.

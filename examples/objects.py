@@ -15,7 +15,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from transformers import DetrForObjectDetection, DetrImageProcessor
 
-from service.client import Client, Result
+from clserve.client import Client, Result
 
 IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
 COLOURS = ("#00e676", "#ffd600", "#40c4ff", "#ff80ab", "#ffab40", "#b388ff", "#ffffff")

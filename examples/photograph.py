@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw
 from skimage import data, transform
 from torchvision.ops import MultiScaleRoIAlign
 
-from service.client import Client
+from clserve.client import Client
 
 
 def run(client: Client, primitive: str, inputs: dict[str, np.ndarray], params: dict, peer: np.ndarray) -> np.ndarray:

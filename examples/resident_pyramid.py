@@ -18,7 +18,7 @@ from skimage import data
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.transforms.functional import normalize, to_tensor
 
-from service.client import Client
+from clserve.client import Client
 
 
 def feature_maps(photograph: np.ndarray) -> dict[str, torch.Tensor]:

@@ -1,6 +1,6 @@
 """The one error that users see, and its stable codes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from enum import StrEnum
 
@@ -56,6 +56,14 @@ class ServiceError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+    def renamed(self, fields: Mapping[str, str]) -> "ServiceError":
+        """For a transport that has other names for some fields, and so for all that is in them."""
+        for own, theirs in fields.items():
+            if self.field and f"{self.field}.".startswith(f"{own}."):
+                field = theirs + self.field.removeprefix(own)
+                return ServiceError(self.code, self.message.replace(self.field, field), field, self.status)
+        return self
 
 
 class SetupError(Exception):

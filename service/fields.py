@@ -7,8 +7,8 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from service.errors import ServiceError, clipped, invalid, unknown_name
-from service.tensor import DTYPE_ALIASES, DTYPES
+from .errors import ServiceError, clipped, invalid, unknown_name
+from .tensor import DTYPE_ALIASES, DTYPES
 
 
 def _whole(value: object) -> object:

@@ -1,18 +1,21 @@
-"""Plans: the plain data that passes from the primitives to the engine."""
+"""Plans: the plain data that passes from the compiler to the executor."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from service.tensor import FLOAT_TYPES, Array, TensorSpec, as_bytes
+from .tensor import FLOAT_TYPES, Array, TensorSpec, as_bytes
 
 DeviceKind = Literal["cpu", "gpu"]
 KernelState = Literal["absent", "building", "built", "set aside"]
 
 # Goes with buffers whose length depends on the data: their rows in use, and whether a capacity cut candidates.
 COUNT_SPEC = TensorSpec("uint32", (2,))
+# Names the arena in which small results lie side by side, for one download.
+RESULTS = 0
 
 
 class DeviceTraits(NamedTuple):
@@ -22,6 +25,9 @@ class DeviceTraits(NamedTuple):
     compute_units: int
     max_group_size: int
     local_memory_bytes: int
+    max_buffer_bytes: int = 2**31
+    # Whether its buffers are in the host's memory.
+    shares_host_memory: bool = False
 
 
 class KernelSpec(NamedTuple):
@@ -38,7 +44,7 @@ class KernelSpec(NamedTuple):
 
 
 class Dispatch(NamedTuple):
-    """A kernel with its one-dimensional grid and the bytes of its last argument, a struct."""
+    """A kernel with its one-dimensional grid and the bytes of the struct that follows its buffers."""
 
     kernel: KernelSpec
     groups: int
@@ -56,18 +62,42 @@ class Launch(NamedTuple):
     buffers: tuple[str | None, ...]
 
 
+class Constant(NamedTuple):
+    """A tensor that stays on the device while any executable uses it, and is made only if it is not there."""
+
+    # Equal keys promise equal values.
+    key: bytes
+    spec: TensorSpec
+    make: Callable[[], Array]
+
+    @classmethod
+    def of(cls, array: Array) -> "Constant":
+        array = np.asarray(array, order="C")
+        return cls(sha256(as_bytes(array).data).digest(), TensorSpec.of(array), lambda: array)
+
+
+class Place(NamedTuple):
+    arena: int
+    offset: int
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     buffers: Mapping[str, TensorSpec]
     launches: tuple[Launch, ...]
-    # The buffers that come to the host, and those that stay on the device after the run.
+    # The buffers that each run is given, those that come to the host, and those that stay on the device afterwards.
+    inputs: Collection[str]
     outputs: Collection[str]
     kept: Collection[str] = ()
     # The buffers that hold counts, and for each output or kept buffer that has one, which.
     counts: Collection[str] = ()
     counted: Mapping[str, str] = field(default_factory=dict)
-    # The buffers that a launch fills, as against the inputs.
-    written: Collection[str] = ()
+    constants: Mapping[str, Constant] = field(default_factory=dict)
+    # The bytes in each arena, and the buffers that lie in one. Any other has memory of its own.
+    arenas: Mapping[int, int] = field(default_factory=dict)
+    places: Mapping[str, Place] = field(default_factory=dict)
+    # Runs of launches that are each timed as one. Empty times every launch by itself.
+    spans: tuple[range, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,8 +109,10 @@ class Trial:
     expected: Mapping[str, Array]
     # For floats, relative to 1 + |expected|. Zero asks for the same bits.
     tolerance: float
-    # The launch whose kernel is on trial.
-    subject: int = 0
+
+    @property
+    def kernels(self) -> list[KernelSpec]:
+        return list(dict.fromkeys(launch.dispatch.kernel for launch in self.plan.launches))
 
     def fault(self, outputs: Mapping[str, Array]) -> str | None:
         for name, expected in self.expected.items():

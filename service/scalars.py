@@ -9,8 +9,8 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from service.errors import clipped
-from service.tensor import DTYPES, FLOAT_TYPES
+from .errors import clipped
+from .tensor import DTYPES, FLOAT_TYPES
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?P<decimal>(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)")
 _QUOTED_INTEGER = re.compile(r'"(-?[0-9]+)"')

@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from service.fields import one_of
+from .fields import one_of
 
 ENVIRONMENT_PREFIX = "CLSERVE_"
 
@@ -80,6 +80,7 @@ class DeviceSettings(BaseSettings):
 
 class PipelineSettings(DeviceSettings):
     pipelines: Location | None = Field(None, description="A folder of pipeline files, in JSON or YAML.")
+    models: Entries = Field((), description="An ONNX file, a folder of them, or hf://OWNER/REPOSITORY/FILE.")
 
 
 class ServiceSettings(PipelineSettings):
@@ -89,6 +90,7 @@ class ServiceSettings(PipelineSettings):
     max_intermediate_bytes: Size = Field(
         ByteSize(2**30), description="The most memory for one request's intermediate results."
     )
+    max_model_bytes: Size = Field(ByteSize(2**33), description="The most memory for all models' weights and arenas.")
     max_store_bytes: Size = Field(ByteSize(2**31), description="The most bytes of tensors kept on the device.")
     max_store_tensors: int = Field(4096, ge=0, description="The most tensors kept on the device.")
     max_queue: int = Field(256, ge=1, description="The most requests that may wait to be admitted, or for the device.")

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from service.errors import Code, ServiceError, invalid
+from .errors import Code, ServiceError, invalid
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

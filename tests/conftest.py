@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from service.client import Client
-from service.core.opening import open_workbench
-from service.settings import DeviceSettings
+from clserve.client import Client
+from clserve.core.device_setup import open_context
+from clserve.settings import DeviceSettings
 from tests.harness import Harness
 from tests.serving import running_server
 
@@ -18,13 +18,13 @@ def cache_folder(request):
 
 
 @pytest.fixture(scope="session")
-def workbench(cache_folder):
-    return open_workbench(DeviceSettings())
+def context(cache_folder):
+    return open_context(DeviceSettings())
 
 
 @pytest.fixture(scope="session")
-def harness(workbench):
-    return Harness(workbench)
+def harness(context):
+    return Harness(context)
 
 
 @pytest.fixture(scope="session")

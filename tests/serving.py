@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx2
 import numpy as np
 
-from service.tensor import DTYPES
+from clserve.tensor import DTYPES
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 
@@ -118,7 +118,7 @@ def wait_until(condition, seconds=120):
 
 
 @contextmanager
-def running_server(*flags, command=(sys.executable, "-m", "service"), environment=None, ready=True, folder=None):
+def running_server(*flags, command=(sys.executable, "-m", "clserve"), environment=None, ready=True, folder=None):
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
         environment = os.environ | {"CLSERVE_DRAIN_DELAY": "0"} | (environment or {})

@@ -8,9 +8,9 @@ from hashlib import sha256
 
 from starlette.responses import Response
 
-from service.api.visit import Visit
-from service.errors import Code, ServiceError, SetupError, clipped
-from service.settings import Settings
+from ..errors import Code, ServiceError, SetupError, clipped
+from ..settings import Settings
+from .request_context import RequestContext
 
 _PROBES = frozenset(f"{prefix}/health/{probe}" for prefix in ("", "/v2") for probe in ("live", "ready"))
 _DOCS = ("/docs", "/openapi.json")
@@ -61,21 +61,23 @@ class Access:
     def has_keys(self) -> bool:
         return bool(self._digests)
 
-    def check(self, visit: Visit) -> Response | None:
-        """Sets the visit's owner, or refuses it. A browser's preflight is answered here."""
-        headers, origin = visit.headers, visit.headers.get(b"origin")
+    def check(self, context: RequestContext) -> Response | None:
+        """Sets the context's owner, or refuses it. A browser's preflight is answered here."""
+        headers, origin = context.headers, context.headers.get(b"origin")
         if origin is not None and (origin.lower() in self._origins or b"*" in self._origins):
-            visit.reply_headers += [
+            context.reply_headers += [
                 (b"access-control-allow-origin", origin),
                 (b"access-control-expose-headers", _EXPOSED),
                 (b"vary", b"Origin"),
             ]
-            if visit.method == "OPTIONS" and b"access-control-request-method" in headers:
+            if context.method == "OPTIONS" and b"access-control-request-method" in headers:
                 return _preflight(headers.get(b"access-control-request-headers", b""))
-        elif visit.path not in _PROBES:
+        elif context.path not in _PROBES:
             self._refuse_foreign_page(headers, origin)
-        if self._digests and not (visit.path in _PROBES or visit.path in _DOCS or visit.path.startswith(_DOCS_ASSETS)):
-            visit.owner = self._owner(headers.get(b"authorization", b""))
+        if self._digests and not (
+            context.path in _PROBES or context.path in _DOCS or context.path.startswith(_DOCS_ASSETS)
+        ):
+            context.owner = self._owner(headers.get(b"authorization", b""))
         return None
 
     def _refuse_foreign_page(self, headers: dict[bytes, bytes], origin: bytes | None) -> None:

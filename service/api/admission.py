@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from service.errors import Code, ServiceError, too_late
-from service.settings import Settings
+from ..errors import Code, ServiceError, too_late
+from ..settings import Settings
 
 _FEW = 2
 _PACE_SECONDS = 0.004

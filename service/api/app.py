@@ -7,28 +7,28 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match
 
-from service import __version__
-from service.api.access import Access
-from service.api.health import add_health_routes
-from service.api.journal import Journal
-from service.api.middleware import Envelope
-from service.api.oip.routes import add_protocol_routes, lacking_extension
-from service.api.reference import complete_reference
-from service.api.replies import error_reply
-from service.api.runners import Runners
-from service.api.running import add_running_routes
-from service.api.site import Site
-from service.api.tensors import add_tensor_routes
-from service.core.service import Service
-from service.errors import Code, ServiceError, clipped, unknown_name
-from service.settings import Settings
+from ..core.service import Service
+from ..errors import Code, ServiceError, clipped, unknown_name
+from ..settings import Settings
+from ..version import __version__
+from .access import Access
+from .handler_table import HandlerTable
+from .health import add_health_routes
+from .json_log import JsonLog
+from .middleware import Envelope
+from .oip.routes import add_protocol_routes, lacking_extension
+from .reference import complete_reference
+from .replies import error_reply
+from .run_routes import add_run_routes
+from .server_state import ServerState
+from .tensors import add_tensor_routes
 
 
-def create_app(service: Service, settings: Settings, access: Access, journal: Journal | None = None) -> FastAPI:
+def create_app(service: Service, settings: Settings, access: Access, log: JsonLog | None = None) -> FastAPI:
     app = FastAPIOffline(
         title="clserve",
         version=__version__,
-        summary="The non-convolution half of detection models, on any OpenCL device.",
+        summary="Runs vision models on any OpenCL device, from a photograph to named boxes.",
         redoc_url=None,
         # Many clients do not follow a redirect, and show nothing; a 404 names the right path.
         redirect_slashes=False,
@@ -36,13 +36,13 @@ def create_app(service: Service, settings: Settings, access: Access, journal: Jo
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
-    site = Site(service, settings, journal)
-    runners = Runners(site)
-    app.add_middleware(Envelope, site=site, access=access, shortcuts=runners.by_path)
-    add_running_routes(app, site, runners)
-    add_tensor_routes(app, site)
-    add_health_routes(app, site)
-    add_protocol_routes(app, site, runners)
+    state = ServerState(service, settings, log)
+    handlers = HandlerTable(state)
+    app.add_middleware(Envelope, state=state, access=access, shortcuts=handlers.by_path)
+    add_run_routes(app, state, handlers)
+    add_tensor_routes(app, state)
+    add_health_routes(app, state)
+    add_protocol_routes(app, state, handlers)
     complete_reference(app, service.catalogue, access.has_keys)
     return app
 

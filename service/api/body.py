@@ -4,13 +4,13 @@ import asyncio
 
 from starlette.requests import ClientDisconnect
 
-from service.api.compression import Inflater
-from service.api.visit import Visit
-from service.errors import Code, ServiceError, clipped, invalid
-from service.settings import Settings
-from service.tensor import Array
-from service.wire.messages import LENGTH_HEADER, Scatter
-from service.wire.tensors import InBinary
+from ..errors import Code, ServiceError, clipped, invalid
+from ..settings import Settings
+from ..tensor import Array
+from ..wire.messages import LENGTH_HEADER, Scatter
+from ..wire.tensors import InBinary
+from .compression import Inflater
+from .request_context import RequestContext
 
 _LENGTH_KEY = LENGTH_HEADER.lower().encode()
 # A connection's own buffers hold this much anyway.
@@ -22,9 +22,9 @@ _DIRECT_BYTES = 2**22
 
 
 class Chunks:
-    def __init__(self, visit: Visit, settings: Settings, binary: bool = False) -> None:
+    def __init__(self, context: RequestContext, settings: Settings, binary: bool = False) -> None:
         """A body that says where its JSON ends is binary in any case. All lengths are those after inflating."""
-        headers = visit.headers
+        headers = context.headers
         coding = headers.get(b"content-encoding", b"identity").lower()
         self._inflater = None if coding == b"identity" else Inflater(coding.decode("latin-1"))
         self.json_length = _length(headers.get(_LENGTH_KEY))
@@ -33,7 +33,7 @@ class Chunks:
         self._settings = settings
         self._binary = binary or self.json_length is not None
         self._limit = settings.max_binary_bytes if self._binary else settings.max_json_bytes
-        self._visit = visit
+        self._context = context
         self._admitted = _FREE_BYTES
         self._received = self._sent = 0
         self._more = self._more_sent = True
@@ -50,7 +50,7 @@ class Chunks:
             raise ServiceError(Code.TOO_LARGE, message)
 
     async def _next_sent(self) -> bytes:
-        message = await self._visit.receive()
+        message = await self._context.receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         chunk: bytes = message.get("body", b"")
@@ -83,7 +83,7 @@ class Chunks:
         while self._more and (length is None or self._received < length):
             if max(expected, self._received) > self._admitted:
                 self._admitted = max(expected, min(2 * self._received, length or self._limit))
-                await self._visit.hold(_JSON_COPIES * self._admitted)
+                await self._context.hold(_JSON_COPIES * self._admitted)
             chunks.append(await self._next_chunk())
         return chunks
 
@@ -95,7 +95,7 @@ class Chunks:
         scatter.feed(start)
         while self._more:
             if not self._inflater and (vacancy := scatter.vacancy()):
-                count = self._visit.read_waiting(vacancy[:_DIRECT_BYTES])
+                count = self._context.read_waiting(vacancy[:_DIRECT_BYTES])
                 scatter.received += count
                 self._sent += count
             scatter.feed(await self._next_chunk())
@@ -104,8 +104,8 @@ class Chunks:
 class Body(Chunks):
     """JSON, which binary tensors may follow."""
 
-    def __init__(self, visit: Visit, settings: Settings) -> None:
-        super().__init__(visit, settings)
+    def __init__(self, context: RequestContext, settings: Settings) -> None:
+        super().__init__(context, settings)
         self._after_json = memoryview(b"")
         self.json_bytes = 0
         if self.json_length is not None:

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable
 
-from service.errors import Code, ServiceError, clipped
+from ..errors import Code, ServiceError, clipped
 
 # zlib's window sizes, which also choose the container.
 _CODINGS = {"gzip": 31, "deflate": 15}

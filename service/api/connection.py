@@ -12,7 +12,7 @@ import orjson
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from service.errors import Code
+from ..errors import Code
 
 SCOPE_KEY = "clserve.connection"
 

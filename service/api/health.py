@@ -4,18 +4,18 @@ from fastapi import FastAPI
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import Response
 
-from service.api.replies import json_reply
-from service.api.schemas import ErrorReply
-from service.api.site import Site
+from .replies import json_reply
+from .schemas import ErrorReply
+from .server_state import ServerState
 
 
-def add_health_routes(app: FastAPI, site: Site) -> None:
-    service = site.service
+def add_health_routes(app: FastAPI, state: ServerState) -> None:
+    service = state.service
 
     @app.get("/health", tags=["health"])
     async def health() -> Response:
         """The device, driver, version, kernel cache, queue and memory."""
-        return json_reply(service.health() | {"admission": site.admission.usage()})
+        return json_reply(service.health() | {"admission": state.admission.usage()})
 
     @app.get("/health/live", tags=["health"], responses={503: {"model": ErrorReply}})
     async def live() -> Response:
@@ -36,4 +36,4 @@ def add_health_routes(app: FastAPI, site: Site) -> None:
     @app.get("/metrics", tags=["health"], response_class=Response)
     async def prometheus_metrics() -> Response:
         """Prometheus's text format."""
-        return Response(site.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(state.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -11,10 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.requests import ClientDisconnect
 
-from service.api.admission import Admission
-from service.api.journal import Journal
-from service.core.service import Service
-from service.errors import CLIENT_LEFT, ServiceError
+from ..core.service import Service
+from ..errors import CLIENT_LEFT, ServiceError
+from .admission import Admission
+from .json_log import JsonLog
 
 _BATCH = 16
 _BUCKETS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
@@ -33,9 +33,9 @@ class Totals:
 
 
 class Metrics(Collector):
-    def __init__(self, service: Service, admission: Admission, journal: Journal | None) -> None:
+    def __init__(self, service: Service, admission: Admission, log: JsonLog | None) -> None:
         self._admission = admission
-        self._journal = journal
+        self._log = log
         self._service = service
         self._registry = CollectorRegistry()
         self._requests = Counter(
@@ -103,7 +103,7 @@ class Metrics(Collector):
             (
                 "log_dropped",
                 "Lines lost because the log was not being read.",
-                self._journal.dropped if self._journal else 0,
+                self._log.dropped if self._log else 0,
             ),
         ):
             yield CounterMetricFamily(f"clserve_{name}", meaning, count)

@@ -8,11 +8,12 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from service.core.catalogue import Catalogue
-from service.core.requests import RunRequest, input_description, request_model
-from service.kernels import PRIMITIVES
-from service.kernels.primitive import Input
-from service.wire.inference import InferRequest
+from ..core.catalogue import Catalogue
+from ..core.parser import RunRequest
+from ..kernels import PRIMITIVES
+from ..kernels.primitive import Input
+from ..wire.inference import InferRequest
+from .request_schemas import input_description, request_model
 
 
 def complete_reference(app: FastAPI, catalogue: Catalogue, has_keys: bool) -> None:
@@ -29,16 +30,21 @@ def complete_reference(app: FastAPI, catalogue: Catalogue, has_keys: bool) -> No
             if has_keys:
                 document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
                 document["security"] = [{"key": []}]
-            for entry in catalogue.pipelines.descriptions():
-                operation = _operation_of(entry, document["paths"]["/v1/run"]["post"], schemas["$defs"]["RunRequest"])
-                document["paths"][f"/v1/pipelines/{quote(entry['name'])}"] = {"post": operation}
+            run, body = document["paths"]["/v1/run"]["post"], schemas["$defs"]["RunRequest"]
+            for kind, entries in (catalogue.pipelines, catalogue.models):
+                for name, entry in entries.items():
+                    document["paths"][f"/v1/{kind}s/{quote(name)}"] = {
+                        "post": _operation_of(kind, entry.description, run, body)
+                    }
         return generate()
 
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _operation_of(entry: dict[str, Any], run_operation: dict[str, Any], run_schema: dict[str, Any]) -> dict[str, Any]:
-    """A named pipeline's operation is that of /v1/run, with its own inputs and parameters in place of any."""
+def _operation_of(
+    kind: str, entry: dict[str, Any], run_operation: dict[str, Any], run_schema: dict[str, Any]
+) -> dict[str, Any]:
+    """A pipeline's or a model's operation is that of /v1/run, with its own inputs and parameters in place of any."""
     tensor, ports = (
         run_schema["properties"]["inputs"]["additionalProperties"],
         [Input(**each) for each in entry["inputs"]],
@@ -52,7 +58,9 @@ def _operation_of(entry: dict[str, Any], run_operation: dict[str, Any], run_sche
     properties = {"inputs": inputs, "params": entry["params"], "options": run_schema["properties"]["options"]}
     content = {"schema": {"type": "object", "properties": properties, "additionalProperties": False}}
     operation = deepcopy(run_operation)
-    operation.update(operationId=f"pipeline_{entry['name']}", summary=entry["summary"])
-    example = {"example": entry["example"]} if entry["example"] else {}
+    operation.update(
+        operationId=f"{kind}_{entry['name']}", summary=entry.get("summary", "On raw tensors."), tags=[f"{kind}s"]
+    )
+    example = {"example": entry["example"]} if entry.get("example") else {}
     operation["requestBody"]["content"]["application/json"] = content | example
     return operation

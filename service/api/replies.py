@@ -8,11 +8,11 @@ import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from service.api.visit import visit_of
-from service.errors import ServiceError
-from service.tensor import Handle
-from service.wire.json_writing import PIECE_SIZE
-from service.wire.messages import LENGTH_HEADER, Outputs, Parts, frame, write_json
+from ..errors import ServiceError
+from ..tensor import Handle
+from ..wire.json_encoder import PIECE_SIZE
+from ..wire.messages import LENGTH_HEADER, Outputs, Parts, frame, write_json
+from .request_context import context_of
 
 _JOINED_BYTES = 2**16
 # Flow control acts only between sends, and some event loops copy what a socket does not take at once.
@@ -39,7 +39,7 @@ class _Refusal(Response):
             cause.__traceback__, cause = None, cause.__context__
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit_of(scope).error_code = self._code
+        context_of(scope).error_code = self._code
         await super().__call__(scope, receive, send)
 
 
@@ -83,9 +83,9 @@ class _Pieces(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        visit = visit_of(scope)
+        context = context_of(scope)
         for piece in self._pieces:
-            if visit.gone():
+            if context.gone():
                 return
             await send({"type": "http.response.body", "body": piece, "more_body": True})
             # A send that does not fill the socket never yields, and would starve other requests.

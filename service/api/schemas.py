@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from service.errors import Code
+from ..errors import Code
 
 
 class Output(BaseModel):
@@ -36,11 +36,35 @@ class Timing(BaseModel):
 class Reply(BaseModel):
     outputs: dict[str, Output]
     device: str
-    kernels: list[KernelRun] = Field(description="One entry for each launch. A diagnostic, which may change.")
+    kernels: list[KernelRun] = Field(
+        description="One entry for each launch, or network. A diagnostic, which may change."
+    )
     timing: Timing
     truncated: list[str] | None = Field(None, description="The nodes whose capacity cut candidates, if any did.")
     selection: list[dict[str, Any]] | None = Field(None, description="With `explain`. A diagnostic, which may change.")
     plan: dict[str, Any] | None = Field(None, description="With `explain`. A diagnostic, which may change.")
+
+
+class Prediction(BaseModel):
+    label: str
+    number: int = Field(alias="class")
+    score: float
+    box: list[float] | None = Field(None, description="x1, y1, x2, y2, in the upright image's pixels.")
+
+
+class ImageSize(BaseModel):
+    height: int
+    width: int
+
+
+class PredictionReply(BaseModel):
+    model: str
+    task: Literal["classify", "detect"]
+    image: ImageSize
+    predictions: list[Prediction] = Field(description="The best first.")
+    device: str
+    timing: Timing
+    truncated: list[str] | None = Field(None, description="The nodes whose capacity cut candidates, if any did.")
 
 
 class ErrorReply(BaseModel):

@@ -17,13 +17,13 @@ from types import FrameType
 
 import uvicorn
 
-from service.api.access import Access
-from service.api.app import create_app
-from service.api.connection import Connection
-from service.api.journal import Journal
-from service.core.service import Service
-from service.errors import SetupError
-from service.settings import Settings
+from ..core.service import Service
+from ..errors import SetupError
+from ..settings import Settings
+from .access import Access
+from .app import create_app
+from .connection import Connection
+from .json_log import JsonLog
 
 logger = logging.getLogger("clserve")
 
@@ -93,44 +93,44 @@ def _require_usable_tls(settings: Settings) -> None:
 
 
 @contextmanager
-def _journal(settings: Settings) -> Iterator[Journal]:
+def _log(settings: Settings) -> Iterator[JsonLog]:
     with ExitStack() as stack:
         trace = None
         if settings.otlp_endpoint:
             try:
-                from service.api.tracing import Tracing
+                from .traces import Tracing
             except ImportError:
                 raise SetupError("--otlp-endpoint needs OpenTelemetry: pip install 'clserve[traces]'.") from None
             tracing = Tracing(settings.otlp_endpoint)
             trace = tracing.trace
             stack.callback(tracing.finish)
-        journal = Journal(logger.isEnabledFor(logging.INFO), trace)
-        stack.callback(journal.finish)
+        log = JsonLog(logger.isEnabledFor(logging.INFO), trace)
+        stack.callback(log.finish)
         if not sys.stderr.isatty():
-            logging.root.handlers = [journal]
-        yield journal
+            logging.root.handlers = [log]
+        yield log
 
 
 def serve(settings: Settings) -> None:
     started, access = perf_counter(), Access(settings)
     _require_usable_tls(settings)
-    with _journal(settings) as journal:
+    with _log(settings) as log:
         service = Service(settings)
         try:
-            _serve(service, settings, access, journal, started)
+            _serve(service, settings, access, log, started)
         finally:
-            if service.engine.lost:
+            if service.executor.lost:
                 # Releasing anything of the driver's could hang.
-                journal.finish()
+                log.finish()
                 os._exit(1)
 
 
-def _serve(service: Service, settings: Settings, access: Access, journal: Journal, started: float) -> None:
+def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, started: float) -> None:
     listener = _listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     url = f"http{'s' * bool(settings.tls_certificate)}://{f'[{host}]' if ':' in host else host}:{port}"
     config = uvicorn.Config(
-        create_app(service, settings, access, journal),
+        create_app(service, settings, access, log),
         http=Connection,
         ws="none",
         lifespan="off",
@@ -167,7 +167,7 @@ def _serve(service: Service, settings: Settings, access: Access, journal: Journa
     try:
         server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))])
     finally:
-        if not service.engine.lost:
+        if not service.executor.lost:
             service.close()
             warming.join()
     if failures:

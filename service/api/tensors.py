@@ -10,20 +10,20 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from service.api.body import Chunks
-from service.api.replies import bytes_reply, json_pieces_reply, json_reply
-from service.api.schemas import ERRORS, Output
-from service.api.site import Site
-from service.api.visit import Visit, visit_of
-from service.core.requests import Upload
-from service.errors import Code, ServiceError
-from service.fields import validated
-from service.tensor import Array
-from service.wire import npy
-from service.wire.document import parse_description, split_tensor
-from service.wire.json_reading import read_values
-from service.wire.messages import Scatter, write_tensor
-from service.wire.tensors import InJson, Tensor, described, in_json
+from ..core.requests import Upload
+from ..errors import Code, ServiceError
+from ..fields import validated
+from ..tensor import Array
+from ..wire import npy
+from ..wire.document import parse_description, split_tensor
+from ..wire.json_decoder import read_values
+from ..wire.messages import Scatter, write_tensor
+from ..wire.tensors import InJson, Tensor, described, in_json
+from .body import Chunks
+from .replies import bytes_reply, json_pieces_reply, json_reply
+from .request_context import RequestContext, context_of
+from .schemas import ERRORS, Output
+from .server_state import ServerState
 
 Arguments = ParamSpec("Arguments")
 
@@ -33,8 +33,8 @@ _TTL = {"name": "ttl", "in": "query", "schema": Upload.model_json_schema()["prop
 _UPLOAD = {"parameters": [_TTL], "requestBody": {"required": True, "content": {"application/json": _JSON, **_FILE}}}
 
 
-def add_tensor_routes(app: FastAPI, site: Site) -> None:
-    service, settings, metrics = site.service, site.settings, site.metrics
+def add_tensor_routes(app: FastAPI, state: ServerState) -> None:
+    service, settings, metrics = state.service, state.settings, state.metrics
 
     def counted(endpoint: Callable[Arguments, Awaitable[Response]]) -> Callable[Arguments, Awaitable[Response]]:
         @wraps(endpoint)
@@ -56,7 +56,7 @@ def add_tensor_routes(app: FastAPI, site: Site) -> None:
     @counted
     async def list_tensors(request: Request) -> Response:
         """The tensors on the device. Listing them does not count as using them."""
-        return json_reply({"tensors": service.store.listing(visit_of(request.scope).owner)})
+        return json_reply({"tensors": service.store.listing(context_of(request.scope).owner)})
 
     # A slash is matched, so that it can be refused for what it is.
     @app.put("/v1/tensors/{name:path}", openapi_extra=_UPLOAD, **answering(200, model=Output))
@@ -65,22 +65,22 @@ def add_tensor_routes(app: FastAPI, site: Site) -> None:
         """Stores a .npy file or a JSON tensor, until it has gone unused for `ttl` seconds."""
         service.require_ready()
         upload = validated(Upload, {**request.query_params, "name": name})
-        visit = visit_of(request.scope)
-        chunks = Chunks(visit, settings, binary=True)
+        context = context_of(request.scope)
+        chunks = Chunks(context, settings, binary=True)
         start = await chunks.read_on(b"", npy.PREFIX_BYTES)
-        staged = await (_receive_file if npy.is_npy(start) else _receive_json)(site, visit, name, chunks, start)
+        staged = await (_receive_file if npy.is_npy(start) else _receive_json)(state, context, name, chunks, start)
         return json_reply(
-            await service.on_lane(lambda: service.put(name, staged, upload.ttl, visit.owner), staged.nbytes)
+            await service.on_device_thread(lambda: service.put(name, staged, upload.ttl, context.owner), staged.nbytes)
         )
 
     @app.get("/v1/tensors/{name:path}", **answering(200, model=Output, content=_FILE))
     @counted
     async def get_tensor(name: str, request: Request) -> Response:
         """A .npy file, or JSON for `Accept: application/json`."""
-        visit = visit_of(request.scope)
-        resident = service.store.use(name, visit.owner)
-        await visit.hold(size := resident.spec.nbytes)
-        array, headers = await service.on_lane(lambda: service.fetch(resident), size), {"Vary": "Accept"}
+        context = context_of(request.scope)
+        resident = service.store.use(name, context.owner)
+        await context.hold(size := resident.spec.nbytes)
+        array, headers = await service.on_device_thread(lambda: service.fetch(resident), size), {"Vary": "Accept"}
         if "application/json" in request.headers.get("accept", "").lower():
             return json_pieces_reply(write_tensor(array), array.size, headers)
         return bytes_reply(npy.file_parts(array), headers)
@@ -89,20 +89,20 @@ def add_tensor_routes(app: FastAPI, site: Site) -> None:
     @counted
     async def delete_tensor(name: str, request: Request) -> Response:
         """Requests in flight keep the values that they started with."""
-        service.store.delete(name, visit_of(request.scope).owner)
+        service.store.delete(name, context_of(request.scope).owner)
         return Response(status_code=204)
 
 
-async def _receive_file(site: Site, visit: Visit, name: str, chunks: Chunks, start: bytes) -> Array:
-    service = site.service
+async def _receive_file(state: ServerState, context: RequestContext, name: str, chunks: Chunks, start: bytes) -> Array:
+    service = state.service
     start = await chunks.read_on(start, npy.header_length(start))
     header = npy.read_header(start)
     if chunks.length is not None:
         header.require_values(chunks.length - header.length)
     chunks.require_within_limit(header.length + header.spec.nbytes)
-    service.accept_upload(name, header.spec, visit.owner)
+    service.accept_upload(name, header.spec, context.owner)
     rearranged = header.swapped or header.fortran_order
-    await visit.hold(header.spec.nbytes * (2 if rearranged else 1))
+    await context.hold(header.spec.nbytes * (2 if rearranged else 1))
     staged = await service.stage(header.spec)
     scatter = Scatter([(header.length, staged)])
     await chunks.scatter(start, scatter)
@@ -113,14 +113,14 @@ async def _receive_file(site: Site, visit: Visit, name: str, chunks: Chunks, sta
     return staged
 
 
-async def _receive_json(site: Site, visit: Visit, name: str, chunks: Chunks, start: bytes) -> Array:
+async def _receive_json(state: ServerState, context: RequestContext, name: str, chunks: Chunks, start: bytes) -> Array:
     chunks.expect_json()
     text = await chunks.read_on(start, None)
-    spec, values = await site.with_json(len(text), lambda: _json_tensor(text))
-    site.service.accept_upload(name, spec, visit.owner)
-    await visit.hold(2 * len(text) + spec.nbytes)
-    staged = await site.service.stage(spec)
-    await site.with_json(len(text), lambda: read_values(values, staged, "tensor"))
+    spec, values = await state.with_json(len(text), lambda: _json_tensor(text))
+    state.service.accept_upload(name, spec, context.owner)
+    await context.hold(2 * len(text) + spec.nbytes)
+    staged = await state.service.stage(spec)
+    await state.with_json(len(text), lambda: read_values(values, staged, "tensor"))
     return staged
 
 

@@ -10,23 +10,69 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from service.cli.options import with_settings
-from service.settings import DeviceSettings, PipelineSettings, Settings
+from ..settings import DeviceSettings, PipelineSettings, Settings
+from .options import with_settings
 
 app = typer.Typer(
-    help="The non-convolution half of detection models, on any OpenCL device.",
+    help="Runs vision models on any OpenCL device, from a photograph to named boxes.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
+_Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An ONNX file, hf://OWNER/REPOSITORY/FILE, or with --url a name.")
+]
+_Url = Annotated[
+    str | None, typer.Option("--url", metavar="URL", help="A server. By default, it runs in this process.")
+]
+_Key = Annotated[
+    str | None, typer.Option(metavar="KEY", envvar="CLSERVE_API_KEY", help="The server's key, if it needs one.")
+]
+_Params = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="The value is JSON, or text.")]
+
+
+@app.command()
+@with_settings(PipelineSettings)
+def predict(
+    settings: PipelineSettings,
+    model: _Model,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Images, or folders of them.")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FOLDER", help="Draw the pictures here.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one reply on each line.")] = False,
+    param: _Params = None,
+    url: _Url = None,
+    api_key: _Key = None,
+) -> None:
+    """Find what is in photographs."""
+    from .predict import predict
+
+    raise typer.Exit(0 if predict(settings, model, images, url, api_key, param or [], output, as_json) else 1)
+
+
+@app.command("inspect")
+@with_settings(PipelineSettings)
+def inspect_model(
+    settings: PipelineSettings,
+    model: _Model,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each launch.")] = False,
+    url: _Url = None,
+    api_key: _Key = None,
+) -> None:
+    """Show a model's inputs and outputs, how it is read, its memory, and anything that cannot run."""
+    from .inspect import inspect
+
+    inspect(settings, model, url, api_key, profile)
+
 
 @app.command()
 @with_settings(Settings)
 def serve(settings: Settings) -> None:
-    """Serve the primitives over HTTP."""
-    from service.api import server
+    """Serve models, pipelines and primitives over HTTP."""
+    from ..api import server
 
     server.serve(settings)
 
@@ -35,7 +81,7 @@ def serve(settings: Settings) -> None:
 @with_settings(DeviceSettings)
 def devices(settings: DeviceSettings) -> None:
     """List the OpenCL devices, and mark the one that --device chooses."""
-    from service.core.opening import find_device, find_devices
+    from ..core.device_setup import find_device, find_devices
 
     chosen = find_device(settings)
     for device in find_devices(settings):
@@ -49,17 +95,17 @@ def devices(settings: DeviceSettings) -> None:
 @with_settings(DeviceSettings)
 def doctor(settings: DeviceSettings) -> None:
     """Check every kernel variant against NumPy on the device."""
-    from service.core.doctor import examine
-    from service.core.opening import open_workbench
+    from ..core.device_setup import open_context
+    from ..core.doctor import examine
 
-    workbench, console = open_workbench(settings), Console()
-    console.print(Text(str(workbench.device)))
-    table = Table("Primitive", "Variant", "Cases", "Seconds", "Result")
+    context, console = open_context(settings), Console()
+    console.print(Text(str(context.device)))
+    table = Table("Operation", "Variant", "Kernels", "Seconds", "Result")
     faults: list[str] = []
     with console.status("Building and checking kernels"):
-        for finding in examine(workbench):
-            result = "[red]FAILED" if finding.faults else "[green]passed" if finding.cases else "[dim]does not apply"
-            table.add_row(finding.primitive, finding.variant, str(finding.cases), f"{finding.seconds:.1f}", result)
+        for finding in examine(context):
+            result = "[red]FAILED" if finding.faults else "[green]passed" if finding.kernels else "[dim]does not apply"
+            table.add_row(finding.operation, finding.variant, str(finding.kernels), f"{finding.seconds:.1f}", result)
             faults += finding.faults
     console.print(table)
     for fault in faults:
@@ -76,10 +122,10 @@ def tune(
     ] = 600,
 ) -> None:
     """Measure the kernel variants, and store the winners for this device."""
-    from service.core.opening import open_workbench
-    from service.core.tuner import Tuner
+    from ..core.device_setup import open_context
+    from ..core.tuner import Tuner
 
-    tuner, console = Tuner(open_workbench(settings)), Console()
+    tuner, console = Tuner(open_context(settings)), Console()
     deadline, done = monotonic() + budget, 0
     table = Table("Class of shapes", "Winner", "ms", "Before")
     for step in track(tuner.steps, "Tuning", console=console, transient=True):
@@ -96,15 +142,11 @@ def tune(
 @with_settings(PipelineSettings)
 def run(
     settings: PipelineSettings,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A primitive, a named pipeline, or a pipeline's file.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A primitive, a pipeline or a model, or its file.")],
     files: Annotated[list[str] | None, typer.Argument(metavar="INPUT=FILE...", help=".npy files or images.")] = None,
-    url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="A server. By default, it runs in this process.")
-    ] = None,
-    api_key: Annotated[
-        str | None, typer.Option(metavar="KEY", envvar="CLSERVE_API_KEY", help="The server's key, if it needs one.")
-    ] = None,
-    param: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="The value is JSON, or text.")] = None,
+    url: _Url = None,
+    api_key: _Key = None,
+    param: _Params = None,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="FILE", help="A .npy file, an image or a folder. [default: output.npy]"),
@@ -113,8 +155,8 @@ def run(
         Path | None, typer.Option(metavar="IMAGE", help="A photograph to draw the boxes and masks on.")
     ] = None,
 ) -> None:
-    """Run a primitive or a pipeline on files."""
-    from service.cli.run import run
+    """Run a primitive, a pipeline or a model on tensors in files."""
+    from .run import run
 
     run(settings, name, files or [], url, api_key, param or [], output, draw)
 

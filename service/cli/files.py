@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from service.errors import ServiceError, SetupError
-from service.tensor import FLOAT_TYPES, Array
-from service.wire import npy
+from ..errors import ServiceError, SetupError
+from ..tensor import FLOAT_TYPES, Array
+from ..wire import npy
 
 _CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 

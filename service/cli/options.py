@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic import ByteSize, ValidationError
 
-from service.errors import SetupError, clipped
-from service.settings import ENVIRONMENT_PREFIX, DeviceSettings
+from ..errors import SetupError, clipped
+from ..settings import ENVIRONMENT_PREFIX, DeviceSettings
 
 SettingsType = TypeVar("SettingsType", bound=DeviceSettings)
 

@@ -1,8 +1,7 @@
 """`clserve run`: files in, files out, and the timing as a table."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os.path import expanduser
 from pathlib import Path
 from time import monotonic
@@ -13,13 +12,15 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TransferS
 from rich.table import Table
 from rich.text import Text
 
-from service.cli.drawing import draw
-from service.cli.files import output_paths, paths_with_picture, read_input, read_photograph, write_output
-from service.client import Client, Result, ServiceError
-from service.client.connections import Progress as Report
-from service.errors import SetupError, unknown_name
-from service.settings import PipelineSettings
-from service.tensor import Array
+from ..client import Client, Result, ServiceError
+from ..client.connections import Progress as Report
+from ..errors import SetupError, unknown_name
+from ..models.pictures import draw
+from ..settings import PipelineSettings
+from ..tensor import Array
+from ..wire.parameters import typed
+from .clients import open_client, pairs_of, with_model
+from .files import output_paths, paths_with_picture, read_input, read_photograph, write_output
 
 # Shorter transfers than this would only flash a bar.
 _PROGRESS_SECONDS = 0.2
@@ -35,25 +36,28 @@ def run(
     output: Path | None,
     draw_on: Path | None,
 ) -> None:
-    values = {key: _value(text) for key, text in _pairs(params, "--param KEY=VALUE")}
+    values = {key: typed(text) for key, text in pairs_of(params, "--param KEY=VALUE")}
     photograph = read_photograph(draw_on) if draw_on else None
-    try:
-        with _progress() as report, _client(settings, url, api_key, report) as client:
-            entry = _entry(client, name)
-            inputs, names = _inputs(entry, files, values), [each["name"] for each in entry["outputs"]]
-            if photograph is None:
-                paths, picture_path = output_paths(output, names), None
-            else:
-                paths, picture_path = paths_with_picture(output, names)
-                _frame(entry, inputs, values, photograph)
-                if not paths and "packed" in entry["params"]["properties"]:
-                    values.setdefault("packed", True)
-            if "pipeline" in entry:
-                result = client.pipeline(entry.get("name") or entry["pipeline"], inputs, values)
-            else:
-                result = client.primitive(name, inputs, values)
-    except (ServiceError, ConnectionError, TimeoutError) as error:
-        raise SetupError(str(error)) from None
+    if url is None and _names_a_model_file(name):
+        settings, name = with_model(settings, name)
+    with _progress() as report, open_client(settings, url, api_key, report) as client:
+        entry = _entry(client, name, settings)
+        inputs, names = _inputs(entry, files, values), [each["name"] for each in entry["outputs"]]
+        if photograph is None:
+            paths, picture_path = output_paths(output, names), None
+        else:
+            paths, picture_path = paths_with_picture(output, names)
+            _frame(entry, inputs, values, photograph)
+            if not paths and "packed" in entry["params"]["properties"]:
+                values.setdefault("packed", True)
+        if "opset" in entry:
+            if values:
+                raise SetupError("A model takes no --param on raw tensors; `clserve predict` has those.")
+            result = client.model(name, inputs)
+        elif "pipeline" in entry:
+            result = client.pipeline(entry.get("name") or entry["pipeline"], inputs, values)
+        else:
+            result = client.primitive(name, inputs, values)
     for each, path in paths.items():
         write_output(path, result[each])
     _show(result, paths)
@@ -75,41 +79,23 @@ def _frame(entry: dict[str, Any], inputs: dict[str, Any], params: dict[str, obje
         params.setdefault("mask_size", photograph.shape[:2])
 
 
-def _client(settings: PipelineSettings, url: str | None, api_key: str | None, report: Report) -> Client:
-    if url is None:
-        return Client.local(**settings.model_dump())
-    try:
-        return Client(url, api_key=api_key, progress=report)
-    except ValueError as error:
-        raise SetupError(str(error)) from None
+def _names_a_model_file(name: str) -> bool:
+    return name.startswith("hf://") or Path(name).suffix.lower() in (".onnx", ".pt", ".pth", ".tflite", ".safetensors")
 
 
-def _entry(client: Client, name: str) -> dict[str, Any]:
-    """A user's pipeline comes before a primitive, which a later release may have added under the same name."""
+def _entry(client: Client, name: str, settings: PipelineSettings) -> dict[str, Any]:
+    """A user's own come before ours, which a later release may have added under the same name."""
     entries = client.primitives() | client.pipelines()
+    # A server of the first release has no such list.
+    with suppress(ServiceError):
+        entries |= client.models()
     if name in entries:
         return entries[name]
     if not Path(name).is_file():
-        raise SetupError(unknown_name("primitive, pipeline or file", name, entries))
-    from service.core.catalogue import describe_pipeline
-    from service.graph.files import read_pipeline
+        raise SetupError(unknown_name("primitive, pipeline, model or file", name, entries))
+    from ..core.catalogue import Catalogue, describe_pipeline
 
-    return describe_pipeline(read_pipeline(Path(name)))
-
-
-def _pairs(texts: list[str], form: str) -> Iterator[tuple[str, str]]:
-    for text in texts:
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise SetupError(f"{text!r} must have the form {form}.")
-        yield key.strip(), value
-
-
-def _value(text: str) -> object:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
+    return describe_pipeline(Catalogue(None, settings.models).read_file(Path(name)))
 
 
 def _inputs(entry: dict[str, Any], files: list[str], params: dict[str, object]) -> dict[str, Any]:
@@ -118,7 +104,7 @@ def _inputs(entry: dict[str, Any], files: list[str], params: dict[str, object]) 
         files = [text if "=" in text and not Path(text).is_file() else f"{next(iter(ports))}={text}" for text in files]
     layout = params.get("layout") or entry["params"]["properties"].get("layout", {}).get("default") or "nchw"
     inputs: dict[str, Any] = {}
-    for name, text in _pairs(files, "INPUT=FILE"):
+    for name, text in pairs_of(files, "INPUT=FILE"):
         if name not in ports:
             raise SetupError(unknown_name("input", name, ports))
         tensor = read_input(Path(expanduser(text)), ports[name], str(layout).strip().lower())

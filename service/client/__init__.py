@@ -1,10 +1,11 @@
 """The Python client. With NumPy, it is all that importing this loads: no OpenCL and no web framework."""
 
-from service.client.asynchronous import AsyncClient
-from service.client.calls import Result
-from service.client.masks import coco_run_lengths
-from service.client.synchronous import Client
-from service.errors import ServiceError, SetupError
-from service.tensor import Handle
+from ..errors import ServiceError, SetupError
+from ..tensor import Handle
+from .asynchronous import AsyncClient
+from .calls import Result
+from .masks import coco_run_lengths
+from .predictions import Predictions
+from .synchronous import Client
 
-__all__ = ["AsyncClient", "Client", "Handle", "Result", "ServiceError", "SetupError", "coco_run_lengths"]
+__all__ = ["AsyncClient", "Client", "Handle", "Predictions", "Result", "ServiceError", "SetupError", "coco_run_lengths"]

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from service.client.connections import MAX_IDLE
-from service.client.synchronous import Client
+from .connections import MAX_IDLE
+from .synchronous import Client
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -54,12 +54,15 @@ class AsyncClient:
 
     primitive = _awaited(Client.primitive)
     pipeline = _awaited(Client.pipeline)
+    model = _awaited(Client.model)
+    predict = _awaited(Client.predict)
     put = _awaited(Client.put)
     get = _awaited(Client.get)
     delete = _awaited(Client.delete)
     tensors = _awaited(Client.tensors)
     primitives = _awaited(Client.primitives)
     pipelines = _awaited(Client.pipelines)
+    models = _awaited(Client.models)
 
     async def close(self) -> None:
         """Calls under way finish first."""

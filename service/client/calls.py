@@ -4,23 +4,24 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, cast
 from uuid import UUID
 
 import numpy as np
 import orjson
 from numpy.typing import ArrayLike
 
-from service.errors import invalid
-from service.tensor import DTYPES, Array, Handle, TensorSpec
-from service.wire.messages import Outputs, Payload
+from ..errors import Code, ServiceError, invalid
+from ..tensor import DTYPES, Array, Handle, TensorSpec
+from ..wire.document import MAX_NESTING
+from ..wire.messages import Outputs
 
 TensorLike = Handle | ArrayLike
 Inputs = Mapping[str, TensorLike | Sequence[TensorLike] | None]
-Collection = Literal["primitives", "pipelines", "tensors"]
+Collection = Literal["primitives", "pipelines", "models", "tensors"]
 
 _NATIVE = frozenset(DTYPES.values())
-_ONLY_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+_JSON_SCALARS = frozenset({int, float, str, bool, type(None)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,68 +76,83 @@ def as_tensor(value: Any, field: str) -> Array:
     return np.asarray(array, order="C")
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+def plain(value: Any, depth: int = 0) -> Any:
+    """In JSON's types, which is how a server would get it."""
+    kind = type(value)
+    if kind in _JSON_SCALARS:
+        return value
+    if depth > MAX_NESTING:
+        raise ServiceError(Code.UNREADABLE, f"The request nests deeper than the limit of {MAX_NESTING} levels.")
+    if isinstance(value, list | tuple):
+        return [each if type(each) in _JSON_SCALARS else plain(each, depth + 1) for each in value]
     if isinstance(value, Mapping):
-        return dict(value.items())
-    # orjson takes these by itself, and both writers must agree.
+        return {key if type(key) is str else str(plain(key)): plain(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist(), depth + 1)
     if isinstance(value, Enum | UUID):
-        return value.value if isinstance(value, Enum) else str(value)
-    raise invalid(None, f"A {type(value).__name__} cannot be sent: only numbers, text, lists and arrays can.")
+        return plain(value.value, depth + 1) if isinstance(value, Enum) else str(value)
+    for base in (int, float, str):
+        if isinstance(value, base):
+            return base(value)
+    raise invalid(None, f"A {kind.__name__} cannot be sent: only numbers, text, lists and arrays can.")
 
 
-def _json_of(document: object) -> bytes:
-    """orjson is ten times as fast, but it writes NaN as null and refuses integers of over 64 bits."""
+def json_of(document: object) -> bytes:
+    """Of plain values. orjson is ten times as fast, but it writes NaN as null and refuses integers of over 64 bits."""
     try:
-        text = orjson.dumps(document, _plain, _ONLY_PLAIN)
+        text = orjson.dumps(document)
         if b"null" not in text:
             return text
     except orjson.JSONEncodeError:
         pass
-    return json.dumps(document, default=_plain, separators=(",", ":"), check_circular=False).encode()
+    return json.dumps(document, separators=(",", ":"), check_circular=False).encode()
 
 
-class Request(NamedTuple):
-    text: bytes
-    payload: Payload
-    arrays: dict[str, Array]
+class Several(tuple["Given", ...]):
+    """The tensors of a variadic input."""
 
 
-def request_of(
-    inputs: Inputs, rest: Mapping[str, Any], is_variadic: Callable[[str], bool] = lambda _: False
-) -> Request:
-    """Python's own lists and numbers go as they are, so that they get the type that the input gives them."""
-    payload, arrays = Payload(), {}
+# Python's own lists and numbers stay as they are, so that they get the type that the input gives them.
+Given = Array | Handle | Several | list[Any] | float
 
-    def describe(name: str, value: object) -> object:
-        if isinstance(value, Handle):
-            return {"ref": value.ref}
+
+class Arguments(NamedTuple):
+    inputs: dict[str, Given]
+    params: Any
+    options: dict[str, Any]
+    # Where the call describes one, and names none.
+    pipeline: object = None
+
+
+def given_inputs(inputs: Inputs, is_variadic: Callable[[str], bool] = lambda _: False) -> dict[str, Given]:
+    def given(name: str, value: Any, in_list: bool = False) -> Given:
+        if isinstance(value, Handle) or type(value) in (int, float, bool):
+            return cast(Given, value)
         if isinstance(value, list | tuple):
-            if "." not in name and any(isinstance(each, Handle) or getattr(each, "ndim", 0) for each in value):
+            if not in_list and any(isinstance(each, Handle) or getattr(each, "ndim", 0) for each in value):
                 if is_variadic(name):
-                    return [describe(f"{name}.{place}", each) for place, each in enumerate(value)]
+                    return Several(given(f"{name}.{place}", each, True) for place, each in enumerate(value))
                 if any(isinstance(each, Handle) for each in value) or len(set(map(np.shape, value))) > 1:
                     message = f"inputs.{name} takes one tensor, so a list must hold arrays of one shape to stack."
                     raise invalid(f"inputs.{name}", message)
-                return describe(name, np.stack(value))
-            return value
+                return given(name, np.stack(value))
+            return cast(Given, plain(value))
         if isinstance(value, Mapping):
             raise invalid(f"inputs.{name}", f"inputs.{name} is a mapping, but it must be an array, a list or a Handle.")
-        if value is None or type(value) in (int, float, bool):
-            return value
-        arrays[name] = as_tensor(value, f"inputs.{name}")
-        return payload.add(arrays[name])
+        return as_tensor(value, f"inputs.{name}")
 
-    described: dict[str, object] = {}
-    for name, value in inputs.items():
-        described[name] = {"ref": value.ref} if type(value) is Handle else describe(name, value)
-    return Request(_json_of({"inputs": described, **rest}), payload, arrays)
+    return {
+        name: value if type(value) is Handle else given(name, value)
+        for name, value in inputs.items()
+        if value is not None
+    }
 
 
 class Backend(Protocol):
-    def run(self, collection: Collection, name: str | None, request: Request) -> Result:
-        """With no name, the request holds its own pipeline."""
+    def run(self, collection: Collection, name: str | None, arguments: Arguments) -> Result:
+        """With no name, the call has its own pipeline."""
+
+    def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]: ...
 
     def put(self, name: str, array: Array, ttl: float | None) -> Handle: ...
 

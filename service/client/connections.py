@@ -15,9 +15,9 @@ from urllib.parse import urlsplit
 import numpy as np
 import orjson
 
-from service.errors import ServiceError, clipped
-from service.tensor import Array
-from service.wire.messages import Parts
+from ..errors import ServiceError, clipped
+from ..tensor import Array
+from ..wire.messages import Parts
 
 Progress = Callable[[str, int, int], object]
 

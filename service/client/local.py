@@ -1,5 +1,6 @@
-"""The client's calls, on a device in this process. They are read, checked and run by the code that a server uses."""
+"""The client's calls, on a device in this process. They are checked and run by the code that a server uses."""
 
+import os
 import threading
 import weakref
 from collections.abc import Mapping
@@ -8,14 +9,45 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
-from service.client.calls import Collection, Request, Result, result_of
-from service.core.requests import Upload
-from service.core.service import Service
-from service.errors import ServiceError, SetupError, unknown_name
-from service.fields import validated
-from service.settings import ServiceSettings
-from service.tensor import Array, Handle, TensorSpec
+from ..core.predictions import Prediction, request_for
+from ..core.requests import NO_OPTIONS, Options, Request, Upload, list_entries, port_named
+from ..core.service import Service
+from ..errors import ServiceError, SetupError, invalid, unknown_name
+from ..fields import validated
+from ..graph.format import PipelineDescription
+from ..graph.nodes import Source
+from ..models.prediction_graph import IMAGE
+from ..settings import ServiceSettings
+from ..tensor import Array, Handle, TensorSpec
+from ..wire.json_decoder import array_of
+from .calls import Arguments, Collection, Result, Several, json_of, result_of
+from .predictions import decoded
+
+_MAX_INLINE_PIPELINES = 64
+
+
+def request_of(source: Source, arguments: Arguments) -> tuple[Request, dict[str, Array]]:
+    """With the arrays that come with it."""
+    arrays, refs = {}, {}
+    for name, given in arguments.inputs.items():
+        port = port_named(source, name)
+        if isinstance(given, Several) and not port.variadic:
+            raise invalid(f"inputs.{name}", f"inputs.{name} takes one tensor.")
+        for entry, each in list_entries(port, given).items() if port.variadic else ((name, given),):
+            if isinstance(each, Handle):
+                refs[entry] = each.ref
+            elif isinstance(each, np.ndarray):
+                arrays[entry] = each
+            else:
+                # A bare list is held to the rules for exact values that it would meet in a request.
+                arrays[entry] = array_of(json_of(each), port.bare_dtype, None, f"inputs.{entry}")
+    if not isinstance(arguments.params, dict):
+        raise invalid("params", "params should be an object.")
+    options = validated(Options, arguments.options, "options") if arguments.options else NO_OPTIONS
+    specs = {name: TensorSpec.of(array) for name, array in arrays.items()}
+    return Request(source, arguments.params, options, specs, refs), arrays
 
 
 class Local:
@@ -24,6 +56,9 @@ class Local:
     def __init__(self, settings: Mapping[str, object]) -> None:
         for name in settings.keys() - ServiceSettings.model_fields.keys():
             raise SetupError(unknown_name("setting", name, ServiceSettings.model_fields))
+        if isinstance(models := settings.get("models"), str | os.PathLike | list | tuple):
+            # A name may have a comma, which only the variable takes to be between two.
+            settings = {**settings, "models": list(map(str, models if isinstance(models, list | tuple) else [models]))}
         try:
             checked = validated(ServiceSettings, {name: value for name, value in settings.items() if value is not None})
         except ServiceError as error:
@@ -31,27 +66,43 @@ class Local:
         self._service = service = Service(checked)
         # A client that is dropped unclosed frees its threads and tensors. The collector may strike on one of those.
         weakref.finalize(self, threading.Thread(target=service.close).start).atexit = False
-        self._sections = {"primitives": service.catalogue.primitives, "pipelines": service.catalogue.pipelines}
+        self._sections = {
+            "primitives": service.catalogue.primitives,
+            "pipelines": service.catalogue.pipelines,
+            "models": service.catalogue.models,
+        }
+        self._inline: LRUCache[bytes, Source] = LRUCache(_MAX_INLINE_PIPELINES)
+        self._lock = threading.Lock()
 
-    def run(self, collection: Collection, name: str | None, request: Request) -> Result:
+    def _described(self, pipeline: object) -> Source:
+        key = json_of(pipeline)
+        with self._lock:
+            if key not in self._inline:
+                self._inline[key] = self._service.catalogue.inline(validated(PipelineDescription, pipeline, "pipeline"))
+            return self._inline[key]
+
+    def run(self, collection: Collection, name: str | None, arguments: Arguments) -> Result:
         arrived, service = perf_counter(), self._service
-        reader = service.catalogue.inline_reader if name is None else self._sections[collection].find(name).reader
-        reading = reader.read(request.text)
-        call, arrays = service.accept(reading, arrived), request.arrays
-        if reading.located.in_json:
-            arrays |= {name: service.engine.stage(each.spec) for name, each in reading.located.in_json.items()}
-            reading.read_json_tensors(arrays)
+        source = self._described(arguments.pipeline) if name is None else self._sections[collection].find(name).source
+        request, arrays = request_of(source, arguments)
+        call = service.accept(request, arrived)
         outputs, report = service.run_here(call, arrays)
-        for each in call.prepared.twins:
+        for each in call.compilation.twins:
             # As in a reply, no two outputs share memory.
             if isinstance(array := outputs[each], np.ndarray):
                 outputs[each] = array.copy()
         return result_of(outputs, report)
 
+    def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]:
+        arrived, service = perf_counter(), self._service
+        prediction, pixels = Prediction.of(service.catalogue.model(name), params), decoded(photograph)
+        call = service.accept(prediction.request(request_for(TensorSpec.of(pixels))), arrived)
+        return prediction.reply(pixels.shape, service.run_here(call, {IMAGE: pixels, **prediction.task.arrays}))
+
     def put(self, name: str, array: Array, ttl: float | None) -> Handle:
         upload, spec = validated(Upload, {"name": name, "ttl": ttl}), TensorSpec.of(array)
         self._service.accept_upload(name, spec)
-        staged = self._service.engine.stage(spec)
+        staged = self._service.executor.stage(spec)
         np.copyto(staged, array)
         return self._service.put(name, staged, upload.ttl)
 

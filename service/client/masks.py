@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from service.tensor import Array
+from ..tensor import Array
 
 
 def coco_run_lengths(masks: ArrayLike, width: int | None = None) -> list[dict[str, Any]]:

@@ -1,17 +1,22 @@
 """The client's calls, as requests to a server."""
 
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import numpy as np
 import orjson
 
-from service.client.calls import Collection, Request, Result, result_of
-from service.client.connections import Connections
-from service.tensor import DTYPES, Array, Handle
-from service.wire import npy
-from service.wire.messages import LENGTH_HEADER
+from ..tensor import DTYPES, Array, Handle
+from ..wire import npy
+from ..wire.messages import LENGTH_HEADER, Parts, Payload
+from .calls import Arguments, Collection, Given, Result, Several, json_of, result_of
+from .connections import Connections
+from .predictions import decoded
 
 _BINARY = {"Content-Type": "application/octet-stream"}
+# Proxies refuse much longer ones, such as a list of labels would make.
+_MAX_QUERY_LENGTH = 4000
 
 
 def _path(collection: Collection, name: str) -> str:
@@ -25,12 +30,33 @@ def _tensor_of(described: dict[str, Any], payload: Array) -> Array | Handle:
     return values.view(DTYPES[described["dtype"]]).reshape(described["shape"])
 
 
+def framed(arguments: Arguments) -> Parts:
+    payload = Payload()
+
+    def described(given: Given) -> object:
+        if isinstance(given, Several):
+            return list(map(described, given))
+        return (
+            {"ref": given.ref}
+            if isinstance(given, Handle)
+            else payload.add(given)
+            if isinstance(given, np.ndarray)
+            else given
+        )
+
+    inputs = {name: described(given) for name, given in arguments.inputs.items()}
+    document = {"inputs": inputs, "params": arguments.params, "options": arguments.options}
+    return payload.after(
+        json_of(document if arguments.pipeline is None else document | {"pipeline": arguments.pipeline})
+    )
+
+
 class Remote:
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
 
-    def run(self, collection: Collection, name: str | None, request: Request) -> Result:
-        parts = request.payload.after(request.text)
+    def run(self, collection: Collection, name: str | None, arguments: Arguments) -> Result:
+        parts = framed(arguments)
         path = "/v1/run" if name is None else _path(collection, name)
         _, headers, body = self._connections.exchange(
             "POST", path, parts, {LENGTH_HEADER: str(len(parts[0])), **_BINARY}
@@ -38,6 +64,20 @@ class Remote:
         length = int(headers[LENGTH_HEADER])
         report, payload = orjson.loads(body[:length].data), body[length:]
         return result_of({name: _tensor_of(each, payload) for name, each in report["outputs"].items()}, report)
+
+    def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]:
+        path, headers = _path("models", name) + "/predict", _BINARY
+        if isinstance(photograph, bytes):
+            parts: Parts = [photograph]
+            query = urlencode({key: json_of(value) for key, value in params.items() if value is not None})
+            if len(query) > _MAX_QUERY_LENGTH:
+                return self.predict(name, decoded(photograph), params)
+            path += f"?{query}" * bool(query)
+        else:
+            parts = framed(Arguments({"image": photograph}, params, {}))
+            headers = {LENGTH_HEADER: str(len(parts[0])), **_BINARY}
+        reply: Mapping[str, Any] = orjson.loads(self._connections.exchange("POST", path, parts, headers).body.data)
+        return reply
 
     def put(self, name: str, array: Array, ttl: float | None) -> Handle:
         query = "" if ttl is None else "?" + urlencode({"ttl": ttl})

@@ -1,24 +1,28 @@
 """The client."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack
 
 from numpy.typing import ArrayLike
 
-from service.client.calls import Backend, Inputs, Result, as_tensor, request_of
-from service.client.connections import Connections, Progress
-from service.client.remote import Remote
-from service.tensor import Array, Handle
+from ..tensor import Array, Handle
+from .calls import Arguments, Backend, Inputs, Result, as_tensor, given_inputs, plain
+from .connections import Connections, Progress
+from .predictions import ImageLike, Predictions, photograph_of, predictions_of
+from .remote import Remote
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+
+_Location = str | os.PathLike[str]
 
 
 class Options(TypedDict, total=False):
     keep: Mapping[str, str]
     ttl: float
     explain: bool
+    profile: bool
     variant: str
     timeout_ms: float
 
@@ -44,9 +48,9 @@ class Client:
         self._open: Backend | None = Remote(Connections(url, timeout, retries, affinity, progress, api_key))
 
     @classmethod
-    def local(cls, device: str | None = None, **settings: str | int | os.PathLike[str] | None) -> Self:
-        """The settings are flags of `clserve serve`, such as `pipelines` and `max_store_bytes`."""
-        from service.client.local import Local
+    def local(cls, device: str | None = None, **settings: int | _Location | Sequence[_Location] | None) -> Self:
+        """The settings are flags of `clserve serve`, such as `models`, `pipelines` and `max_store_bytes`."""
+        from .local import Local
 
         client = cls.__new__(cls)
         client._open = Local({"device": device, **settings})
@@ -66,8 +70,8 @@ class Client:
     def primitive(
         self, name: str, inputs: Inputs, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
     ) -> Result:
-        request = request_of(inputs, _rest(params, options), lambda port: (name, port) in self._variadic_inputs)
-        return self._backend.run("primitives", name, request)
+        given = given_inputs(inputs, lambda port: (name, port) in self._variadic_inputs)
+        return self._backend.run("primitives", name, Arguments(given, *_plain(params, options)))
 
     def pipeline(
         self,
@@ -77,8 +81,19 @@ class Client:
         **options: Unpack[Options],
     ) -> Result:
         """Runs a named pipeline, or one that is described here."""
-        name, rest = (pipeline, {}) if isinstance(pipeline, str) else (None, {"pipeline": pipeline})
-        return self._backend.run("pipelines", name, request_of(inputs, _rest(params, options) | rest))
+        name, described = (pipeline, None) if isinstance(pipeline, str) else (None, plain(pipeline))
+        return self._backend.run(
+            "pipelines", name, Arguments(given_inputs(inputs), *_plain(params, options), described)
+        )
+
+    def model(self, name: str, inputs: Inputs, **options: Unpack[Options]) -> Result:
+        """Runs a model on raw tensors, by its file's own names."""
+        return self._backend.run("models", name, Arguments(given_inputs(inputs), *_plain(None, options)))
+
+    def predict(self, name: str, image: ImageLike, params: Mapping[str, Any] | None = None) -> Predictions:
+        """`image` is a path, a file's bytes, a Pillow image, or a uint8 array of [H, W, 3] in RGB."""
+        photograph = photograph_of(image)
+        return predictions_of(self._backend.predict(name, photograph, plain(dict(params or {}))), photograph)
 
     def put(self, name: str, array: ArrayLike, ttl: float | None = None) -> Handle:
         """Stores a copy on the device, until it has gone unused for `ttl` seconds."""
@@ -102,6 +117,10 @@ class Client:
         """The catalogue's entries, by name."""
         return {entry["name"]: entry for entry in self._backend.listing("pipelines")}
 
+    def models(self) -> dict[str, dict[str, Any]]:
+        """What `clserve inspect` shows of each, by name."""
+        return {entry["name"]: entry for entry in self._backend.listing("models")}
+
     def close(self) -> None:
         """Tensors on a server outlive the client; local ones go with it."""
         backend, self._open = self._open, None
@@ -115,10 +134,10 @@ class Client:
         self.close()
 
 
-def _rest(params: Mapping[str, Any] | None, options: Options) -> dict[str, Any]:
+def _plain(params: Mapping[str, Any] | None, options: Options) -> tuple[Any, dict[str, Any]]:
     if "binary" in options:
         raise TypeError("The client takes no binary option: its tensors always travel in binary.")
-    return {"params": {} if params is None else params, "options": options}
+    return {} if params is None else plain(params), plain(options) if options else {}
 
 
 def _name_of(tensor: Handle | str) -> str:

@@ -1,16 +1,19 @@
-"""The pydantic models of a request to run something: one for each primitive, and two for pipelines."""
+"""A request to run something, as every transport builds it."""
 
-from collections.abc import Mapping
-from functools import cache, partial
-from typing import Annotated, Any
+from collections.abc import Collection, Mapping
+from types import MappingProxyType
+from typing import Annotated, NamedTuple
 
-from pydantic import BeforeValidator, Field, Strict, create_model
+from pydantic import Field, Strict
 
-from service.core.store import DEFAULT_TTL, MAX_TTL
-from service.fields import Flag, Model
-from service.graph.format import MAX_NODES, PipelineDescription
-from service.kernels.primitive import Input, Parameters, Primitive
-from service.wire.tensors import Placeholder, Ref, Tensor, described
+from ..errors import clipped, invalid, unknown_name
+from ..fields import Flag, Model
+from ..graph.format import MAX_NODES
+from ..graph.nodes import Params, Source
+from ..kernels.primitive import Input
+from ..tensor import TensorSpec
+from ..wire.tensors import Ref, Tensor
+from .store import DEFAULT_TTL, MAX_TTL
 
 TimeToLive = Annotated[float, Field(gt=0, le=MAX_TTL)]
 
@@ -19,6 +22,7 @@ class Options(Model):
     binary: Flag | None = Field(None, description="Outputs in binary. By default, when the request was binary.")
     variant: Annotated[str, Field(max_length=256)] | None = Field(None, description="Forces a kernel variant.")
     explain: Flag = Field(False, description="Adds `selection`, each candidate's fate, and `plan`, what fused.")
+    profile: Flag = Field(False, description="Lists and times each launch of a network, and not only the whole.")
     keep: dict[str, Ref] = Field({}, description="Outputs that stay on the device, and the names that they get.")
     ttl: Annotated[TimeToLive, Strict()] = Field(DEFAULT_TTL, description="Seconds that kept outputs live unused.")
     timeout_ms: Annotated[float, Strict(), Field(ge=0, le=2**31)] | None = Field(
@@ -33,53 +37,47 @@ class Upload(Model):
     ttl: TimeToLive = DEFAULT_TTL
 
 
-class PrimitiveRequest(Model):
-    inputs: Model
-    params: Parameters
-    options: Options = Options()
-
-    def tensors(self) -> dict[str, Tensor]:
-        tensors: dict[str, Tensor] = {}
-        for name, given in self.inputs.__dict__.items():
-            if isinstance(given, tuple):
-                tensors |= {f"{name}.{place}": tensor for place, tensor in enumerate(given)}
-            elif given is not None:
-                tensors[name] = given
-        return tensors
+NO_OPTIONS = Options()
 
 
-class PipelineRequest(Model):
-    # The pipeline says what type a bare list has, so these are validated with its help.
-    inputs: dict[str, Annotated[Any, BeforeValidator(lambda value: value, Tensor | Placeholder)]] = Field({})
-    params: dict[str, Any] = Field({}, description="These override the pipeline's defaults.")
-    options: Options = Options()
+class Request(NamedTuple):
+    """All but the values of its tensors."""
+
+    source: Source
+    # In JSON's types, and not yet checked.
+    params: Params
+    options: Options
+    # Of the tensors that come with it.
+    specs: Mapping[str, TensorSpec]
+    # The names of those on the device, and those of them whose type or shape it states.
+    refs: Mapping[str, str] = MappingProxyType({})
+    claims: Mapping[str, Tensor] = MappingProxyType({})
+    # Where it wants only some.
+    outputs: tuple[str, ...] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum([spec.nbytes for spec in self.specs.values()])
 
 
-class RunRequest(PipelineRequest):
-    pipeline: PipelineDescription
+def port_named(source: Source, name: str) -> Input:
+    if name not in source.ports:
+        raise invalid(f"inputs.{clipped(name)}", unknown_name("input", name, source.ports))
+    return source.ports[name]
 
 
-def input_description(port: Input) -> str:
-    return f"{port.description} A bare list is `{port.bare_dtype}`.".lstrip()
+def list_entries(port: Input, given: object) -> dict[str, object]:
+    """The tensors of a variadic input, by their names."""
+    field = f"inputs.{port.name}"
+    if not isinstance(given, list | tuple) or not 1 <= len(given) <= MAX_NODES:
+        raise invalid(field, f"{field} should be a list of at least 1 tensor, and at most {MAX_NODES}.")
+    return {f"{port.name}.{place}": each for place, each in enumerate(given)}
 
 
-def _input_field(port: Input) -> Any:
-    tensor: Any = Annotated[Tensor, BeforeValidator(partial(described, port.bare_dtype), Tensor | Placeholder)]
-    if port.variadic:
-        tensor = Annotated[tuple[tensor, ...], Field(min_length=1, max_length=MAX_NODES)]
-    if port.required:
-        return tensor, Field(description=input_description(port))
-    return tensor | None, Field(None, description=input_description(port))
-
-
-@cache
-def request_model(primitive: Primitive[Any]) -> type[PrimitiveRequest]:
-    title = type(primitive).__name__
-    fields: Mapping[str, Any] = {port.name: _input_field(port) for port in primitive.inputs}
-    return create_model(
-        f"{title}Request",
-        __base__=PrimitiveRequest,
-        inputs=(create_model(f"{title}Inputs", __base__=Model, **fields), ...),
-        # Validating the default lets a missing parameter be named.
-        params=(primitive.parameters, Field({}, validate_default=True)),
-    )
+def require_keepable(outputs: Collection[str], keep: Mapping[str, str]) -> None:
+    keepers: dict[str, str] = {}
+    for output, ref in keep.items():
+        if output not in outputs:
+            raise invalid("options.keep", unknown_name("output", output, outputs))
+        if keepers.setdefault(ref, output) != output:
+            raise invalid("options.keep", f"Outputs {keepers[ref]!r} and {output!r} cannot both be kept as {ref!r}.")

@@ -1,34 +1,40 @@
-"""The running service: one context, one kernel cache and one lane of device work, for the life of the process."""
+"""The facade: one context, one kernel cache and one queue of device work, for the life of the process."""
 
 import asyncio
 import logging
-import threading
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
+from itertools import accumulate
 from math import inf
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from service import __version__
-from service.core.catalogue import Catalogue
-from service.core.choosing import Choices, elapsed_ms
-from service.core.lane import Lane
-from service.core.opening import open_workbench
-from service.core.planning import Planner, Prepared, sample_candidates
-from service.core.reading import Reading
-from service.core.requests import Options
-from service.core.store import Resident, TensorStore
-from service.core.tuning_store import TuningStore
-from service.errors import CLIENT_LEFT, Code, ServiceError, SetupError, invalid, too_late
-from service.kernels import PRIMITIVES
-from service.kernels.primitive import Arrays
-from service.runtime.block import Block
-from service.runtime.builder import Builder
-from service.runtime.cache import KernelCache
-from service.runtime.engine import Engine, device_lost
-from service.settings import ServiceSettings
-from service.tensor import Array, Handle, TensorSpec, viewed_as
+import numpy as np
+
+from ..clock import elapsed_ms
+from ..compiler.samples import candidates_for, network_steps, sample_steps
+from ..errors import CLIENT_LEFT, Code, ServiceError, SetupError, invalid, too_late
+from ..kernels import INTERNAL, PRIMITIVES
+from ..kernels.primitive import Arrays
+from ..models.model import Model
+from ..runtime.builder import Builder
+from ..runtime.cache import KernelCache
+from ..runtime.executor import Executor, device_lost
+from ..settings import ServiceSettings
+from ..tensor import DTYPES, Array, Handle, TensorSpec
+from ..version import __version__
+from .calls import Call, Result, Started, outputs_of
+from .catalogue import Catalogue
+from .compilation import RUNS_BEFORE_SPECIALISING
+from .device_queue import DeviceQueue
+from .device_setup import open_context
+from .executables import Executables
+from .predictions import Prediction, request_for
+from .requests import NO_OPTIONS, Request, require_keepable
+from .store import Resident, TensorStore
+from .tuning_store import TuningStore
 
 logger = logging.getLogger("clserve")
 
@@ -36,35 +42,9 @@ Value = TypeVar("Value")
 
 # A job that touches no more than this takes the device for a moment.
 _SMALL_JOB_BYTES = 2**22
-_BRIEF_MS = 0.2
-
-
-class Call(NamedTuple):
-    """A request that has been accepted. It holds its resident inputs, whatever becomes of their names."""
-
-    prepared: Prepared
-    residents: dict[str, Block]
-    options: Options
-    # On the clock of `perf_counter`.
-    arrived: float
-    owner: bytes
-    # Whether whoever asked has left.
-    gone: Callable[[], bool]
-
-    @property
-    def on_device(self) -> object:
-        """What it does not transfer, on which its time depends as much as on its plan."""
-        return (*self.residents, None, *self.options.keep)
-
-    def seconds_left(self) -> float | None:
-        timeout_ms = self.options.timeout_ms
-        return None if timeout_ms is None else self.arrived + timeout_ms / 1e3 - perf_counter()
-
-
-class Result(NamedTuple):
-    outputs: dict[str, Array | Handle]
-    # The reply's other fields.
-    report: dict[str, Any]
+# Waking another thread and being woken by it takes longer than a run this brief, so its own thread watches it.
+_BRIEF_MS = 0.2 if hasattr(os, "sched_yield") else 0.0
+_WATCHING_SECONDS = 0.001
 
 
 class Service:
@@ -72,50 +52,83 @@ class Service:
 
     def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
-        self.catalogue = Catalogue(settings.pipelines)
-        workbench = open_workbench(settings)
-        self.device = workbench.device
-        self.cache = KernelCache(Builder(workbench, settings.max_cache_bytes), settings.max_kernels)
-        self.engine = Engine(workbench.context, self.device, settings.pool_bytes)
+        self.catalogue = Catalogue(settings.pipelines, settings.models)
+        self._models = [self.catalogue.model(name) for name in self.catalogue.models.entries]
+        for model in self._models:
+            model.require_usable()
+        context = open_context(settings)
+        self.device = context.device
+        self._require_room_for([model.weight_bytes for model in self._models], "weights")
+        self.cache = KernelCache(Builder(context, settings.max_cache_bytes), settings.max_kernels)
+        self.executor = Executor(context, settings.pool_bytes)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
-        self._tuning = TuningStore(self.device, workbench.cache_folder)
-        self._planner = Planner(self.device, self._tuning.experience(), settings)
+        self._tuning = TuningStore(self.device, context.cache_folder)
+        self._executables = Executables(self.device, self._tuning.measurements(), settings)
         self.queue_depth = 0
         self.stopping = self._warm = False
         self._kernel_timeout = inf
-        self._lane = Lane()
-        self._engine_lock = threading.Lock()
+        self._queue = DeviceQueue()
         logger.info("Using %s %d: %s.", self.device.traits.kind.upper(), self.device.index, self.device)
+
+    def _require_room_for(self, sizes: list[int], what: str) -> None:
+        """Of each model."""
+        limits = (self.settings.max_model_bytes, "--max-model-bytes is"), (self.device.memory_bytes, "the device has")
+        for model, total in zip(self._models, accumulate(sizes), strict=True):
+            for limit, whose in limits:
+                if total > limit:
+                    raise SetupError(
+                        f"The model {model.path} does not fit: with it, {what} take {total} bytes, and {whose} {limit}."
+                    )
 
     def warm_up(self) -> None:
         """Builds every general kernel, after which no request waits for a compiler unless it forces a variant."""
-        general = {
-            candidate.kernel: candidate
-            for primitive in PRIMITIVES.values()
-            for candidate in sample_candidates(primitive, self.device.traits)
-            if candidate.variant.general
-        }
-        self.cache.pin([candidate.trial() for candidate in general.values()])
+        primitives = [*PRIMITIVES.values(), *(INTERNAL.values() if self._models else ())]
+        steps = [step for primitive in primitives for step in sample_steps(primitive)]
+        candidates = candidates_for([*steps, *(network_steps() if self._models else ())], self.device.traits)
+        general = {spec: each.trial for each in candidates if each.variant.general for spec in each.kernels}
+        self.cache.pin(general)
         if len(faults := self.cache.faults()) == len(general):
             raise SetupError(f"No kernel works on {self.device}; of one, {next(iter(faults.values()))}")
+        self._require_room_for(list(map(self._warm_model, self._models)), "weights and arenas")
         self._warm = True
+
+    def _warm_model(self, model: Model) -> int:
+        """Runs it once, as it will most likely be run, and gives the bytes that this took."""
+        entry = self.catalogue.models.find(model.name)
+        if entry.description["predict"]["task"]:
+            request = Prediction.of(model, {}).request(request_for(TensorSpec("uint8", (32, 32, 3))))
+        elif specs := model.typical_inputs():
+            request = Request(entry.source, {}, NO_OPTIONS, specs)
+        else:
+            return model.weight_bytes
+        try:
+            call = self.accept(request, perf_counter())
+            # It is here to be run many times.
+            call.compilation.runs += RUNS_BEFORE_SPECIALISING
+            self.run_here(
+                call, {name: np.zeros(spec.shape, DTYPES[spec.dtype]) for name, spec in request.specs.items()}
+            )
+        except ServiceError as error:
+            raise SetupError(f"The model {model.path} cannot be used. {error}") from None
+        return call.compilation.constant_bytes + call.compilation.schedule.memory.intermediate_bytes
 
     def close(self) -> None:
         self.cache.close()
-        self._lane.close()
+        self._queue.close()
         self.store.close()
+        self._executables.clear()
 
     def bound(self, memory_bytes: int, kernel_seconds: float) -> None:
         """A server's limits on the memory of its pools, and on how long the device may take over one job."""
-        self.engine.bound_pools(memory_bytes, lambda: self.store.usage()["bytes"])
+        self.executor.memory.bound(memory_bytes, lambda: self.store.usage()["bytes"])
         self._kernel_timeout = kernel_seconds
 
     def require_live(self) -> None:
-        if not self.engine.lost and self._lane.busy_seconds() > self._kernel_timeout:
-            self.engine.lost = True
+        if not self.executor.lost and self._queue.busy_seconds() > self._kernel_timeout:
+            self.executor.lost = True
             logger.error("The device has not finished a job in %g s, and is taken to be lost.", self._kernel_timeout)
-            self._lane.abandon(device_lost)
-        if self.engine.lost:
+            self._queue.abandon(device_lost)
+        if self.executor.lost:
             raise device_lost()
 
     def require_ready(self) -> None:
@@ -129,21 +142,32 @@ class Service:
         if self.stopping:
             raise ServiceError(Code.STOPPING, "The server is stopping; try another.")
 
-    def accept(self, reading: Reading, arrived: float, owner: bytes = b"", gone: Callable[[], bool] = bool) -> Call:
-        """Checks all that can be checked before any tensor is allocated."""
-        options = reading.options
-        specs, blocks = self.store.use_inputs(reading.refs, owner) if reading.refs else ({}, {})
-        specs |= reading.specs
-        for name, tensor in reading.claims.items():
+    def accept(self, request: Request, arrived: float, owner: bytes = b"", gone: Callable[[], bool] = bool) -> Call:
+        """Checks all that can be checked before any tensor is allocated. That takes long if it must compile."""
+        call = self.accept_if_compiled(request, arrived, owner, gone, compiles=True)
+        assert call is not None
+        return call
+
+    def accept_if_compiled(
+        self, request: Request, arrived: float, owner: bytes, gone: Callable[[], bool], compiles: bool = False
+    ) -> Call | None:
+        options = request.options
+        specs, blocks = self.store.use_inputs(request.refs, owner) if request.refs else ({}, {})
+        specs |= request.specs
+        for name, tensor in request.claims.items():
             if tensor.dtype not in (None, specs[name].dtype) or tensor.shape not in (None, specs[name].shape):
                 message = f"{tensor.ref!r} is now {specs[name]}, which is not what inputs.{name} says."
                 raise invalid(f"inputs.{name}", message)
-        prepared = self._planner.prepare(reading.graph, specs, options.variant)
-        if options.keep and not self.store.has_room(prepared.output_bytes, len(options.keep)):
-            kept = {ref: prepared.program.outputs[name] for name, ref in options.keep.items()}
+        if len(options.keep) > 1:
+            require_keepable(request.source.outputs, options.keep)
+        if (found := self._executables.find(request, specs, compiles)) is None:
+            return None
+        compilation, changes = found
+        if options.keep and not self.store.has_room(compilation.output_bytes, len(options.keep)):
+            kept = {ref: compilation.program.outputs[name] for name, ref in options.keep.items()}
             least = {ref: spec.with_rows(0) if rows else spec for ref, (_, spec, rows) in kept.items()}
             self.store.require_room(least, owner)
-        return Call(prepared, blocks, options, arrived, owner, gone)
+        return Call(compilation, changes, specs, blocks, options, arrived, owner, gone)
 
     def accept_upload(self, name: str, spec: TensorSpec, owner: bytes = b"") -> None:
         self.device.require_room("The tensor", spec)
@@ -151,46 +175,50 @@ class Service:
 
     async def stage(self, spec: TensorSpec) -> Array:
         """Uninitialised memory for an input, of the kind that the device reads fastest."""
-        array = self.engine.staging.take_idle(spec)
-        return await asyncio.to_thread(self.engine.stage, spec) if array is None else array
+        array = self.executor.memory.stage_idle(spec)
+        return await asyncio.to_thread(self.executor.stage, spec) if array is None else array
 
     async def run(self, call: Call, inputs: Arrays) -> Result:
         with self._queued():
-            decode_ms, choices = elapsed_ms(call.arrived), Choices(call.prepared, self.cache)
-            for build in choices.builds() if choices.kernels is None else ():
-                # Unlike a plain await, this leaves the shared build alone when the request gives up.
-                await asyncio.wait([asyncio.wrap_future(build)], timeout=call.seconds_left())
-                if not build.done():
+            compilation, timing, waited = call.compilation, {"decode_ms": elapsed_ms(call.arrived)}, None
+            for pending in compilation.builds(self.cache) if compilation.selection is None else ():
+                waited = waited or perf_counter()
+                # Unlike a plain await, this leaves the shared builds alone when the request gives up.
+                await asyncio.wait(list(map(asyncio.wrap_future, pending)), timeout=call.seconds_left())
+                if not all(each.done() for each in pending):
                     raise too_late()
             self.require_live()
-            submitted, small = perf_counter(), sum(call.prepared.program.memory) <= _SMALL_JOB_BYTES
-            # Handing a job to the lane and back takes longer than a brief one does.
-            is_brief = self.queue_depth == 1 and call.prepared.brief_with == call.on_device
-            result = self._execute(call, choices, inputs, decode_ms, submitted, True) if is_brief else None
-            if result is None:
-                job = self._lane.submit(lambda: self._execute(call, choices, inputs, decode_ms, submitted), small)
-                if (seconds := call.seconds_left()) is not None:
-                    await asyncio.wait([job.outcome], timeout=seconds)
-                    if job.withdraw():
-                        raise too_late()
-                result = await job.outcome
-            return _finished(call, result)
+            submitted = perf_counter()
+            if self.queue_depth == 1 and compilation.brief_with == call.residents.keys():
+                started = self._start(call, inputs, timing, waited, submitted)
+                if started.run.ends_within(_WATCHING_SECONDS):
+                    return _with_total(call, self._finish(started))
+                return _with_total(call, await self._queue.submit(lambda: self._finish(started), True).outcome)
+            small = sum(compilation.schedule.memory) + compilation.constant_bytes <= _SMALL_JOB_BYTES
+            job = self._queue.submit(lambda: self._finish(self._start(call, inputs, timing, waited, submitted)), small)
+            if (seconds := call.seconds_left()) is not None:
+                await asyncio.wait([job.outcome], timeout=seconds)
+                if job.withdraw():
+                    raise too_late()
+            return _with_total(call, await job.outcome)
 
     def run_here(self, call: Call, inputs: Arrays) -> Result:
         """On the caller's thread, which spares a call in process two wake-ups."""
-        decode_ms, choices = elapsed_ms(call.arrived), Choices(call.prepared, self.cache)
-        for build in choices.builds() if choices.kernels is None else ():
-            if not wait([build], call.seconds_left()).done:
+        compilation, timing, waited = call.compilation, {"decode_ms": elapsed_ms(call.arrived)}, None
+        for pending in compilation.builds(self.cache) if compilation.selection is None else ():
+            waited = waited or perf_counter()
+            if wait(pending, call.seconds_left()).not_done:
                 raise too_late()
-        # A CPU's driver would put this thread to sleep, where polling does not.
-        is_brief = self.device.traits.kind == "cpu" and call.prepared.brief_with == call.on_device
-        result = self._execute(call, choices, inputs, decode_ms, perf_counter(), True) if is_brief else None
-        return _finished(call, result or self._execute(call, choices, inputs, decode_ms, perf_counter()))
+        started = self._start(call, inputs, timing, waited, perf_counter())
+        # A CPU's driver would put this thread to sleep, where a GPU's watches as we do.
+        if self.device.traits.kind == "cpu" and compilation.brief_with == call.residents.keys():
+            started.run.ends_within(_WATCHING_SECONDS)
+        return _with_total(call, self._finish(started))
 
-    async def on_lane(self, work: Callable[[], Value], size: int) -> Value:
+    async def on_device_thread(self, work: Callable[[], Value], size: int) -> Value:
         self.require_live()
         with self._queued():
-            return await self._lane.submit(work, size <= _SMALL_JOB_BYTES).outcome
+            return await self._queue.submit(work, size <= _SMALL_JOB_BYTES).outcome
 
     @contextmanager
     def _queued(self) -> Iterator[None]:
@@ -202,74 +230,62 @@ class Service:
         finally:
             self.queue_depth -= 1
 
-    def _execute(
-        self, call: Call, choices: Choices, inputs: Arrays, decode_ms: float, submitted: float, briefly: bool = False
-    ) -> Result | None:
-        """None only if it was to run `briefly`, and did not."""
-        prepared, options, engine, kernels = call.prepared, call.options, self.engine, choices.kernels
-        assert kernels is not None
-        program, keep = prepared.program, options.keep
-        plan, on_host = choices.lineup.plan(keep), {**prepared.graph.constants, **inputs}
-        with self._engine_lock:
-            queue_ms = elapsed_ms(submitted)
-            if options.timeout_ms is not None and (call.seconds_left() or 0) < 0:
-                raise too_late()
-            if call.gone():
-                raise ServiceError(Code.DEADLINE, "The client left before the work could start.", status=CLIENT_LEFT)
-            if engine.lost:
-                raise device_lost()
-            if on_host:
-                program.check_values(on_host)
-            run = (engine.run_briefly if briefly else engine.run)(plan, kernels, {**on_host, **call.residents})
-        if run is None:
-            return None
-        arrays, blocks, counts, launch_ms, upload_ms, download_ms = run
-        kernel_ms = sum(launch_ms, 0.0)
-        is_brief = engine.can_run_briefly and upload_ms + kernel_ms + download_ms < _BRIEF_MS
-        prepared.brief_with = call.on_device if is_brief else None
-        outputs: dict[str, Array | Handle] = {}
-        kept = {}
-        for name, (buffer, spec, rows) in program.outputs.items():
-            if name in keep:
-                spec = spec.with_rows(counts[rows][0]) if rows else spec
-                outputs[name], kept[keep[name]] = Handle(*spec, keep[name]), (spec, blocks[buffer])
-            elif spec == program.buffers[buffer]:
-                outputs[name] = arrays[buffer]
-            else:
-                outputs[name] = viewed_as(arrays[buffer], spec.with_rows(counts[rows][0]) if rows else spec)
+    def _start(
+        self, call: Call, inputs: Arrays, timing: dict[str, float], waited: float | None, submitted: float
+    ) -> Started:
+        """`waited` is when it began to wait for a compiler, if it did."""
+        compilation, executor = call.compilation, self.executor
+        timing["queue_ms"] = elapsed_ms(submitted)
+        timing["compile_ms"] = round((submitted - waited) * 1e3, 3) if waited else 0.0
+        if call.options.timeout_ms is not None and (call.seconds_left() or 0) < 0:
+            raise too_late()
+        if call.gone():
+            raise ServiceError(Code.DEADLINE, "The client left before the work could start.", status=CLIENT_LEFT)
+        if executor.lost:
+            raise device_lost()
+        if compilation.program.checks and (on_host := {**compilation.graph.constants, **inputs}):
+            compilation.program.check_values(on_host)
+        compilation.runs += 1
+        compilation.improve(self.cache)
+        selection = compilation.selection
+        assert selection is not None
+        executable = selection.executable or selection.load(executor)
+        self.cache.counts.hits += 0 if waited else len(executable.launches)
+        run = executor.start(executable, {**inputs, **call.residents}, selection.scalars(call.changes))
+        return Started(call, selection, run, timing, waited is not None)
+
+    def _finish(self, started: Started) -> Result:
+        call, selection, run, timing, waited = started
+        compilation, outcome = call.compilation, self.executor.finish(run)
+        _, _, counts, span_ms, upload_ms, download_ms = outcome
+        timing["upload_ms"], timing["kernel_ms"], timing["download_ms"] = upload_ms, sum(span_ms, 0.0), download_ms
+        is_brief = upload_ms + timing["kernel_ms"] + download_ms < _BRIEF_MS
+        compilation.brief_with = set(call.residents) if is_brief else None
+        outputs, kept = outputs_of(call, outcome)
         if kept:
-            self.store.put(kept, options.ttl, call.owner)
-        timing = {
-            "decode_ms": decode_ms,
-            "queue_ms": queue_ms,
-            "compile_ms": sum(choices.waits_ms.values(), 0.0),
-            "upload_ms": upload_ms,
-            "kernel_ms": kernel_ms,
-            "download_ms": download_ms,
-        }
-        report = {"device": self.device.name, "kernels": choices.launches(launch_ms), "timing": timing}
-        if counts and (truncated := [program.counts[name] for name, (_, cut) in counts.items() if cut]):
+            self.store.put(kept, call.options.ttl, call.owner)
+        report = {"device": self.device.name, "kernels": selection.launches(span_ms, waited), "timing": timing}
+        if counts and (truncated := [compilation.program.counts[name] for name, (_, cut) in counts.items() if cut]):
             report["truncated"] = truncated
-        return Result(outputs, report | choices.explanation() if options.explain else report)
+        if call.options.explain:
+            report |= selection.explanation(compilation.rankings, self.cache.state)
+        return Result(outputs, report)
 
     def put(self, name: str, staged: Array, ttl: float, owner: bytes = b"") -> Handle:
         """The caller gives up the array."""
+        self.require_live()
         spec = TensorSpec.of(staged)
-        with self._engine_lock:
-            self.require_live()
-            block = self.engine.keep(staged)
-        self.store.put({name: (spec, block)}, ttl, owner)
+        self.store.put({name: (spec, self.executor.keep(staged))}, ttl, owner)
         return Handle(*spec, name)
 
     def fetch(self, resident: Resident) -> Array:
         """For reading only: it may be the tensor's own memory."""
-        with self._engine_lock:
-            self.require_live()
-            return self.engine.fetch(resident.block, resident.spec)
+        self.require_live()
+        return self.executor.fetch(resident.block, resident.spec)
 
     @property
     def status(self) -> str:
-        return "lost" if self.engine.lost else "stopping" if self.stopping else "ready" if self._warm else "starting"
+        return "lost" if self.executor.lost else "stopping" if self.stopping else "ready" if self._warm else "starting"
 
     def health(self) -> dict[str, Any]:
         counts, faults = self.cache.counts, self.cache.faults()
@@ -286,7 +302,7 @@ class Service:
                 "misses": counts.misses,
                 "builds": counts.builds,
                 "build_seconds": round(counts.build_seconds, 3),
-                "plans": len(self._planner),
+                "plans": len(self._executables),
                 "set_aside": [{"kernel": str(spec), "reason": reason} for spec, reason in faults.items()],
             },
             "tuning": {"classes": len(self._tuning.classes), "problem": self._tuning.problem},
@@ -294,12 +310,12 @@ class Service:
             "store": self.store.usage(),
             "memory": {
                 "device_total_bytes": self.device.memory_bytes,
-                "pools": {name: use._asdict() for name, use in self.engine.memory().items()},
+                "weight_bytes": self.executor.constant_bytes(),
+                "pools": {name: use._asdict() for name, use in self.executor.memory.use().items()},
             },
         }
 
 
-def _finished(call: Call, result: Result | None) -> Result:
-    assert result is not None
+def _with_total(call: Call, result: Result) -> Result:
     result.report["timing"]["total_ms"] = elapsed_ms(call.arrived)
     return result

@@ -1,18 +1,18 @@
 """One type and one shape for each of a model's tensors, for protocols that cannot say "any"."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
-from service.core.reading import Reader
-from service.errors import ServiceError
-from service.graph.lowering import lower
-from service.graph.nodes import Graph
-from service.kernels.primitive import Input, Specs, port_of
-from service.tensor import TensorSpec
+from ..compiler.lower import lower
+from ..errors import ServiceError
+from ..graph.nodes import Graph, Source
+from ..kernels.primitive import Specs, port_of
+from ..tensor import TensorSpec
+from .parser import Parser
 
 
 class Signature(NamedTuple):
@@ -22,13 +22,13 @@ class Signature(NamedTuple):
     outputs: Specs
 
 
-def signature_of(description: Mapping[str, Any], reader: Reader) -> Signature:
+def signature_of(source: Source, example: object) -> Signature:
     """What is not declared is taken from the first made-up request that passes."""
-    ports = {each["name"]: Input(**each) for each in description["inputs"]}
+    ports = source.ports
     ranks: dict[str, int] = {}
-    outputs = {each["name"]: TensorSpec("float32", (-1,)) for each in description["outputs"]}
+    outputs = dict.fromkeys(source.outputs, TensorSpec("float32", (-1,)))
     fixed = all(port.required and port.shape is not None and -1 not in port.shape for port in ports.values())
-    for graph, specs in _trials(ports, description["example"], reader):
+    for graph, specs in _trials(source, example):
         with suppress(ServiceError):
             outputs = {
                 name: spec.with_rows(-1) if fixed and rows else spec if fixed else _free(spec.dtype, len(spec.shape))
@@ -49,14 +49,13 @@ def _free(dtype: str, rank: int) -> TensorSpec:
     return TensorSpec(dtype, (-1,) * rank)
 
 
-def _trials(ports: Mapping[str, Input], example: object, reader: Reader) -> Iterator[tuple[Graph, Specs]]:
-    if example and not (reading := reader.read(orjson.dumps(example))).located.on_device:
-        yield (
-            reading.graph,
-            {name: spec._replace(dtype=ports[port_of(name)].bare_dtype) for name, spec in reading.specs.items()},
-        )
+def _trials(source: Source, example: object) -> Iterator[tuple[Graph, Specs]]:
+    ports = source.ports
+    if example and not (request := Parser(source).read(orjson.dumps(example)).request).refs:
+        specs = {name: spec._replace(dtype=ports[port_of(name)].bare_dtype) for name, spec in request.specs.items()}
+        yield source.graph(request.params, specs), specs
     with suppress(ServiceError):
-        graph = reader.describe({"inputs": {name: {"ref": "any"} for name in ports}}).graph
+        graph = source.graph({}, ports)
         for rank, free in product((1, 2, 3, 4), (64, 1, 4)):
             shapes = {name: (-1,) * rank if port.shape is None else port.shape for name, port in ports.items()}
             specs = {

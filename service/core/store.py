@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
 
-from service.errors import Code, ServiceError, clipped
-from service.runtime.block import Block
-from service.tensor import TensorSpec
+from ..errors import Code, ServiceError, clipped
+from ..runtime.block import Block
+from ..tensor import TensorSpec
 
 DEFAULT_TTL = 600.0
 MAX_TTL = 2**31

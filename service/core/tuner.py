@@ -4,19 +4,18 @@ import logging
 from itertools import chain, product, zip_longest
 from typing import NamedTuple
 
-import numpy as np
-
-from service.core.tuning_store import TuningStore
-from service.graph.lowering import lower_primitive
-from service.kernels import PRIMITIVES
-from service.kernels.experience import Measurement
-from service.kernels.primitive import Step
-from service.kernels.selector import Candidate, bound_inputs, rank
-from service.kernels.variant import Operation
-from service.plan import KernelSpec, Launch
-from service.runtime.builder import Builder
-from service.runtime.stopwatch import Stopwatch
-from service.runtime.workbench import Kernel, Workbench
+from ..compiler.lower import lower_primitive
+from ..kernels import PRIMITIVES
+from ..kernels.measurements import Measurement
+from ..kernels.primitive import Step
+from ..kernels.selector import Candidate, rank
+from ..plan import KernelSpec
+from ..runtime import programs
+from ..runtime.builder import Builder
+from ..runtime.context import DeviceContext
+from ..runtime.executor import Executor
+from .stopwatch import Stopwatch
+from .tuning_store import TuningStore
 
 logger = logging.getLogger("clserve")
 
@@ -34,32 +33,31 @@ class Outcome(NamedTuple):
 
 
 class Tuner:
-    def __init__(self, workbench: Workbench) -> None:
-        self._workbench = workbench
-        self._device = workbench.device.traits
-        self._builder = Builder(workbench)
-        self._kernels: dict[KernelSpec, Kernel | None] = {}
-        self.store = TuningStore(workbench.device, workbench.cache_folder)
+    def __init__(self, context: DeviceContext) -> None:
+        self._context = context
+        self._device = context.device.traits
+        self._builder = Builder(context)
+        self._kernels: dict[KernelSpec, programs.Program | None] = {}
+        self._executor = Executor(context, 2**31)
+        self.store = TuningStore(context.device, context.cache_folder)
         self.steps = self._steps()
 
     def _steps(self) -> list[Step]:
         """One for each class. Primitives take turns and new classes go first, so a short budget is well spent."""
-        batch = 8 if self._device.kind == "gpu" and self._workbench.device.memory_bytes >= 2**32 else 1
-        programs = [
+        batch = 8 if self._device.kind == "gpu" and self._context.device.memory_bytes >= 2**32 else 1
+        lowered = [
             [lower_primitive(primitive, params, specs) for params, specs in primitive.workloads(batch)]
             for primitive in PRIMITIVES.values()
         ]
         steps: dict[str, Step] = {}
-        for program in chain.from_iterable(zip_longest(*programs)):
-            if program and all(
-                spec.nbytes <= self._workbench.device.max_buffer_bytes for spec in program.buffers.values()
-            ):
+        for program in chain.from_iterable(zip_longest(*lowered)):
+            if program and all(spec.nbytes <= self._device.max_buffer_bytes for spec in program.buffers.values()):
                 steps.setdefault(program.steps[0].operation.shape_class, program.steps[0])
-        return sorted(steps.values(), key=lambda step: step.operation.shape_class in self.store.classes)
+        return sorted(steps.values(), key=lambda step: self.store.is_current(step.operation.shape_class))
 
     def tune(self, step: Step) -> Outcome | None:
         """Measures and stores one class. None if no variant passed its check."""
-        ranked = rank(step, self._device, self.store.experience()).candidates
+        ranked = rank(step, self._device, self.store.measurements()).candidates
         candidates = self._checked([each for first in ranked for each in self._alternatives(first)])
         if not candidates:
             return None
@@ -73,7 +71,11 @@ class Tuner:
         self.store.record(
             step.operation.shape_class,
             {
-                name: Measurement(tuning=dict(candidate.tuning), bytes_per_ms=round(step.operation.traffic / ms, -3))
+                name: Measurement(
+                    tuning=dict(candidate.tuning),
+                    bytes_per_ms=round(step.operation.traffic / ms, -3),
+                    sources={spec.file: programs.source_digest(spec.file) for spec in candidate.kernels},
+                )
                 for name, (_, candidate, ms) in best.items()
             },
         )
@@ -92,22 +94,19 @@ class Tuner:
         return [first, *(other for other in others if other.tuning != first.tuning)]
 
     def _checked(self, candidates: list[Candidate]) -> list[Candidate]:
-        unbuilt = {each.kernel: each for each in candidates if each.kernel not in self._kernels}
-        for build in self._builder.build([each.trial() for each in unbuilt.values()]):
-            self._kernels[build.spec] = build.kernel
-            if build.fault:
-                logger.error("Kernel %s is left out: %s", build.spec, build.fault)
-        return [each for each in candidates if self._kernels[each.kernel] is not None]
+        unbuilt = {spec: each.trial for each in candidates for spec in each.kernels if spec not in self._kernels}
+        for spec, program, verdict in self._builder.build(unbuilt):
+            self._kernels[spec] = program
+            if verdict.fault:
+                logger.error("Kernel %s is left out: %s", spec, verdict.fault)
+        return [each for each in candidates if all(map(self._kernels.get, each.kernels))]
 
     def _time(self, step: Step, candidates: list[Candidate]) -> list[float]:
-        assert isinstance(step.operation, Operation)
-        specs, inputs, buffers = bound_inputs(step.operation, step.operation.random_inputs(np.random.default_rng(0)))
-        stopwatch = Stopwatch(self._workbench, specs, inputs)
+        stopwatch = Stopwatch(self._executor, step.operation)
+        built = {spec: program for spec, program in self._kernels.items() if program}
 
         def time_ms(candidate: Candidate, repeats: int) -> float:
-            kernel = self._kernels[candidate.kernel]
-            assert kernel is not None
-            return stopwatch.time_ms(Launch(candidate.dispatch, buffers), kernel, repeats)
+            return stopwatch.time_ms(candidate, built, repeats)
 
         samples = [[time_ms(each, 1)] for each in candidates]
         quickest = min(samples)[0]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from service.errors import SetupError
-from service.kernels.experience import Classes, Experience, Measurement, TuningFile, shipped_defaults
-from service.runtime.devices import Device
-from service.runtime.files import write_atomically
-from service.runtime.programs import source_digest
+from ..errors import SetupError
+from ..kernels.measurements import Classes, Measurement, Measurements, TuningFile, shipped_defaults
+from ..runtime.devices import Device
+from ..runtime.files import write_atomically
+from ..runtime.programs import kernel_files, source_digest
 
 logger = logging.getLogger("clserve")
 
@@ -23,6 +23,8 @@ class TuningStore:
         identity = hashlib.sha256(f"{device} {device.traits.compute_units}".encode()).hexdigest()[:16]
         self.path = cache_folder / "tuning" / f"{identity}.json"
         self.classes: Classes = {}
+        # The classes and variants whose kernels have changed since they were measured.
+        self.hints: set[tuple[str, str]] = set()
         self.problem = self._load()
         if self.problem:
             logger.warning("The tuning store %s is ignored: %s. `clserve tune` replaces it.", self.path, self.problem)
@@ -41,20 +43,27 @@ class TuningStore:
             return f"it is damaged ({fault['msg']})"
         if (stored.device, stored.driver) != (self._device.name, self._device.driver):
             return "it was measured on another device or driver"
-        if stored.kernel_source != source_digest():
-            return "it was measured on other kernels than this release's"
         self.classes = stored.classes
+        known = set(kernel_files())
+        self.hints = {
+            (shape_class, variant)
+            for shape_class, measurements in stored.classes.items()
+            for variant, each in measurements.items()
+            if not each.sources
+            or any(file not in known or source_digest(file) != digest for file, digest in each.sources.items())
+        }
         return None
 
-    def experience(self) -> Experience:
-        return Experience(self.classes, shipped_defaults(self._device.traits.kind))
+    def is_current(self, shape_class: str) -> bool:
+        return shape_class in self.classes and not any(hinted == shape_class for hinted, _ in self.hints)
+
+    def measurements(self) -> Measurements:
+        return Measurements(self.classes, shipped_defaults(self._device.traits.kind), self.hints)
 
     def record(self, shape_class: str, measurements: dict[str, Measurement]) -> None:
         self.classes[shape_class] = measurements
-        device = self._device
-        stored = TuningFile(
-            format=1, device=device.name, driver=device.driver, kernel_source=source_digest(), classes=self.classes
-        )
+        self.hints = {hint for hint in self.hints if hint[0] != shape_class}
+        stored = TuningFile(format=2, device=self._device.name, driver=self._device.driver, classes=self.classes)
         try:
             write_atomically(self.path, stored.model_dump_json(indent=1).encode() + b"\n")
         except OSError as error:

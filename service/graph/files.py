@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,10 @@ import orjson
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from service.errors import ServiceError, SetupError
-from service.fields import validated
-from service.graph.format import PipelineDescription
-from service.graph.pipeline import Pipeline
-from service.wire.document import finite, without_repeats
+from ..errors import ServiceError, SetupError
+from ..fields import validated
+from ..wire.document import finite, without_repeats
+from .format import PipelineDescription
 
 SHIPPED = Path(__file__).with_name("shipped")
 SUFFIXES = (".json", ".yaml", ".yml")
@@ -28,7 +29,7 @@ def _blanked(match: re.Match[str]) -> str:
     return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 
-def read_description(path: Path) -> Any:
+def read_document(path: Path, kind: str) -> Any:
     """The file's contents, as JSON's types."""
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -42,7 +43,7 @@ def read_description(path: Path) -> Any:
         orjson.dumps(description)
         return description
     except UnicodeError:
-        raise SetupError(f"The pipeline file {path} is not in UTF-8; save it in that encoding.") from None
+        raise SetupError(f"The {kind} {path} is not in UTF-8; save it in that encoding.") from None
     except (
         OSError,
         ValueError,
@@ -53,12 +54,18 @@ def read_description(path: Path) -> Any:
         YAMLError,
         ServiceError,
     ) as error:
-        raise SetupError(f"The pipeline file {path} cannot be read: {error}") from None
+        raise SetupError(f"The {kind} {path} cannot be read: {error}") from None
 
 
-def read_pipeline(path: Path) -> Pipeline:
+def read_pipeline(path: Path) -> PipelineDescription:
+    with blaming(path):
+        return validated(PipelineDescription, read_document(path, "pipeline file"), "pipeline")
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
     try:
-        return Pipeline(validated(PipelineDescription, read_description(path), "pipeline"))
+        yield
     except ServiceError as error:
         raise SetupError(f"The pipeline file {path} is not valid: {error}") from None
 
@@ -81,7 +88,3 @@ def pipeline_files(folder: Path) -> dict[str, Path]:
 def named_files(folder: Path | None) -> dict[str, Path]:
     """A user's file hides a shipped one, so that a release which ships more breaks nobody."""
     return pipeline_files(SHIPPED) | (pipeline_files(folder) if folder else {})
-
-
-def read_pipelines(folder: Path | None) -> dict[str, Pipeline]:
-    return {name: read_pipeline(path) for name, path in named_files(folder).items()}

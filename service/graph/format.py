@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from service.errors import clipped
-from service.fields import Count, DType, Flag, FreeLength, Model, explained, first_fault
-from service.tensor import MAX_RANK
+from ..errors import clipped
+from ..fields import Count, DType, Flag, FreeLength, Model, explained, first_fault
+from ..tensor import MAX_RANK
 
 MAX_NODES = 256
 MAX_NAME_LENGTH = 128
@@ -47,9 +47,16 @@ class Constant(Model):
 
 class NodeDescription(Model):
     name: Name
-    primitive: str
+    primitive: str | None = None
+    model: str | None = Field(None, description="A model's name, in place of `primitive`.")
     inputs: dict[str, Annotated[str | list[str], BeforeValidator(_names)]]
     params: dict[str, Any] = Field({}, description="`$name` stands for one of the pipeline's parameters.")
+
+    @model_validator(mode="after")
+    def _computes_one_thing(self) -> Self:
+        if (self.primitive is None) == (self.model is None):
+            raise explained("It needs either a primitive or a model.", "primitive")
+        return self
 
     @model_validator(mode="wrap")
     @classmethod

@@ -1,12 +1,16 @@
-"""A graph whose parameters all have values. A single primitive is the one-node case."""
+"""A graph whose parameters all have values, and what one comes from."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
-from service.errors import ServiceError
-from service.graph.format import Declaration
-from service.kernels.primitive import Arrays, Parameters, Primitive
+from ..errors import ServiceError, invalid
+from ..fields import validated
+from ..kernels.primitive import Input, Parameters, Primitive, port_of
+from ..tensor import Array
+from .format import Declaration
+
+Params = Mapping[str, Any]
 
 
 class Node(NamedTuple):
@@ -44,24 +48,89 @@ class Graph(NamedTuple):
     # Each comes after those that it reads.
     nodes: tuple[Node, ...]
     outputs: Mapping[str, str]
-    constants: Arrays
-    # Identifies the graph in a memo.
-    key: object
+    constants: Mapping[str, Array]
     declared: Mapping[str, Declaration]
     # Where the request named one, and no pipeline.
     primitive: Primitive[Any] | None = None
 
-    @property
-    def edges(self) -> int:
-        """What planning it costs, in time and in memory."""
-        return sum(len(node.reads) for node in self.nodes)
-
     def only(self, outputs: Iterable[str]) -> "Graph":
         """Work that only the other outputs need is then dropped."""
-        wanted = {name: self.outputs[name] for name in outputs}
-        return self if len(wanted) == len(self.outputs) else self._replace(outputs=wanted, key=(self.key, *wanted))
+        return self._replace(outputs={name: self.outputs[name] for name in outputs})
 
-    @classmethod
-    def of_primitive(cls, primitive: Primitive[Any], params: Parameters, inputs: Iterable[str]) -> "Graph":
-        node = Node(primitive.name, primitive, params, {name: name for name in inputs})
-        return cls((node,), node.values, {}, (primitive.name, params.key), {}, primitive)
+
+class Source(Protocol):
+    """A primitive, a pipeline or a network: what a request names, and its parameters make a graph of."""
+
+    # Identifies it among the executables.
+    @property
+    def key(self) -> object: ...
+
+    @property
+    def ports(self) -> Mapping[str, Input]: ...
+
+    @property
+    def outputs(self) -> Collection[str]: ...
+
+    @property
+    def scalars(self) -> frozenset[str]:
+        """The parameters that change no shape."""
+
+    @property
+    def resizable(self) -> frozenset[str]:
+        """The inputs whose shapes change no other."""
+
+    @property
+    def edges(self) -> int:
+        """Roughly what compiling it costs."""
+
+    def graph(self, params: Params, inputs: Collection[str]) -> Graph: ...
+
+    def rebound(self, node: Node, params: Params) -> Node:
+        """A node of its graph with other values for the scalars; the same object if it has none."""
+
+
+class SingleNode:
+    """The source of a graph of one node."""
+
+    resizable: frozenset[str] = frozenset()
+
+    def __init__(self, primitive: Primitive[Any]) -> None:
+        self.key = self.primitive = primitive
+        self.ports = primitive.ports
+        self.outputs = primitive.outputs
+        self.scalars = primitive.scalars
+        self.edges = primitive.edges
+
+    def graph(self, params: Params, inputs: Collection[str]) -> Graph:
+        require_inputs(self.ports, inputs)
+        name = self.primitive.name
+        # A network's inputs may have any names, and its outputs' values must not take one.
+        while any(f"{given}.".startswith(f"{name}.") for given in inputs):
+            name += "'"
+        node = Node(
+            name, self.primitive, self._validated(params), {given: given for given in _in_order(self.ports, inputs)}
+        )
+        return Graph((node,), node.values, {}, {}, self.primitive)
+
+    def rebound(self, node: Node, params: Params) -> Node:
+        return node._replace(params=self._validated(params))
+
+    def _validated(self, params: Params) -> Parameters:
+        checked: Parameters = validated(self.primitive.parameters, params, "params")
+        return checked
+
+
+def _in_order(ports: Mapping[str, Input], given: Collection[str]) -> list[str]:
+    """As the ports are, and a list's tensors by their numbers, in whatever forms they came."""
+    names = list(ports)
+    return sorted(given, key=lambda name: (names.index(port_of(name, ports)), len(name), name))
+
+
+def missing_input(ports: Mapping[str, Input], given: Collection[str]) -> str | None:
+    fed = {port_of(name, ports) for name in given}
+    return next((name for name, port in ports.items() if port.required and name not in fed), None)
+
+
+def require_inputs(ports: Mapping[str, Input], given: Collection[str]) -> None:
+    if missing := missing_input(ports, given):
+        raise invalid(f"inputs.{missing}", f"inputs.{missing} is required.")

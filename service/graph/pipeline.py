@@ -1,20 +1,19 @@
 """A pipeline that has passed every check that needs no request, and what it becomes with one."""
 
 import hashlib
-import json
 from collections.abc import Collection, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
+from types import MappingProxyType
 from typing import Any
 
-from service.errors import ServiceError, clipped, invalid, unknown_name
-from service.fields import validated
-from service.graph.constants import read_constant
-from service.graph.format import Declaration, NodeDescription, PipelineDescription
-from service.graph.lowering import lower
-from service.graph.nodes import Graph, Node, in_node, values_of
-from service.kernels import PRIMITIVES
-from service.kernels.primitive import Input, port_of
-from service.tensor import DTYPES, TensorSpec
+from ..errors import ServiceError, clipped, invalid, unknown_name
+from ..fields import validated
+from ..kernels import PRIMITIVES
+from ..kernels.primitive import Input, Primitive, port_of
+from ..tensor import DTYPES, TensorSpec
+from .constants import read_constant
+from .format import Declaration, NodeDescription, PipelineDescription
+from .nodes import Graph, Node, Params, in_node, missing_input, require_inputs, values_of
 
 
 def _parameter_of(value: object) -> str | None:
@@ -37,22 +36,39 @@ def _substituted(value: object, params: Mapping[str, Any]) -> object:
 
 
 class Pipeline:
-    def __init__(self, description: PipelineDescription) -> None:
+    resizable: frozenset[str] = frozenset()
+
+    def __init__(
+        self,
+        description: PipelineDescription,
+        models: Mapping[str, Primitive[Any]] = MappingProxyType({}),
+        primitives: Mapping[str, Primitive[Any]] = PRIMITIVES,
+    ) -> None:
         self.description = description
-        self._key = hashlib.sha256(repr(description).encode()).digest()
         self._declared = {name: declared or Declaration() for name, declared in description.inputs.items()}
         self._kinds = _kinds_of_names(description)
-        self._values = {node.name: _values(node) for node in description.nodes}
+        self._primitives = {node.name: _primitive_of(node, primitives, models) for node in description.nodes}
+        self.key = hashlib.sha256(repr(description).encode()).digest(), frozenset(self._primitives.values())
+        self._values = {name: values_of(name, primitive) for name, primitive in self._primitives.items()}
         self._reads = {node.name: self._wired(node) for node in description.nodes}
         self._nodes = self._in_order()
         self.outputs = {
             name: self._value(value, f"pipeline.outputs.{name}") for name, value in description.outputs.items()
         }
-        used = {name for node in self._nodes for name in _parameters_in(list(node.params.values()))}
+        self.edges = sum(len(reads) + self._primitives[name].edges for name, reads in self._reads.items())
+        uses = [
+            (node, name, field in self._primitives[node.name].scalars)
+            for node in self._nodes
+            for field, value in node.params.items()
+            for name in _parameters_in(value)
+        ]
+        used = {name for _, name, _ in uses}
+        self.scalars = frozenset(used - {name for _, name, is_scalar in uses if not is_scalar})
+        self._scalar_users = {node.name: node for node, name, _ in uses if name in self.scalars}
         for name in description.params:
             if name not in used:
                 raise invalid(f"pipeline.params.{name}", f"Parameter {name!r} is unused: no node has '${name}'.")
-        self.inputs = tuple(self._input(name, declared) for name, declared in self._declared.items())
+        self.ports = {name: self._input(name, declared) for name, declared in self._declared.items()}
         self._constants = {
             name: read_constant(name, tensor, self._bare_dtype(name)) for name, tensor in description.constants.items()
         }
@@ -74,9 +90,9 @@ class Pipeline:
     def _wired(self, node: NodeDescription) -> dict[str, str]:
         """The value that feeds each input, once every name in the node is known to exist."""
         try:
-            primitive = PRIMITIVES[node.primitive]
+            primitive = self._primitives[node.name]
             reads: dict[str, str] = {}
-            ports = {port.name: port for port in primitive.inputs}
+            ports = primitive.ports
             for name, value in node.params.items():
                 if name not in (fields := primitive.parameters.model_fields):
                     raise invalid(f"params.{clipped(name)}", unknown_name("parameter", name, fields))
@@ -93,8 +109,7 @@ class Pipeline:
                     reads |= {f"{name}.{place}": self._value(each, field) for place, each in enumerate(value)}
                 else:
                     reads[name] = self._value(value, field)
-            if missing := _missing(primitive.inputs, reads):
-                raise invalid(f"inputs.{missing}", f"inputs.{missing} is required.")
+            require_inputs(ports, reads)
         except ServiceError as error:
             raise in_node(node.name, error, {}) from None
         return reads
@@ -113,10 +128,13 @@ class Pipeline:
     def _bare_dtype(self, value: str) -> str:
         """Indices, if any node reads it as that, since a node's place in the file must not matter."""
         dtypes = {
-            self._bare_dtype(node.name) if port.name in PRIMITIVES[node.primitive].tables else port.bare_dtype
+            self._bare_dtype(node.name) if port.name in self._primitives[node.name].tables else port.bare_dtype
             for node in self._nodes
-            for port in PRIMITIVES[node.primitive].inputs
-            if any(read == value and port_of(name) == port.name for name, read in self._reads[node.name].items())
+            for port in self._primitives[node.name].inputs
+            if any(
+                read == value and port_of(name, [port.name]) == port.name
+                for name, read in self._reads[node.name].items()
+            )
         }
         return "int64" if "int64" in dtypes else min(dtypes, default="float32")
 
@@ -146,49 +164,57 @@ class Pipeline:
                     dtypes |= {values[output]: dtype for output, dtype in found.items()}
                 except ServiceError as error:
                     raise in_node(node.name, error, {}) from None
+
+    def fixed_inputs(self) -> dict[str, TensorSpec] | None:
+        """Where the file says all that a request would, so that its shapes can be checked without one."""
         fixed = {
             name: TensorSpec(each.dtype, each.shape)
             for name, each in self._declared.items()
             if each.dtype and each.shape is not None and -1 not in each.shape
         }
-        if len(fixed) == len(self._declared) and None not in defaults.values():
-            lower(self.graph({}, fixed), fixed)
+        return fixed if len(fixed) == len(self._declared) and None not in self.description.params.values() else None
 
     def _bound(self, node: NodeDescription, params: Mapping[str, Any], reads: Mapping[str, str]) -> Node:
         origins = {f"inputs.{name}": f"inputs.{value}" for name, value in reads.items() if value in self._declared}
         for name, value in node.params.items():
             for parameter in _parameters_in(value):
                 origins[f"params.{name}"] = f"params.{parameter}"
-        primitive = PRIMITIVES[node.primitive]
+        primitive = self._primitives[node.name]
         try:
             values = {name: _substituted(value, params) for name, value in node.params.items()}
             return Node(node.name, primitive, validated(primitive.parameters, values, "params"), reads, origins)
         except ServiceError as error:
             raise in_node(node.name, error, origins) from None
 
-    def graph(self, overrides: Mapping[str, Any], inputs: Collection[str]) -> Graph:
-        """A node that needs an absent input is absent too; where it can do without, it does."""
+    def _with_defaults(self, overrides: Params) -> Params:
         for name in overrides:
             if name not in self.description.params:
                 raise invalid(f"params.{clipped(name)}", unknown_name("parameter", name, self.description.params))
-        if missing := _missing(self.inputs, inputs):
-            raise invalid(f"inputs.{missing}", f"inputs.{missing} is required.")
-        params = self.description.params | {name: value for name, value in overrides.items() if value is not None}
+        return self.description.params | {name: value for name, value in overrides.items() if value is not None}
+
+    def rebound(self, node: Node, params: Params) -> Node:
+        described = self._scalar_users.get(node.name)
+        return node if described is None else self._bound(described, self._with_defaults(params), node.reads)
+
+    def graph(self, params: Params, inputs: Collection[str]) -> Graph:
+        """A node that needs an absent input is absent too; where it can do without, it does."""
+        params = self._with_defaults(params)
+        require_inputs(self.ports, inputs)
         # Each absent value, and the input for want of which it is.
         absent = {name: name for name in self._declared if name not in inputs}
         nodes = []
         for node in self._nodes:
             wired = self._reads[node.name]
             reads = {name: value for name, value in wired.items() if value not in absent}
-            if missing := _missing(PRIMITIVES[node.primitive].inputs, reads):
-                cause = next(absent[value] for name, value in wired.items() if port_of(name) == missing)
+            if missing := missing_input(self._primitives[node.name].ports, reads):
+                cause = next(absent[value] for name, value in wired.items() if port_of(name, [missing]) == missing)
                 absent |= dict.fromkeys(self._values[node.name].values(), cause)
             else:
                 nodes.append(self._bound(node, params, reads))
         for name, value in self.outputs.items():
             if value in absent:
                 raise invalid(f"inputs.{absent[value]}", f"Output {name!r} needs inputs.{absent[value]}.")
-        return Graph(tuple(nodes), self.outputs, self._constants, (self._key, json.dumps(params)), self._declared)
+        return Graph(tuple(nodes), self.outputs, self._constants, self._declared)
 
     def parameter_schemas(self) -> dict[str, dict[str, Any]]:
         """Each has the JSON Schema of the first field that it fills by itself."""
@@ -196,17 +222,22 @@ class Pipeline:
         for node in reversed(self._nodes):
             for name, value in node.params.items():
                 if (parameter := _parameter_of(value)) is not None:
-                    schemas[parameter] = PRIMITIVES[node.primitive].parameters.model_json_schema()["properties"][name]
+                    schemas[parameter] = self._primitives[node.name].parameters.model_json_schema()["properties"][name]
         return {
             name: schemas.get(name, {}) | {"title": name, "default": default}
             for name, default in self.description.params.items()
         }
 
 
-def _values(node: NodeDescription) -> dict[str, str]:
-    if node.primitive not in PRIMITIVES:
-        raise in_node(node.name, invalid("primitive", unknown_name("primitive", node.primitive, PRIMITIVES)), {})
-    return values_of(node.name, PRIMITIVES[node.primitive])
+def _primitive_of(
+    node: NodeDescription, primitives: Mapping[str, Primitive[Any]], models: Mapping[str, Primitive[Any]]
+) -> Primitive[Any]:
+    field, name, known = (
+        ("primitive", node.primitive or "", primitives) if node.model is None else ("model", node.model, models)
+    )
+    if name not in known:
+        raise in_node(node.name, invalid(field, unknown_name(field, name, known)), {})
+    return known[name]
 
 
 def _kinds_of_names(description: PipelineDescription) -> dict[str, str]:
@@ -220,8 +251,3 @@ def _kinds_of_names(description: PipelineDescription) -> dict[str, str]:
                 raise invalid(f"pipeline.{field}.{name}", f"The name {name!r}, of {kind}, is {kinds[name]}'s already.")
             kinds[name] = kind
     return kinds
-
-
-def _missing(ports: tuple[Input, ...], given: Collection[str]) -> str | None:
-    fed = set(map(port_of, given))
-    return next((port.name for port in ports if port.required and port.name not in fed), None)

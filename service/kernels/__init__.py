@@ -2,23 +2,26 @@
 
 from typing import Any
 
-from service.kernels.cast.primitive import Cast
-from service.kernels.concat.primitive import Concat
-from service.kernels.detection.decode_boxes import DecodeBoxes
-from service.kernels.detection.gather import Gather
-from service.kernels.detection.nms import Nms
-from service.kernels.detection.paste_masks import PasteMasks
-from service.kernels.detection.prepare_image import PrepareImage
-from service.kernels.detection.prototype_masks import PrototypeMasks
-from service.kernels.detection.restore_boxes import RestoreBoxes
-from service.kernels.detection.select import Select
-from service.kernels.one_hot.primitive import OneHot
-from service.kernels.primitive import Primitive
-from service.kernels.pyramid_roi_align.primitive import PyramidRoiAlign
-from service.kernels.reorg_yolo import ReorgYolo
-from service.kernels.reshape import Reshape
-from service.kernels.strided_slice.primitive import StridedSlice
-from service.kernels.transpose import Transpose
+from .cast.primitive import Cast
+from .concat.primitive import Concat
+from .detection.class_thresholds import ClassThresholds
+from .detection.decode_boxes import DecodeBoxes
+from .detection.gather import Gather
+from .detection.nms import Nms
+from .detection.paste_masks import PasteMasks
+from .detection.prepare_image import PrepareImage
+from .detection.prepare_photograph import PreparePhotograph
+from .detection.prototype_masks import PrototypeMasks
+from .detection.restore_boxes import RestoreBoxes
+from .detection.select import Select
+from .network.probabilities import Probabilities
+from .one_hot.primitive import OneHot
+from .primitive import Primitive
+from .pyramid_roi_align.primitive import PyramidRoiAlign
+from .reorg_yolo import ReorgYolo
+from .reshape import Reshape
+from .strided_slice.primitive import StridedSlice
+from .transpose import Transpose
 
 _TABLE: tuple[Primitive[Any], ...] = (
     StridedSlice(),
@@ -39,3 +42,7 @@ _TABLE: tuple[Primitive[Any], ...] = (
     PasteMasks(),
 )
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
+# These have no routes. They go before and after a network in a prediction.
+INTERNAL: dict[str, Primitive[Any]] = {
+    each.name: each for each in (PreparePhotograph(), ClassThresholds(), Probabilities())
+}

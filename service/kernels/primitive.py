@@ -1,17 +1,19 @@
-"""What every primitive provides."""
+"""What a graph's nodes compute. The ones in the package's table have routes, and any others are internal."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from service.errors import invalid
-from service.fields import Model, one_of
-from service.kernels.copy.view import View
-from service.kernels.variant import Variant, Work
-from service.tensor import DTYPES, Array, Shape, TensorSpec
+from ..errors import invalid
+from ..fields import Model, one_of
+from ..plan import Constant
+from ..tensor import DTYPES, Array, Shape, TensorSpec
+from .copy.view import View
+from .variant import Operation, Variant
 
 OUTPUT = "output"
 # A step that writes this decides how many rows its node's outputs have.
@@ -25,10 +27,7 @@ Layout = Annotated[Literal["nchw", "nhwc"], one_of("layout", ("nchw", "nhwc"))]
 
 
 class Parameters(Model):
-    @cached_property
-    def key(self) -> str:
-        """Identifies these values in a memo, where equality would confuse 0.0 with -0.0."""
-        return repr(self)
+    pass
 
 
 class Input(NamedTuple):
@@ -44,9 +43,9 @@ class Input(NamedTuple):
     variadic: bool = False
 
 
-def port_of(name: str) -> str:
-    """The input that a tensor's name belongs to."""
-    return name.partition(".")[0]
+def port_of(name: str, ports: Container[str] = ()) -> str:
+    """The input that a tensor's name belongs to. A network's own `ports` may have dots in their names."""
+    return name if name in ports else name.partition(".")[0]
 
 
 def rows_of(name: str) -> str:
@@ -57,12 +56,18 @@ def rows_of(name: str) -> str:
 class Step(NamedTuple):
     """An operation, the variants that may do it, and the named buffers that it reads and writes."""
 
-    operation: Work
+    operation: Operation
     variants: tuple[Variant[Any], ...]
     reads: tuple[str | None, ...]
     writes: tuple[str | None, ...]
     # The nodes whose work it does.
     nodes: tuple[str, ...] = ()
+    # Those of its reads that are the same in every run.
+    constants: Mapping[str, Constant] = MappingProxyType({})
+    # In a network: the layer, for a profile.
+    layer: str | None = None
+    # Its place among its node's steps.
+    number: int = 0
 
 
 class Views(NamedTuple):
@@ -90,10 +95,10 @@ ParametersType = TypeVar("ParametersType", bound=Parameters)
 
 
 class Primitive(ABC, Generic[ParametersType]):
-    name: ClassVar[str]
-    summary: ClassVar[str]
-    inputs: ClassVar[tuple[Input, ...]]
-    outputs: ClassVar[tuple[str, ...]] = (OUTPUT,)
+    name: str
+    summary: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[str, ...] = (OUTPUT,)
     variants: ClassVar[tuple[Variant[Any], ...]]
     # A whole request that works, for the catalogue and the interactive reference.
     example: ClassVar[dict[str, Any]]
@@ -101,7 +106,15 @@ class Primitive(ABC, Generic[ParametersType]):
     tables: ClassVar[tuple[str, ...]] = ()
     # The field to name when the output is too large.
     size_field: ClassVar[str]
+    # Parameters that change no shape and no kernel, so that a new value needs no new executable.
+    scalars: ClassVar[frozenset[str]] = frozenset()
     parameters: type[ParametersType]
+    # Roughly what lowering it costs.
+    edges = 1
+
+    @cached_property
+    def ports(self) -> Mapping[str, Input]:
+        return {port.name: port for port in self.inputs}
 
     @abstractmethod
     def infer(self, params: ParametersType, specs: Specs) -> TensorSpec | Specs:
@@ -118,9 +131,9 @@ class Primitive(ABC, Generic[ParametersType]):
     def define(self, params: ParametersType, inputs: Arrays) -> Array | Arrays:
         """The meaning, in plain NumPy. It checks kernels and never serves a request."""
 
-    @abstractmethod
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         """Small requests that between them reach every variant, and every kernel of the general variant."""
+        return iter(())
 
     def workloads(self, batch: int) -> Iterator[Workload]:
         """Typical requests to tune on, the commonest first, of some tens of megabytes times `batch`."""
@@ -141,11 +154,9 @@ class Primitive(ABC, Generic[ParametersType]):
         return ()
 
     def output_dtypes(self, params: ParametersType, dtypes: Types) -> Types:
-        allowed = {described.name: described.dtypes for described in self.inputs}
         for name, dtype in dtypes.items():
-            if dtype and dtype not in allowed[port_of(name)]:
-                message = f"{name} is {dtype}, but it must be one of {', '.join(allowed[port_of(name)])}."
-                raise invalid(f"inputs.{name}", message)
+            if dtype and dtype not in (choices := self.ports[port_of(name, self.ports)].dtypes):
+                raise invalid(f"inputs.{name}", f"{name} is {dtype}, but it must be one of {', '.join(choices)}.")
         found = self.check(params, dtypes)
         return found if isinstance(found, Mapping) else dict.fromkeys(self.outputs, found)
 

@@ -6,12 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import Positive, one_of
-from service.kernels.copy.variants import COPY_VARIANTS
-from service.kernels.copy.view import View
-from service.kernels.primitive import Arrays, Input, Layout, Parameters, Primitive, Sample, Specs, Views, Workload
-from service.tensor import Array, Shape, TensorSpec, random_bits
+from ..errors import invalid
+from ..fields import Positive, one_of
+from ..tensor import Array, Shape, TensorSpec, random_bits
+from .copy.variants import COPY_VARIANTS
+from .copy.view import View
+from .primitive import Arrays, Input, Layout, Parameters, Primitive, Sample, Specs, Views, Workload
 
 _ORDERS = {
     "darknet": (0, 3, 5, 1, 2, 4),

@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import FreeLength
-from service.kernels.primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views
-from service.tensor import MAX_RANK, Array, TensorSpec
+from ..errors import invalid
+from ..fields import FreeLength
+from ..tensor import MAX_RANK, Array, TensorSpec
+from .primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views
 
 
 class ReshapeParameters(Parameters):

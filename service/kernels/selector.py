@@ -2,73 +2,103 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.errors import Code, ServiceError, invalid, unknown_name
-from service.kernels.experience import Experience, Known, Source
-from service.kernels.primitive import OUTPUT, Step
-from service.kernels.stage import Stage
-from service.kernels.variant import Operation, Tuning, Variant, Work
-from service.plan import DeviceTraits, Dispatch, KernelSpec, KernelState, Launch, Plan, Trial
-from service.tensor import Array, TensorSpec
+from ..errors import Code, ServiceError, invalid, unknown_name
+from ..plan import DeviceTraits, Dispatch, KernelSpec, KernelState, Launch, Plan, Trial
+from ..tensor import Array, TensorSpec
+from .measurements import Known, Measurements, Source
+from .primitive import Step
+from .variant import Operation, Stages, Tuning, Variant
 
 
 @dataclass(frozen=True)
 class Candidate:
-    operation: Work
+    """A way to do an operation."""
+
+    operation: Operation
     variant: Variant[Any]
     device: DeviceTraits
     tuning: Tuning
-    dispatch: Dispatch
     cost_ms: float
     source: Source = "estimate"
 
     @classmethod
     def of(
-        cls, operation: Work, variant: Variant[Any], device: DeviceTraits, tuning: Tuning | None = None
+        cls, operation: Operation, variant: Variant[Any], device: DeviceTraits, tuning: Tuning | None = None
     ) -> "Candidate":
         tuning = {**variant.default_tuning(operation, device), **(tuning or {})}
-        dispatch = variant.dispatch(operation, device, tuning)
-        return cls(operation, variant, device, tuning, dispatch, variant.estimate_ms(operation, device))
+        return cls(operation, variant, device, tuning, variant.estimate_ms(operation, device))
+
+    @cached_property
+    def _work(self) -> Dispatch | Stages:
+        return self.variant.dispatch(self.operation, self.device, self.tuning)
+
+    @cached_property
+    def dispatches(self) -> list[Dispatch]:
+        return [self._work] if isinstance(self._work, Dispatch) else [stage.dispatch for stage in self._work.stages]
+
+    @cached_property
+    def kernels(self) -> list[KernelSpec]:
+        return [dispatch.kernel for dispatch in self.dispatches]
 
     @property
-    def kernel(self) -> KernelSpec:
-        return self.dispatch.kernel
+    def scratch(self) -> tuple[TensorSpec, ...]:
+        return () if isinstance(self._work, Dispatch) else self._work.scratch
 
-    def trial(self) -> Trial:
-        """A known answer for this very kernel, on a miniature of the operation wherever that compiles the same."""
+    def launches(self, buffers: Sequence[str | None]) -> list[Launch]:
+        """`buffers` names its inputs, its outputs and its scratch."""
+        if isinstance(self._work, Dispatch):
+            return [Launch(self._work, tuple(buffers))]
+        return [
+            Launch(dispatch, tuple(None if position is None else buffers[position] for position in positions))
+            for dispatch, positions in self._work.stages
+        ]
+
+    def trial(self, kernel: KernelSpec) -> Trial:
+        """A known answer for one of its kernels, on a miniature of the operation wherever that compiles the same."""
         # Streaming stores are an argument, not a constant, and would otherwise be left to large outputs.
         tuning = {**self.tuning, "streams": 1}
         # Spread over many cores, a miniature would leave each work item too little to go round its loops.
         device = self.device._replace(compute_units=1)
-        if isinstance(self.operation, Stage):
-            return self.operation.primitive.trial(self.kernel, device)
-        assert isinstance(self.operation, Operation)
+        cases = []
         for miniature in self.operation.miniatures():
-            if self.variant.refusal(miniature, device) is None:
-                dispatch = self.variant.dispatch(miniature, device, tuning)
-                if dispatch.kernel == self.kernel:
-                    return trial_of(miniature, dispatch)
-        return trial_of(self.operation, self.dispatch)
+            if self.variant.refusal(miniature, device) is not None:
+                continue
+            if kernel in (case := Candidate.of(miniature, self.variant, device, tuning)).kernels:
+                cases.append(case)
+                if not (self.variant.general and miniature.has_modes):
+                    break
+        return trial_of(cases or [self])
 
 
-def bound_inputs(
-    operation: Operation, arrays: Sequence[Array | None]
-) -> tuple[dict[str, TensorSpec], dict[str, Array], tuple[str | None, ...]]:
-    """Names an operation's buffers: gives their specs, the inputs by name, and a launch's arguments."""
-    names = [None if array is None else f"input {position}" for position, array in enumerate(arrays)]
-    inputs = {name: array for name, array in zip(names, arrays, strict=True) if name and array is not None}
-    specs = {name: TensorSpec.of(array) for name, array in inputs.items()} | {OUTPUT: operation.output}
-    return specs, inputs, (*names, OUTPUT)
-
-
-def trial_of(operation: Operation, dispatch: Dispatch) -> Trial:
-    arrays = operation.random_inputs(np.random.default_rng(0))
-    specs, inputs, buffers = bound_inputs(operation, arrays)
-    plan = Plan(specs, (Launch(dispatch, buffers),), (OUTPUT,))
-    return Trial(plan, inputs, {OUTPUT: operation.evaluate(arrays)}, operation.tolerance)
+def trial_of(cases: Sequence[Candidate]) -> Trial:
+    """All of them in one plan, on random inputs."""
+    buffers: dict[str, TensorSpec] = {}
+    inputs: dict[str, Array] = {}
+    expected: dict[str, Array] = {}
+    counted: dict[str, str] = {}
+    launches = []
+    for number, case in enumerate(cases):
+        operation, suffix = case.operation, f" of case {number}" if number else ""
+        arrays = operation.random_inputs(np.random.default_rng(0))
+        reads = [None if array is None else f"input {position}{suffix}" for position, array in enumerate(arrays)]
+        inputs |= {name: array for name, array in zip(reads, arrays, strict=True) if name and array is not None}
+        writes = {f"output {position}{suffix}": spec for position, spec in enumerate(operation.outputs)}
+        scratch = {f"scratch {position}{suffix}": spec for position, spec in enumerate(case.scratch)}
+        buffers |= writes | scratch
+        launches += case.launches([*reads, *writes, *scratch])
+        found = operation.evaluate(arrays)
+        answers = dict(zip(writes, found if isinstance(found, tuple) else (found,), strict=False))
+        expected |= answers
+        if operation.counts_rows:
+            counted |= dict.fromkeys(answers, [*writes][-1])
+    buffers |= {name: TensorSpec.of(array) for name, array in inputs.items()}
+    plan = Plan(buffers, tuple(launches), tuple(inputs), tuple(expected), (), {*counted.values()}, counted)
+    return Trial(plan, inputs, expected, cases[0].operation.tolerance)
 
 
 class Ranking(NamedTuple):
@@ -91,19 +121,21 @@ def require_known_variant(name: str, variants: Sequence[Variant[Any]]) -> None:
         raise invalid("options.variant", unknown_name("variant", name, names))
 
 
-def _candidate(operation: Work, variant: Variant[Any], device: DeviceTraits, known: Known) -> Candidate:
+def _candidate(operation: Operation, variant: Variant[Any], device: DeviceTraits, known: Known) -> Candidate:
     """From the measurement if it is one that this variant could have made, and otherwise from the estimate."""
-    source, measurements = known
-    measurement, tunables = measurements.get(variant.name), variant.tunables(operation, device)
-    if measurement is None or any(value not in tunables.get(name, ()) for name, value in measurement.tuning.items()):
+    if variant.name not in known:
+        return Candidate.of(operation, variant, device)
+    source, measurement = known[variant.name]
+    tunables = variant.tunables(operation, device)
+    if any(value not in tunables.get(name, ()) for name, value in measurement.tuning.items()):
         return Candidate.of(operation, variant, device)
     candidate = Candidate.of(operation, variant, device, measurement.tuning)
     return replace(candidate, cost_ms=operation.traffic / measurement.bytes_per_ms, source=source)
 
 
-def rank(step: Step, device: DeviceTraits, experience: Experience, forced: str | None = None) -> Ranking:
+def rank(step: Step, device: DeviceTraits, measurements: Measurements, forced: str | None = None) -> Ranking:
     candidates, passed_over = [], {}
-    known = experience.of(step.operation)
+    known = measurements.of(step.operation)
     for variant in step.variants:
         reason = variant.refusal(step.operation, device)
         if variant.name == forced:
@@ -119,23 +151,30 @@ def rank(step: Step, device: DeviceTraits, experience: Experience, forced: str |
             candidates.append(_candidate(step.operation, variant, device, known))
     # Estimates and measurements are not on one scale. Whatever was measured goes first, unless it is only the fallback.
     comparable = any(each.source != "estimate" and not each.variant.general for each in candidates)
-    if not comparable:
+    if known and not comparable:
         candidates = [Candidate.of(step.operation, each.variant, device) for each in candidates]
     candidates.sort(key=lambda each: (each.source == "estimate", each.cost_ms))
     return Ranking(step, tuple(candidates), passed_over)
 
 
+def state_of(candidate: Candidate, state: Callable[[KernelSpec], KernelState]) -> KernelState:
+    states = set(map(state, candidate.kernels))
+    worst_first: tuple[KernelState, ...] = ("set aside", "absent", "building", "built")
+    return next(each for each in worst_first if each in states)
+
+
 def choose(ranking: Ranking, state: Callable[[KernelSpec], KernelState]) -> Choice:
-    """The cheapest built candidate; with none built, the cheapest, which the request must wait for."""
-    cheapest = None
+    """The cheapest built candidate. With none built, the request must wait for the cheapest that is not specialised."""
+    unbuilt: list[Candidate] = []
     for candidate in ranking.candidates:
-        found = state(candidate.kernel)
+        found = state_of(candidate, state)
         if found == "built":
-            return Choice(candidate, cheapest)
+            return Choice(candidate, unbuilt[0] if unbuilt else None)
         if found != "set aside":
-            cheapest = cheapest or candidate
-    if cheapest:
-        return Choice(cheapest, None)
+            unbuilt.append(candidate)
+    if unbuilt:
+        serving = min(unbuilt, key=lambda candidate: candidate.variant.specialised)
+        return Choice(serving, None if serving is unbuilt[0] else unbuilt[0])
     names = ", ".join(repr(candidate.variant.name) for candidate in ranking.candidates)
     message = f"Every variant that could take this request ({names}) failed its check on this device; see /health."
     if any(candidate.variant.general for candidate in ranking.candidates):
@@ -146,7 +185,7 @@ def choose(ranking: Ranking, state: Callable[[KernelSpec], KernelState]) -> Choi
 def explain(ranking: Ranking, serving: Candidate, state: Callable[[KernelSpec], KernelState]) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
     for position, candidate in enumerate(ranking.candidates):
-        found = state(candidate.kernel)
+        found, first = state_of(candidate, state), candidate.dispatches[0]
         if candidate is serving:
             reason = "it is the cheapest that is built"
         elif found == "set aside":
@@ -162,9 +201,9 @@ def explain(ranking: Ranking, serving: Candidate, state: Callable[[KernelSpec], 
                 "estimated_ms": round(candidate.cost_ms, 6),
                 "source": candidate.source,
                 "tuning": dict(candidate.tuning),
-                "jit_constants": dict(candidate.kernel.constants),
-                "global_size": [candidate.dispatch.global_size],
-                "local_size": [candidate.kernel.group_size],
+                "jit_constants": dict(first.kernel.constants),
+                "global_size": [first.global_size],
+                "local_size": [first.kernel.group_size],
             }
         )
     return entries + [{"variant": name, "chosen": False, "reason": why} for name, why in ranking.passed_over.items()]

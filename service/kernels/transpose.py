@@ -6,12 +6,12 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import Integer
-from service.kernels.copy.variants import COPY_VARIANTS
-from service.kernels.copy.view import View
-from service.kernels.primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views, Workload
-from service.tensor import MAX_RANK, Array, TensorSpec, random_bits
+from ..errors import invalid
+from ..fields import Integer
+from ..tensor import MAX_RANK, Array, TensorSpec, random_bits
+from .copy.variants import COPY_VARIANTS
+from .copy.view import View
+from .primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views, Workload
 
 
 class TransposeParameters(Parameters):

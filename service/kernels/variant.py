@@ -1,29 +1,46 @@
-"""Operations, which are one launch's worth of work, and variants, which are the ways to do one."""
+"""Operations, which say what is computed, and variants, which are the ways to compute one."""
 
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from service.plan import DeviceKind, DeviceTraits, Dispatch, KernelSpec
-from service.tensor import NUMBER_TYPES, Array, TensorSpec
+from ..plan import DeviceKind, DeviceTraits, Dispatch, KernelSpec
+from ..tensor import NUMBER_TYPES, Array, TensorSpec
 
 Tuning = Mapping[str, int]
 
 
-class Work(ABC):
-    """One launch's worth, free of the request's spelling."""
+class Operation(ABC):
+    """Work on buffers of known sizes, free of the request's spelling, with an answer from NumPy."""
+
+    # Its general kernel holds code for several types or modes, and so is checked on every miniature.
+    has_modes: ClassVar[bool] = False
 
     @property
     @abstractmethod
     def outputs(self) -> tuple[TensorSpec, ...]: ...
 
     @property
+    def output(self) -> TensorSpec:
+        return self.outputs[0]
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether its last output is a count of the rows that it wrote in the others."""
+        return False
+
+    @property
     @abstractmethod
     def traffic(self) -> int:
-        """Roughly the bytes that must move, which estimates are based on."""
+        """Roughly the bytes that must move."""
+
+    @property
+    def arithmetic(self) -> int:
+        """Roughly the multiplications and additions, where they can take longer than the traffic."""
+        return 0
 
     @property
     @abstractmethod
@@ -32,19 +49,8 @@ class Work(ABC):
 
     @property
     def tolerance(self) -> float:
+        """Relative to 1 + |answer|. Moving data has none."""
         return 0.0
-
-
-class Operation(Work):
-    """Work with one output and an answer of its own, so that its kernels can be checked and tuned by themselves."""
-
-    @property
-    @abstractmethod
-    def output(self) -> TensorSpec: ...
-
-    @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
-        return (self.output,)
 
     @abstractmethod
     def miniatures(self) -> Iterator[Self]:
@@ -59,11 +65,23 @@ class Operation(Work):
         """Values for the kernel's input buffers, in the order of its arguments."""
 
     @abstractmethod
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        """The answer, from NumPy."""
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array | tuple[Array, ...]:
+        """The answer for each output but a count."""
 
 
-OperationType = TypeVar("OperationType", bound=Work)
+class Stage(NamedTuple):
+    """One of several launches. Its buffers are positions among the operation's inputs, outputs and scratch."""
+
+    dispatch: Dispatch
+    buffers: tuple[int | None, ...]
+
+
+class Stages(NamedTuple):
+    stages: tuple[Stage, ...]
+    scratch: tuple[TensorSpec, ...]
+
+
+OperationType = TypeVar("OperationType", bound=Operation)
 
 
 class Variant(ABC, Generic[OperationType]):
@@ -71,8 +89,10 @@ class Variant(ABC, Generic[OperationType]):
     summary: ClassVar[str]
     # The kinds of device on which the selector may choose it unasked.
     made_for: ClassVar[tuple[DeviceKind, ...]]
-    # A general variant takes every operation of its family with a few kernels, which are warmed at start-up.
+    # A general variant takes every operation of its family with a few kernels, whatever the shapes.
     general: ClassVar[bool] = False
+    # A specialised one has a layer's shape compiled in. A network needs dozens of these, so none is ever waited for.
+    specialised: ClassVar[bool] = False
 
     def tunables(self, operation: OperationType, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         """The values worth trying for each setting, the default first."""
@@ -84,21 +104,24 @@ class Variant(ABC, Generic[OperationType]):
 
     @abstractmethod
     def efficiency(self, operation: OperationType, device: DeviceTraits) -> float:
-        """The expected share of the device's memory bandwidth."""
+        """The expected share of the device's bandwidth, or of its arithmetic."""
 
     @abstractmethod
-    def dispatch(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> Dispatch: ...
+    def dispatch(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> Dispatch | Stages:
+        """A lone dispatch takes the operation's inputs and then its outputs."""
 
     def default_tuning(self, operation: OperationType, device: DeviceTraits) -> Tuning:
         return {name: values[0] for name, values in self.tunables(operation, device).items()}
 
     def estimate_ms(self, operation: OperationType, device: DeviceTraits) -> float:
         """From nominal figures for the kind of device: good for ranking, not for forecasting."""
+        units = device.compute_units
         if device.kind == "gpu":
-            launch_ms, bytes_per_ms = 0.005, 22e6 * device.compute_units
+            launch_ms, bytes_per_ms, operations_per_ms = 0.005, 22e6 * units, 4e8 * units
         else:
-            launch_ms, bytes_per_ms = 0.02, 15e6 * min(device.compute_units, 8)
-        return launch_ms + operation.traffic / (bytes_per_ms * self.efficiency(operation, device))
+            launch_ms, bytes_per_ms, operations_per_ms = 0.02, 15e6 * min(units, 8), 1e8 * units
+        least_ms = max(operation.traffic / bytes_per_ms, operation.arithmetic / operations_per_ms)
+        return launch_ms + least_ms / self.efficiency(operation, device)
 
 
 def kernel(file: str, entry: str, group_size: int, **constants: int) -> KernelSpec:

@@ -1,24 +1,38 @@
 """Memory on the device."""
 
 from collections.abc import Callable
+from itertools import count
 
 import pyopencl as cl
 
-from service.tensor import Array
+from ..tensor import Array
+
+_serials = count(1)
+
+
+class Allocation:
+    """What a driver gave. Kernels remember the serial of what they are bound to, which keeps nothing alive."""
+
+    __slots__ = ("buffer", "host", "serial")
+
+    def __init__(self, buffer: cl.Buffer | None, host: Array | None = None) -> None:
+        # None for no bytes at all.
+        self.buffer = buffer
+        # The same memory, where the host can reach it.
+        self.host = host
+        self.serial = next(_serials)
+
+
+NOTHING = Allocation(None)
 
 
 class Block:
-    """Once filled it is never written again, and it is reused only when its last holder lets go."""
+    """A loan of an allocation, which is reused only when the block's last holder lets go."""
 
-    __slots__ = ("_release", "buffer", "host")
+    __slots__ = ("__weakref__", "_release", "memory")
 
-    def __init__(
-        self, buffer: cl.Buffer | None, host: Array | None = None, release: Callable[[], None] | None = None
-    ) -> None:
-        # None for no bytes at all.
-        self.buffer = buffer
-        # The same memory, where the device shares the host's.
-        self.host = host
+    def __init__(self, memory: Allocation, release: Callable[[], None] | None = None) -> None:
+        self.memory = memory
         self._release = release
 
     def __del__(self) -> None:

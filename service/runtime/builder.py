@@ -1,86 +1,125 @@
-"""Turns a kernel's specification into a kernel that has given a known answer, or into the reason it cannot."""
+"""Turns kernels' specifications into programs that have given a known answer, or into the reasons that they cannot."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import takewhile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from time import perf_counter
 from typing import NamedTuple
 
 import pyopencl as cl
 
-from service.errors import SetupError, clipped
-from service.plan import KernelSpec, Trial
-from service.runtime.disk import discard_kernels, prune
-from service.runtime.rehearsal import Rehearsals
-from service.runtime.workbench import Workbench
+from ..errors import SetupError, clipped
+from ..plan import KernelSpec, Trial
+from . import programs
+from .check_process import CheckProcesses
+from .checks import Check, Checker, Passes, Verdict
+from .context import DeviceContext
+from .disk import discard_kernel, prune
 
 logger = logging.getLogger("clserve")
 
+# For each kernel, what makes its trial. That takes NumPy a while, and a kernel that has passed before needs none.
+Wanted = Mapping[KernelSpec, Callable[[KernelSpec], Trial]]
+
+# Each takes some hundreds of megabytes.
+_MAX_PROCESSES = 4
 _LINKER_ADVICE = (
     "PoCL cannot link kernels: it needs a linker and the C libraries' development files. On Debian 12, "
-    "`apt-get install binutils libc6-dev libgcc-12-dev`; on other systems, install gcc. The driver ended with "
+    "`apt-get install binutils libc6-dev libgcc-12-dev`; on other systems, install gcc. The driver said that "
 )
 
 
 class Build(NamedTuple):
     spec: KernelSpec
-    kernel: cl.Kernel | None
-    fault: str | None
-    seconds: float
+    program: programs.Program | None
+    verdict: Verdict
 
 
 class Builder:
-    def __init__(self, workbench: Workbench, max_disk_bytes: int | None = None) -> None:
+    def __init__(self, context: DeviceContext, max_disk_bytes: int | None = None) -> None:
         self._max_disk_bytes = max_disk_bytes
-        self._workbench = workbench
-        device = workbench.device
-        self._rehearsals = Rehearsals(device, workbench.cache_folder) if device.compiles_at_launch else None
+        self._context = context
+        self._passes = Passes(context)
+        device = context.device
+        self._processes = CheckProcesses(device, context.cache_folder) if device.compiles_at_launch else None
+        self._discarded: set[str] = set()
         self._stopped = False
 
-    def build(self, trials: Sequence[Trial], urgent: bool = True) -> Iterator[Build]:
-        """One build for each trial, in order. It is of the trial's subject, and must not serve until the last."""
-        built: dict[KernelSpec, cl.Kernel] = {}
-        while trials and not self._stopped:
-            started = perf_counter()
-            survived, last_words = self._rehearsals.run(trials, urgent) if self._rehearsals else (len(trials), "")
+    def has_passed(self, spec: KernelSpec) -> bool:
+        return self._passes.has(spec, programs.source_of(spec))
+
+    def build(self, wanted: Wanted, urgent: bool = True, checks_all: bool = False) -> list[Build]:
+        """Nothing once it has been stopped. A kernel that has passed before is checked again only with `checks_all`."""
+        checks = [
+            self._check_of(spec, make(spec)) for spec, make in wanted.items() if checks_all or not self.has_passed(spec)
+        ]
+        built: dict[KernelSpec, programs.Program] = {}
+        verdicts = self._verdicts(checks, urgent, built)
+        # Drivers trust what they have stored, so that is thrown away once before a kernel is given up.
+        failed = [check for check in checks if verdicts[check.subject].fault and not verdicts[check.subject].is_wrong]
+        suspects = {spec.entry for check in failed for spec in check.sources} - self._discarded
+        if suspects and not self._stopped:
+            self._discarded |= suspects
+            for entry in suspects:
+                discard_kernel(self._context.cache_folder, entry)
+            again = [self._check_of(spec, make(spec)) for spec, make in wanted.items() if spec.entry in suspects]
+            verdicts |= self._verdicts(again, urgent, built)
+        builds = []
+        for spec in wanted:
             if self._stopped:
-                return
-            rehearsal_seconds = (perf_counter() - started) / min(survived + 1, len(trials))
-            for trial in trials[:survived]:
-                yield self._build_here(trial, built, rehearsal_seconds)
-            if survived < len(trials):
-                if "link" in last_words.lower():
-                    raise SetupError(_LINKER_ADVICE + last_words.strip())
-                yield Build(_spec_of(trials[survived]), None, f"it crashed, with {last_words}", rehearsal_seconds)
-            trials = trials[survived + 1 :]
-        if self._max_disk_bytes is not None and not self._stopped:
-            prune(self._workbench.cache_folder, self._max_disk_bytes)
+                return []
+            builds.append(self._loaded(spec, verdicts.get(spec, Verdict(None, False, 0.0)), built))
+        if checks and self._max_disk_bytes is not None:
+            prune(self._context.cache_folder, self._max_disk_bytes)
+        return builds
 
-    def build_despite_damage(self, trials: Sequence[Trial]) -> list[Build]:
-        """Drivers trust what they have stored, so after any failure it is thrown away, and all is built again."""
-        with suppress(SetupError):
-            builds = list(takewhile(lambda build: not build.fault, self.build(trials)))
-            if len(builds) == len(trials) or self._stopped:
-                return builds
-        logger.warning("A kernel failed, so the stored ones in %s are built again.", self._workbench.cache_folder)
-        discard_kernels(self._workbench.cache_folder)
-        return list(self.build(trials))
+    @staticmethod
+    def _check_of(spec: KernelSpec, trial: Trial) -> Check:
+        return Check(spec, trial, {each: programs.source_of(each) for each in trial.kernels})
 
-    def _build_here(self, trial: Trial, built: dict[KernelSpec, cl.Kernel], rehearsal_seconds: float) -> Build:
-        spec, started = _spec_of(trial), perf_counter()
+    def _verdicts(
+        self, checks: Sequence[Check], urgent: bool, built: dict[KernelSpec, programs.Program]
+    ) -> dict[KernelSpec, Verdict]:
+        if not checks:
+            return {}
+        if self._processes is None:
+            checker = Checker(self._context)
+            verdicts = {
+                check.subject: Verdict("stopped", False, 0.0) if self._stopped else checker.verdict(check)
+                for check in checks
+            }
+            built |= checker.programs
+            return verdicts
+        count = min(len(checks), self._context.device.traits.compute_units, _MAX_PROCESSES) if urgent else 1
+        shares = [checks[first::count] for first in range(count)]
+        with ThreadPoolExecutor(count, "clserve-check") as threads:
+            found = threads.map(lambda share: self._apart(share, urgent), shares)
+            return {check.subject: each for check, each in zip(chain(*shares), chain(*found), strict=True)}
+
+    def _apart(self, checks: Sequence[Check], urgent: bool) -> list[Verdict]:
+        assert self._processes is not None
+        verdicts: list[Verdict] = []
+        while len(verdicts) < len(checks):
+            if self._stopped:
+                verdicts.append(Verdict("stopped", False, 0.0))
+            else:
+                verdicts += self._processes.run(checks[len(verdicts) :], urgent)
+        return verdicts
+
+    def _loaded(self, spec: KernelSpec, verdict: Verdict, built: Mapping[KernelSpec, programs.Program]) -> Build:
+        if verdict.fault:
+            if verdict.fault.startswith("it crashed") and "link" in verdict.fault.lower():
+                raise SetupError(_LINKER_ADVICE + verdict.fault)
+            return Build(spec, None, verdict)
+        started = perf_counter()
         try:
-            kernels = self._workbench.build_all(trial.plan, built)
-            kernel, fault = kernels[spec], self._workbench.fault(trial, kernels)
+            program = built.get(spec) or self._context.build(spec)
         except cl.Error as error:
-            fault = clipped(str(error), 1000)
-        return Build(spec, None if fault else kernel, fault, rehearsal_seconds + perf_counter() - started)
+            return Build(spec, None, verdict._replace(fault=clipped(str(error), 1000)))
+        return Build(spec, program, verdict._replace(seconds=verdict.seconds + perf_counter() - started))
 
     def stop(self) -> None:
         self._stopped = True
-        if self._rehearsals:
-            self._rehearsals.stop()
-
-
-def _spec_of(trial: Trial) -> KernelSpec:
-    return trial.plan.launches[trial.subject].dispatch.kernel
+        if self._processes:
+            self._processes.stop()

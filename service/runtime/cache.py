@@ -2,29 +2,37 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from heapq import nlargest
+from math import inf
+from time import monotonic
 from typing import NamedTuple
 
-import pyopencl as cl
 from cachetools import LRUCache
 
-from service.errors import Code, ServiceError
-from service.plan import KernelSpec, KernelState, Trial
-from service.runtime.builder import Build, Builder
+from ..errors import Code, ServiceError
+from ..plan import KernelSpec, KernelState, Trial
+from .builder import Build, Builder, Wanted
+from .checks import Verdict
+from .programs import Program
 
 logger = logging.getLogger("clserve")
 
-# Past this, the least of the wishes for a better kernel is dropped; the next request of its kind repeats it.
-MAX_WISHES = 64
+# Past this, the least of the wishes for a better kernel is dropped; a later request of its kind repeats it.
+MAX_WISHES = 256
 # A build goes on when its requests have given up, so the queue of requests does not bound these.
 MAX_DEMANDS = 64
+# Until a kernel that failed for what may be a passing cause is built again. The wait doubles each time.
+RETRY_SECONDS = 2.0
+_MAX_RETRY_SECONDS = 3600
 _MAX_FAULTS = 256
-_MAX_SETS = 256
+# Built together, since a process that checks them takes about as long to start as one takes to build.
+_WISHES_AT_ONCE = 6
 
-# A kernel that was set aside is None.
-Built = Future[dict[KernelSpec, cl.Kernel | None]]
+# None for a kernel that was set aside, or whose wish was dropped.
+Pending = Future[Program | None]
 
 
 @dataclass
@@ -37,145 +45,147 @@ class CacheCounts:
 
 class _Wish(NamedTuple):
     saving_ms: float
-    make_trial: Callable[[], Trial]
+    make_trial: Callable[[KernelSpec], Trial]
+
+
+class _Fault(NamedTuple):
+    reason: str
+    wait: float
+    until: float
 
 
 class KernelCache:
+    """An executable keeps its own kernels, whatever is evicted here."""
+
     def __init__(self, builder: Builder, capacity: int) -> None:
         self.counts = CacheCounts()
         self._builder = builder
         self._lock = threading.Lock()
-        self._pinned: dict[KernelSpec, cl.Kernel] = {}
-        self._kernels: LRUCache[KernelSpec, cl.Kernel] = LRUCache(capacity)
-        # Forgotten at each build, so that no evicted kernel is held here.
-        self._sets: dict[object, tuple[Sequence[KernelSpec], list[cl.Kernel]]] = {}
-        self._faults: LRUCache[KernelSpec, str] = LRUCache(_MAX_FAULTS)
-        self._pending: dict[KernelSpec, Built] = {}
+        self._pinned: dict[KernelSpec, Program] = {}
+        self._programs: LRUCache[KernelSpec, Program] = LRUCache(capacity)
+        self._faults: LRUCache[KernelSpec, _Fault] = LRUCache(_MAX_FAULTS)
+        self._pending: dict[KernelSpec, Pending] = {}
         self._wishes: dict[KernelSpec, _Wish] = {}
-        self._granting = False
+        self._demands = 0
+        self._granting = self._closed = False
         # Two threads, so that a request which must wait does not also wait for wishes.
         self._background = ThreadPoolExecutor(1, "clserve-background-build")
         self._foreground = ThreadPoolExecutor(1, "clserve-build")
 
     def __len__(self) -> int:
-        return len(self._pinned) + len(self._kernels)
+        return len(self._pinned) + len(self._programs)
 
     @property
     def building(self) -> int:
-        return len(self._pending) + len(self._wishes)
+        return len(self._pending)
 
     def faults(self) -> dict[KernelSpec, str]:
         with self._lock:
-            return dict(self._faults)
+            return {spec: fault.reason for spec, fault in self._faults.items()}
 
     def state(self, spec: KernelSpec) -> KernelState:
         with self._lock:
-            if spec in self._pinned or spec in self._kernels:
+            if spec in self._pinned or spec in self._programs:
                 return "built"
-            if spec in self._faults:
-                return "set aside"
-            return "building" if spec in self._pending or spec in self._wishes else "absent"
+            if spec in self._pending:
+                return "building"
+            return "set aside" if spec in self._faults and monotonic() < self._faults[spec].until else "absent"
 
-    def get(self, spec: KernelSpec) -> cl.Kernel | None:
+    def get(self, spec: KernelSpec) -> Program | None:
         with self._lock:
-            kernel = self._pinned.get(spec) or self._kernels.get(spec)
-            self.counts.hits += kernel is not None
-            return kernel
+            return self._pinned.get(spec) or self._programs.get(spec)
 
-    def get_all(self, name: object, specs: Sequence[KernelSpec]) -> list[cl.Kernel] | None:
-        """None unless all are built. `name` stands for these specs, and is quicker to look up than they are."""
-        with self._lock:
-            known = self._sets.pop(name, None)
-            if known is None:
-                found = [self._pinned.get(spec) or self._kernels.get(spec) for spec in specs]
-                if len(kernels := list(filter(None, found))) < len(found):
-                    return None
-                if len(self._sets) >= _MAX_SETS:
-                    self._forget_sets()
-                known = specs, kernels
-            self._sets[name] = known
-            self.counts.hits += len(specs)
-            return known[1]
-
-    def _forget_sets(self) -> None:
-        """Their kernels now count as used, in the order that they last were."""
-        for specs, _ in self._sets.values():
-            for spec in specs:
-                self._kernels.get(spec)
-        self._sets.clear()
-
-    def pin(self, trials: Sequence[Trial]) -> None:
+    def pin(self, wanted: Wanted) -> None:
         """Builds kernels, on the caller's thread, that are never evicted."""
-        for build in self._builder.build_despite_damage(trials):
+        for build in self._builder.build({spec: make for spec, make in wanted.items() if spec not in self._pinned}):
             self._record(build, pinned=True)
 
-    def wish(self, spec: KernelSpec, make_trial: Callable[[], Trial], saving_ms: float) -> None:
-        """Asks for a build in the background. The kernel that would have saved the most time so far goes first."""
+    def wish(self, spec: KernelSpec, make_trial: Callable[[KernelSpec], Trial], saving_ms: float) -> Pending:
+        """Asks for a build in the background. The kernels that would have saved the most time so far go first."""
         with self._lock:
-            if spec in self._pending or spec in self._kernels:
+            if spec in self._wishes:
+                self._wishes[spec] = _Wish(saving_ms + self._wishes[spec].saving_ms, make_trial)
+            elif spec not in self._pending:
+                self.counts.misses += 1
+                self._pending[spec], self._wishes[spec] = Future(), _Wish(saving_ms, make_trial)
+            pending = self._pending[spec]
+            if self._closed or len(self._wishes) > MAX_WISHES:
+                self._drop(min(self._wishes, key=lambda wished: self._wishes[wished].saving_ms, default=None))
+            elif not self._granting:
+                self._granting = True
+                self._background.submit(self._grant)
+            return pending
+
+    def _drop(self, spec: KernelSpec | None) -> None:
+        if spec:
+            del self._wishes[spec]
+            self._pending.pop(spec).set_result(None)
+
+    def _grant(self) -> None:
+        while True:
+            with self._lock:
+                specs = nlargest(_WISHES_AT_ONCE, self._wishes, key=lambda wished: self._wishes[wished].saving_ms)
+                batch = {spec: self._wishes.pop(spec).make_trial for spec in specs}
+                self._granting = bool(batch)
+            if not batch:
                 return
-            earlier = self._wishes.get(spec)
-            self.counts.misses += earlier is None
-            self._wishes[spec] = _Wish(saving_ms + (earlier.saving_ms if earlier else 0), make_trial)
-            if len(self._wishes) > MAX_WISHES:
-                del self._wishes[min(self._wishes, key=lambda wished: self._wishes[wished].saving_ms)]
-            self._grant_next_wish()
+            self._build(batch, urgent=False)
 
-    def _grant_next_wish(self) -> None:
-        if self._wishes and not self._granting:
-            spec = max(self._wishes, key=lambda wished: self._wishes[wished].saving_ms)
-            self._granting = True
-            self._pending[spec] = self._background.submit(self._build, {spec: self._wishes.pop(spec).make_trial}, False)
-
-    def demand(self, wanted: Mapping[KernelSpec, Callable[[], Trial]]) -> Built:
-        """The first kernel's build, which all who need it share, and so must not cancel. The others join it."""
+    def demand(self, wanted: Wanted) -> list[Pending]:
+        """Builds that all who need them share, and so must not cancel."""
         with self._lock:
-            self.counts.misses += 1
-            if (first := next(iter(wanted))) not in self._pending:
-                if len(self._pending) >= MAX_DEMANDS:
+            if self._closed:
+                raise ServiceError(Code.STOPPING, "The server is stopping; try another.")
+            self.counts.misses += len(wanted)
+            batch = {spec: make for spec, make in wanted.items() if spec in self._wishes or spec not in self._pending}
+            if batch:
+                if self._demands >= MAX_DEMANDS:
                     raise ServiceError(Code.OVERLOADED, f"{len(self._pending)} kernels wait to be built; try again.")
-                batch = {spec: make_trial for spec, make_trial in wanted.items() if spec not in self._pending}
-                self._wishes = {spec: wish for spec, wish in self._wishes.items() if spec not in batch}
-                self._pending |= dict.fromkeys(batch, self._foreground.submit(self._build, batch, True))
-            return self._pending[first]
+                self._demands += 1
+                for spec in batch:
+                    self._wishes.pop(spec, None)
+                    self._pending.setdefault(spec, Future())
+                self._foreground.submit(self._build, batch, True)
+            return [self._pending[spec] for spec in wanted]
 
-    def _build(
-        self, batch: Mapping[KernelSpec, Callable[[], Trial]], urgent: bool
-    ) -> dict[KernelSpec, cl.Kernel | None]:
-        # Another build may have ended between a caller's look at the state and its demand.
-        specs = [spec for spec in batch if self.state(spec) == "building"]
+    def _build(self, batch: Wanted, urgent: bool) -> None:
+        # Another build may have ended between a caller's look at the state and its asking.
+        found = {spec: self.get(spec) for spec in batch}
+        unbuilt = {spec: make for spec, make in batch.items() if not (found[spec] or self._closed)}
         try:
-            builds = list(self._builder.build([batch[spec]() for spec in specs], urgent))
+            builds = self._builder.build(unbuilt, urgent)
         except Exception as error:
-            logger.debug("Building %s raised an error.", ", ".join(map(str, specs)), exc_info=True)
-            builds = [Build(spec, None, f"it could not be built: {error}", 0.0) for spec in specs]
+            logger.debug("Building %s raised an error.", ", ".join(map(str, unbuilt)), exc_info=True)
+            builds = [Build(spec, None, Verdict(f"it could not be built: {error}", False, 0.0)) for spec in unbuilt]
         for build in builds:
             self._record(build, pinned=False)
+            found[build.spec] = build.program
         with self._lock:
-            for spec in batch:
-                del self._pending[spec]
-            if not urgent:
-                self._granting = False
-                self._grant_next_wish()
-        return {build.spec: build.kernel for build in builds}
+            self._demands -= urgent
+            for spec, program in found.items():
+                self._pending.pop(spec).set_result(program)
 
     def _record(self, build: Build, pinned: bool) -> None:
+        spec, program, (fault, is_wrong, seconds) = build
         with self._lock:
-            self._forget_sets()
             self.counts.builds += 1
-            self.counts.build_seconds += build.seconds
-            if build.kernel is None:
-                self._faults[build.spec] = build.fault or ""
+            self.counts.build_seconds += seconds
+            earlier = self._faults.pop(spec, None)
+            if program:
+                (self._pinned if pinned else self._programs)[spec] = program
             else:
-                (self._pinned if pinned else self._kernels)[build.spec] = build.kernel
-        if build.kernel is None:
-            logger.error("Kernel %s is set aside: %s", build.spec, build.fault)
+                wait = inf if is_wrong else min(2 * earlier.wait, _MAX_RETRY_SECONDS) if earlier else RETRY_SECONDS
+                self._faults[spec] = _Fault(fault or "", wait, monotonic() + wait)
+        if program:
+            logger.debug("Built %s in %.2f s.", spec, seconds)
         else:
-            logger.debug("Built and checked %s in %.2f s.", build.spec, build.seconds)
+            logger.error("Kernel %s is set aside%s: %s", spec, "" if is_wrong else f" for {wait:g} s", fault)
 
     def close(self) -> None:
         with self._lock:
-            self._wishes.clear()
+            self._closed = True
+            for spec in list(self._wishes):
+                self._drop(spec)
         self._builder.stop()
-        self._background.shutdown(cancel_futures=True)
-        self._foreground.shutdown(cancel_futures=True)
+        self._background.shutdown()
+        self._foreground.shutdown()

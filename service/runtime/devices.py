@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
-from service.errors import Code, ServiceError, SetupError, clipped
-from service.plan import DeviceTraits
-from service.runtime.bundled import is_bundled, name_the_processor
-from service.tensor import TensorSpec
+from ..errors import Code, ServiceError, SetupError, clipped
+from ..plan import DeviceTraits
+from ..tensor import TensorSpec
+from .bundled import is_bundled, name_the_processor
 
 logger = logging.getLogger("clserve")
 
@@ -27,8 +27,6 @@ class Device:
     bundled: bool
     traits: DeviceTraits
     memory_bytes: int
-    max_buffer_bytes: int
-    shares_host_memory: bool
     handle: cl.Device
 
     def __str__(self) -> str:
@@ -39,7 +37,7 @@ class Device:
         return self.driver.startswith("PoCL")
 
     def require_room(self, name: str, spec: TensorSpec) -> None:
-        if spec.nbytes > (largest := self.max_buffer_bytes):
+        if spec.nbytes > (largest := self.traits.max_buffer_bytes):
             message = f"{name}, {spec}, takes {spec.nbytes} bytes, and the device's largest buffer is {largest}."
             raise ServiceError(Code.TOO_LARGE, message)
 
@@ -75,10 +73,10 @@ def _describe(index: int, handle: cl.Device) -> Device:
             # The kernels divide their work-groups by powers of two.
             1 << (min(handle.max_work_group_size, handle.max_work_item_sizes[0]).bit_length() - 1),
             handle.local_mem_size,
+            handle.max_mem_alloc_size,
+            is_cpu or bool(handle.host_unified_memory),
         ),
         memory_bytes=handle.global_mem_size,
-        max_buffer_bytes=handle.max_mem_alloc_size,
-        shares_host_memory=is_cpu or bool(handle.host_unified_memory),
         handle=handle,
     )
 
@@ -97,4 +95,6 @@ def choose_device(wanted: str, devices: list[Device]) -> Device:
         found = "; ".join(f"{device.index}: {device}" for device in devices)
         advice = " A GPU needs its vendor's OpenCL driver." if text == "gpu" else ""
         raise SetupError(f"No OpenCL device matches {clipped(wanted)!r}.{advice} The devices are {found}.")
-    return min(matches, key=lambda device: (device.traits.kind != "gpu", device.shares_host_memory, device.bundled))
+    return min(
+        matches, key=lambda device: (device.traits.kind != "gpu", device.traits.shares_host_memory, device.bundled)
+    )

@@ -6,12 +6,13 @@ import logging
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from time import time
 
-from service.errors import SetupError
+from ..errors import SetupError
 
 logger = logging.getLogger("clserve")
 
@@ -53,9 +54,28 @@ def prepare_cache_folder(wanted: Path, limit: int) -> Path:
     return folder
 
 
+def _pocl_folder(folder: Path) -> Path:
+    return Path(os.environ.get("POCL_CACHE_DIR") or folder / "pocl")
+
+
 def _entries(folder: Path) -> list[Path]:
-    """One for each program, and PoCL's forgotten temporary files."""
-    return [*folder.glob("pocl/??/*"), *folder.glob("pocl/tempfile*"), *folder.glob("programs/*")]
+    """One for each program and each check that passed, and PoCL's forgotten temporary files."""
+    return [
+        path for pattern in ("pocl/??/*", "pocl/tempfile*", "programs/*", "passed/*") for path in folder.glob(pattern)
+    ]
+
+
+def driver_files(folder: Path, entry: str, built_after: float) -> list[Path]:
+    """What PoCL has stored for the programs with this kernel that it has built since then.
+
+    It has no query for a program's folder, but touches a file there at each build. File times lag the clock a little.
+    """
+    files = []
+    for kernel in _pocl_folder(folder).glob(f"??/*/{entry}"):
+        with suppress(OSError):
+            if (kernel.parent / "last_accessed").stat().st_mtime >= built_after - 0.02:
+                files += [kernel.parent / "program.bc", *kernel.glob(f"*/{entry}.so")]
+    return files
 
 
 def _remove(path: Path) -> None:
@@ -79,6 +99,19 @@ def prune(folder: Path, limit: int) -> None:
             excess -= size
 
 
-def discard_kernels(folder: Path) -> None:
-    for entry in (*_entries(folder), *folder.glob("nvidia/*")):
-        _remove(entry)
+def discard_programs(files: Iterable[Path]) -> None:
+    """Those that `driver_files` gave these files for."""
+    for file in files:
+        if file.name == "program.bc":
+            _remove(file.parent)
+
+
+def discard_kernel(folder: Path, entry: str) -> None:
+    """Whatever a driver may have stored for kernels of this name, and for programs that it never finished."""
+    for program in _pocl_folder(folder).glob("??/*"):
+        with suppress(OSError):
+            is_unfinished = not any(program.glob("*/")) and program.stat().st_mtime < time() - _SETTLED_SECONDS
+            if (program / entry).exists() or is_unfinished:
+                _remove(program)
+    for stored in folder.glob("nvidia/*"):
+        _remove(stored)

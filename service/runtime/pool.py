@@ -56,11 +56,9 @@ class Pool(Generic[Block]):
                     return idle.pop(position)[1]
         return None
 
-    def take(self, size: int, allocates: bool = True) -> Block:
+    def take(self, size: int) -> Block:
         block = self.take_idle(size)
         if block is None:
-            if not allocates:
-                raise MemoryError
             with self._lock:
                 self._settle()
                 self._evict(self.ceiling() - self._used_bytes - self._capacity(size))

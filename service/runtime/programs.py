@@ -4,20 +4,20 @@ import hashlib
 import logging
 import re
 import warnings
+from collections import deque
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 import pyopencl as cl
 
-from service.plan import KernelSpec
-from service.runtime.devices import Device
-from service.runtime.files import write_atomically
+from ..plan import KernelSpec
+from .devices import Device
+from .files import write_atomically
 
 logger = logging.getLogger("clserve")
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-# A wheel carries the folder inside the package; a checkout has it beside.
-SOURCE_FOLDER = _PACKAGE / "cl" if (_PACKAGE / "cl").is_dir() else _PACKAGE.parent / "cl"
+SOURCE_FOLDER = files("clserve.cl")
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
@@ -25,10 +25,34 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
+class Program:
+    """A built kernel. Each launch of each executable has a kernel object of its own, which keeps its arguments."""
+
+    def __init__(self, built: cl.Program, spec: KernelSpec) -> None:
+        self.spec = spec
+        self._built = built
+        # pyopencl takes most of a millisecond to make one, so those of a dropped executable are used again.
+        self.idle = deque([cl.Kernel(built, spec.entry)])
+
+    def kernel(self) -> cl.Kernel:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return cl.Kernel(self._built, self.spec.entry)
+
+
 @cache
 def _expanded(file: str) -> str:
-    """Includes are pasted in, since drivers key their caches on the text that they are given."""
-    return _INCLUDE.sub(lambda match: _expanded(match[1]), (SOURCE_FOLDER / file).read_text(encoding="utf-8"))
+    """Includes are pasted in, each once, since drivers key their caches on the text that they are given."""
+    seen = set()
+
+    def text_of(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        return _INCLUDE.sub(lambda match: text_of(match[1]), (SOURCE_FOLDER / name).read_text(encoding="utf-8"))
+
+    return text_of(file)
 
 
 def source_of(spec: KernelSpec) -> str:
@@ -36,40 +60,48 @@ def source_of(spec: KernelSpec) -> str:
     return "".join(f"#define {name} {value:d}\n" for name, value in constants) + _expanded(spec.file)
 
 
-def source_digest() -> str:
-    return hashlib.sha256(
-        "".join(_expanded(path.name) for path in sorted(SOURCE_FOLDER.glob("*.cl"))).encode()
-    ).hexdigest()
+@cache
+def source_digest(file: str) -> str:
+    return hashlib.sha256(_expanded(file).encode()).hexdigest()[:16]
+
+
+def kernel_files() -> list[str]:
+    folders = (folder for folder in SOURCE_FOLDER.iterdir() if folder.is_dir())
+    return [f"{folder.name}/{file.name}" for folder in folders for file in folder.iterdir() if file.name[-3:] == ".cl"]
 
 
 def has_own_cache(device: Device) -> bool:
     return device.driver.startswith(("PoCL", "NVIDIA"))
 
 
-def build_kernel(context: cl.Context, device: Device, spec: KernelSpec, binaries: Path | None) -> cl.Kernel:
+def build(context: cl.Context, device: Device, source: str, binaries: Path | None) -> cl.Program:
     """`binaries` is where to keep programs across restarts, for a driver that does not."""
     options = ["-w"]
     if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     if "cl_nv_device_attribute_query" in device.handle.extensions:
         options.append(f"-DCOMPUTE_CAPABILITY={device.handle.compute_capability_major_nv:d}")
-    source = source_of(spec)
     if binaries is None:
-        return cl.Kernel(cl.Program(context, source).build(options), spec.entry)
+        return _built(cl.Program(context, source), options)
 
     path = binaries / hashlib.sha256(f"{device}{options}{source}".encode()).hexdigest()
     if binary := _read_binary(path):
         try:
-            return cl.Kernel(cl.Program(context, [device.handle], [binary]).build(options), spec.entry)
+            return _built(cl.Program(context, [device.handle], [binary]), options)
         except cl.Error as error:
-            logger.warning("The driver rejects its stored build of %s, which is built again: %s", spec, error)
-    program = cl.Program(context, source).build(options)
+            logger.warning("The driver rejects a stored build, which is built again: %s", error)
+    program = _built(cl.Program(context, source), options)
     try:
         binary = program.binaries[0]
         write_atomically(path, hashlib.sha256(binary).digest() + binary)
     except OSError as error:
         logger.warning("A built kernel cannot be stored: %s", error)
-    return cl.Kernel(program, spec.entry)
+    return program
+
+
+def _built(program: cl.Program, options: list[str]) -> cl.Program:
+    program.build(options)
+    return program
 
 
 def _read_binary(path: Path) -> bytes | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
-from service.errors import Code, ServiceError, clipped, invalid
+from ..errors import Code, ServiceError, clipped, invalid
 
 MAX_DESCRIPTION_BYTES = 2**20
 MAX_NESTING = 32

@@ -6,11 +6,11 @@ from typing import Annotated, Any, NamedTuple
 import orjson
 from pydantic import Field, Strict
 
-from service.fields import Count, DType, Flag, Model
-from service.tensor import DTYPE_ALIASES, DTYPES, MAX_RANK, Array, TensorSpec, as_bytes
-from service.wire.json_writing import write_values
-from service.wire.messages import ALIGNMENT, Parts
-from service.wire.tensors import Placeholder
+from ..fields import Count, DType, Flag, Model
+from ..tensor import DTYPE_ALIASES, DTYPES, MAX_RANK, Array, TensorSpec, as_bytes
+from .json_encoder import write_values
+from .messages import ALIGNMENT, Parts
+from .tensors import Placeholder
 
 DATATYPES = {dtype: dtype.upper() for dtype in DTYPES} | {name: alias.upper() for alias, name in DTYPE_ALIASES.items()}
 

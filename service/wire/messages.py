@@ -5,8 +5,8 @@ from typing import Any
 
 import orjson
 
-from service.tensor import Array, Handle, TensorSpec, as_bytes
-from service.wire.json_writing import write_values
+from ..tensor import Array, Handle, TensorSpec, as_bytes
+from .json_encoder import write_values
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 ALIGNMENT = 64

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from service.errors import Code, ServiceError, clipped, invalid
-from service.tensor import DTYPES, Array, TensorSpec, as_bytes
+from ..errors import Code, ServiceError, clipped, invalid
+from ..tensor import DTYPES, Array, TensorSpec, as_bytes
 
 # Enough to tell a header's length.
 PREFIX_BYTES = 12

@@ -5,10 +5,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field, WithJsonSchema
 
-from service.errors import invalid
-from service.fields import Count, DType, Model
-from service.tensor import MAX_RANK, TensorSpec
-from service.wire.json_reading import spec_of_values
+from ..errors import invalid
+from ..fields import Count, DType, Model
+from ..tensor import MAX_RANK, TensorSpec
+from .json_decoder import spec_of_values
 
 MAX_REF_LENGTH = 128
 

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from service.api.admission import Admission
-from service.api.connection import SCOPE_KEY
-from service.api.visit import Visit
-from service.errors import ServiceError
-from service.settings import Settings
-from service.wire.messages import LENGTH_HEADER
+from clserve.api.admission import Admission
+from clserve.api.connection import SCOPE_KEY
+from clserve.api.request_context import RequestContext
+from clserve.errors import ServiceError
+from clserve.settings import Settings
+from clserve.wire.messages import LENGTH_HEADER
 from tests.serving import decoded, raw_reply, raw_request, wait_until
 
 PATH = "/v1/primitives/one_hot"
@@ -113,11 +113,11 @@ def test_a_burst_that_is_read_at_once_earns_no_longer_a_stall():
     scope = {"method": "POST", "path": PATH, "headers": [], "http_version": "1.1", SCOPE_KEY: connection}
 
     async def stall():
-        visit = Visit(scope, asyncio.Event().wait, None, settings, Admission(settings))
-        assert visit.read_waiting(memoryview(bytes(2**22))) == 2**22
-        asyncio.get_running_loop().call_soon(visit.cut_off_if_slow, perf_counter() + 3)
+        context = RequestContext(scope, asyncio.Event().wait, None, settings, Admission(settings))
+        assert context.read_waiting(memoryview(bytes(2**22))) == 2**22
+        asyncio.get_running_loop().call_soon(context.cut_off_if_slow, perf_counter() + 3)
         async with asyncio.timeout(5):
-            await visit.receive()
+            await context.receive()
 
     with pytest.raises(ServiceError, match="behind"):
         asyncio.run(stall())

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from service.fields import validated
-from service.kernels import PRIMITIVES
-from service.tensor import DTYPES, TensorSpec, random_bits
+from clserve.fields import validated
+from clserve.kernels import PRIMITIVES
+from clserve.tensor import DTYPES, TensorSpec, random_bits
 from tests.serving import LENGTH_HEADER, decoded, framed, wait_until
 
 STAGES = ["decode", "queue", "compile", "upload", "kernel", "download", "total"]

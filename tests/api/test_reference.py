@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from service.api.schemas import Reply
-from service.errors import STATUSES, Code
-from service.kernels import PRIMITIVES
-from service.settings import Settings
+from clserve.api.schemas import Reply
+from clserve.errors import STATUSES, Code
+from clserve.kernels import PRIMITIVES
+from clserve.settings import Settings
 
 DOCS = Path(__file__).parents[2] / "docs"
 

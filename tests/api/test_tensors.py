@@ -6,7 +6,7 @@ import socket
 import numpy as np
 import pytest
 
-from service.tensor import DTYPES, TensorSpec, random_bits
+from clserve.tensor import DTYPES, TensorSpec, random_bits
 from tests.serving import LENGTH_HEADER, decoded, running_server, wait_until
 
 ARRAY = np.arange(24, dtype=np.float32).reshape(2, 3, 4)

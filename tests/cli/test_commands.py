@@ -5,21 +5,22 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from service.cli import app
-from service.kernels import PRIMITIVES
-from service.runtime import builder, programs
-from service.settings import Settings
+from clserve.cli import app
+from clserve.kernels import PRIMITIVES
+from clserve.kernels.network.table import NETWORK_OPERATIONS
+from clserve.runtime import programs
+from clserve.settings import Settings
 from tests.serving import running_server
 
 
 def clserve(*arguments, **variables):
-    command = [sys.executable, "-m", "service", *arguments]
+    command = [sys.executable, "-m", "clserve", *arguments]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=600)
 
 
-def test_devices_marks_the_chosen_one(workbench):
+def test_devices_marks_the_chosen_one(context):
     (chosen,) = [line for line in clserve("devices").stdout.splitlines() if line.startswith("*")]
-    assert str(workbench.device) in chosen
+    assert str(context.device) in chosen
 
 
 @pytest.mark.parametrize(
@@ -62,14 +63,17 @@ def test_doctor_passes_every_variant():
     finished = clserve("doctor")
     assert finished.returncode == 0, finished.stderr
     rows = [line for line in finished.stdout.splitlines() if "passed" in line or "does not apply" in line]
-    assert len(rows) == sum(len(primitive.variants) for primitive in PRIMITIVES.values())
+    assert len(rows) == sum(len(primitive.variants) for primitive in PRIMITIVES.values()) + 2 + sum(
+        len(variants) for _, variants in NETWORK_OPERATIONS.values()
+    )
 
 
 def test_doctor_fails_on_a_miscompiled_kernel(monkeypatch):
     source_of = programs.source_of
     monkeypatch.setattr(programs, "source_of", lambda spec: source_of(spec).replace("? (int)index :", "? 0 :"))
-    monkeypatch.setattr("service.core.doctor.PRIMITIVES", {"one_hot": PRIMITIVES["one_hot"]})
-    monkeypatch.setattr(builder.Rehearsals, "run", lambda self, trials, urgent: (len(trials), ""))
+    monkeypatch.setattr("clserve.core.doctor.PRIMITIVES", {"one_hot": PRIMITIVES["one_hot"]})
+    monkeypatch.setattr("clserve.core.doctor.INTERNAL", {})
+    monkeypatch.setattr("clserve.core.doctor.NETWORK_OPERATIONS", {})
     result = CliRunner().invoke(app, ["doctor"])
     assert (result.exit_code, "FAILED" in result.output, "passed" in result.output) == (1, True, False)
 

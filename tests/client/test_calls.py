@@ -12,8 +12,8 @@ from uuid import UUID
 import numpy as np
 import pytest
 
-from service.client import AsyncClient, Client, Handle, ServiceError, SetupError
-from service.tensor import DTYPES, TensorSpec, random_bits
+from clserve.client import AsyncClient, Client, Handle, ServiceError, SetupError
+from clserve.tensor import DTYPES, TensorSpec, random_bits
 from tests.graph.graphs import node, random_pipeline
 from tests.serving import wait_until
 
@@ -154,7 +154,7 @@ def test_local_settings_are_checked():
 def test_importing_the_client_loads_neither_opencl_nor_the_web_stack():
     program = "import sys, service.client; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "service.client.remote" in modules
+    assert "clserve.client.remote" in modules
     assert not {"pyopencl", "fastapi", "starlette", "pydantic"} & set(modules)
 
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from service.client import Client, ServiceError, connections
+from clserve.client import Client, ServiceError, connections
 
 EMPTY = 200, {}, b'{"tensors": []}'
 BUSY = b'{"error": "Busy.", "code": "overloaded"}'

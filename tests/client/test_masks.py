@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from service.client import coco_run_lengths
+from clserve.client import coco_run_lengths
 
 
 def test_runs_go_down_the_columns_and_start_with_zeros():

@@ -10,14 +10,16 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from service.api.access import Access
-from service.api.app import create_app
-from service.api.visit import Visit
-from service.client.calls import request_of
-from service.core.service import Service
-from service.errors import Code, ServiceError
-from service.runtime import engine, programs
-from service.settings import Settings
+from clserve.api.access import Access
+from clserve.api.app import create_app
+from clserve.api.request_context import RequestContext
+from clserve.client.calls import Arguments
+from clserve.client.local import request_of
+from clserve.core import compilation
+from clserve.core.service import Service
+from clserve.errors import Code, ServiceError
+from clserve.runtime import builder, cache, programs, run
+from clserve.settings import Settings
 from tests.serving import wait_until
 
 DATA = np.arange(4000, dtype=np.int32)
@@ -38,9 +40,9 @@ def service():
 async def step_through(service, step, variant=None, timeout_ms=None, resident=False):
     options = {"variant": variant, "timeout_ms": timeout_ms}
     data = service.put("data", DATA.copy(), 60) if resident else DATA
-    request = request_of({"data": data}, {"params": {"index": f"::{step}"}, "options": options})
-    reading = service.catalogue.primitives.find("strided_slice").reader.read(request.text)
-    outputs, report = await service.run(service.accept(reading, perf_counter()), request.arrays)
+    source = service.catalogue.primitives.find("strided_slice").source
+    request, arrays = request_of(source, Arguments({"data": data}, {"index": f"::{step}"}, options))
+    outputs, report = await service.run(service.accept(request, perf_counter()), arrays)
     assert (outputs["output"] == DATA[::step]).all()
     return report["kernels"][0]
 
@@ -74,15 +76,58 @@ def test_concurrent_requests_share_one_build_and_the_cache_is_bounded(service):
     general = service.cache.counts.builds
     assert {kernel["cache"] for kernel in asyncio.run(together())} == {"miss"}
     assert service.cache.counts.builds == general + 1
-    caches = [asyncio.run(step_through(service, step, "vector"))["cache"] for step in (3, 2, 4, 2, 3)]
-    assert caches == ["miss", "hit", "miss", "hit", "miss"]
+    for step in (3, 4, 5):
+        asyncio.run(step_through(service, step, "vector"))
     assert len(service.cache) == general + 2
     assert asyncio.run(step_through(service, 2, "general"))["cache"] == "hit"
 
 
-def test_the_kernel_that_was_used_longest_ago_goes_first_and_is_let_go(service):
-    caches = [asyncio.run(step_through(service, step, "vector"))["cache"] for step in (2, 3, 2, 3, 2, 4, 2, 3)]
+def test_the_kernel_that_was_used_longest_ago_goes_first(service):
+    def cache_for(step, length):
+        """Each length is another executable, which needs the step's kernel from the cache."""
+        source = service.catalogue.primitives.find("strided_slice").source
+        request, arrays = request_of(
+            source, Arguments({"data": DATA[:length]}, {"index": f"::{step}"}, {"variant": "vector"})
+        )
+        return service.run_here(service.accept(request, 0), arrays).report["kernels"][0]["cache"]
+
+    caches = [cache_for(step, 3000 + 60 * turn) for turn, step in enumerate((2, 3, 2, 3, 2, 4, 2, 3))]
     assert caches == ["miss", "miss", "hit", "hit", "hit", "miss", "hit", "miss"]
+
+
+def test_a_passing_fault_does_not_set_a_kernel_aside_for_good(service, monkeypatch):
+    def full_disk(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(cache, "RETRY_SECONDS", 0.05)
+    with monkeypatch.context() as failing:
+        failing.setattr(builder.Builder, "build", full_disk)
+        with pytest.raises(ServiceError, match="failed its check"):
+            asyncio.run(step_through(service, 2, "vector"))
+        assert asyncio.run(step_through(service, 2))["variant"] == "general"
+        assert "No space" in service.health()["cache"]["set_aside"][0]["reason"]
+    wait_until(lambda: asyncio.run(step_through(service, 2))["variant"] != "general")
+    wait_until(lambda: "set aside" not in map(service.cache.state, service.cache.faults()))
+    assert asyncio.run(step_through(service, 2, "vector"))["variant"] == "vector"
+    assert service.health()["cache"]["set_aside"] == []
+
+
+def test_a_new_threshold_needs_no_new_executable(service, monkeypatch):
+    head = np.zeros((1, 6, 9), np.float32)
+    head[0, :5, :3] = [[10, 12, 90], [10, 10, 90], [8, 8, 8], [8, 8, 8], [0.9, 0.6, 0.3]]
+    source = service.catalogue.pipelines.find("yolo_detect").source
+
+    def found(**params):
+        request, arrays = request_of(source, Arguments({"head": head}, params, {}))
+        return len(service.run_here(service.accept(request, 0), arrays).outputs["scores"])
+
+    assert found(score_threshold=0.7) == 1
+    monkeypatch.setattr(compilation, "lower", None)
+    settings = [{}, {"iou_threshold": 0.9}, {"score_threshold": 0.7}, {"score_threshold": 0.5, "iou_threshold": 1}, {}]
+    assert [found(**params) for params in settings] == [2, 3, 1, 2, 2]
+    with pytest.raises(ServiceError) as refusal:
+        found(iou_threshold=2)
+    assert (refusal.value.field, service.health()["cache"]["plans"]) == ("params.iou_threshold", 1)
 
 
 @pytest.mark.parametrize(
@@ -113,14 +158,14 @@ def test_a_faulty_variant_is_set_aside_and_another_serves(service, monkeypatch, 
 
 
 def test_while_the_device_is_busy_the_loop_runs_deadlines_pass_and_the_queue_fills(service, monkeypatch):
-    release, runs, run = threading.Event(), [], service.engine.run
+    release, runs, start = threading.Event(), [], service.executor.start
 
     def held(*arguments):
         runs.append(release.wait(60))
-        return run(*arguments)
+        return start(*arguments)
 
-    monkeypatch.setattr(service.engine, "run", held)
-    monkeypatch.setattr(service.engine, "can_run_briefly", False)
+    monkeypatch.setattr(service.executor, "start", held)
+    monkeypatch.setattr("clserve.core.service._BRIEF_MS", 0)
 
     async def scenario():
         waiting = [asyncio.create_task(step_through(service, 2, "general")) for _ in range(8)]
@@ -139,44 +184,37 @@ def test_while_the_device_is_busy_the_loop_runs_deadlines_pass_and_the_queue_fil
     assert runs == [True] * 9
 
 
-def test_a_brief_job_runs_on_the_loop_and_one_that_overstays_moves_to_the_lane(service, monkeypatch):
-    threads, start = [], engine.start
-    monkeypatch.setattr(engine, "start", lambda *given: threads.append(threading.current_thread()) or start(*given))
-    monkeypatch.setattr(service.engine, "can_run_briefly", True)
-    monkeypatch.setattr("service.core.service._BRIEF_MS", 1e9)
-
-    def on_the_loop():
-        threads.clear()
+def test_a_heavy_job_that_follows_a_brief_one_runs_once_and_leaves_the_loop_free(service, monkeypatch):
+    threads, enqueue = [], run._enqueue
+    monkeypatch.setattr(run, "_enqueue", lambda *given: threads.append(threading.current_thread()) or enqueue(*given))
+    monkeypatch.setattr("clserve.core.service._BRIEF_MS", 1e9)
+    for _ in range(2):
         asyncio.run(step_through(service, 2, "general"))
-        return [thread is threading.main_thread() for thread in threads]
+    assert [thread is threading.main_thread() for thread in threads] == [False, True]
 
-    monkeypatch.setattr(engine, "_POLLING_SECONDS", 60)
-    assert (on_the_loop(), on_the_loop()) == ([False], [True])
+    async def held_up():
+        gate = cl.UserEvent(service.executor.context.handle)
+        cl.enqueue_barrier(service.executor._queues.timed, [gate])
+        job = asyncio.create_task(step_through(service, 2, "general"))
+        await asyncio.sleep(0.05)
+        assert not job.done()
+        gate.set_status(0)
+        await job
 
-    # The same plan says nothing of a call that transfers other tensors.
     threads.clear()
-    asyncio.run(step_through(service, 2, "general", resident=True))
-    assert (threads == [threading.main_thread()], on_the_loop()) == (False, [False])
-
-    gate = cl.UserEvent(service.engine._context)
-    cl.enqueue_barrier(service.engine._queue, [gate])
-    monkeypatch.setattr(engine, "_POLLING_SECONDS", 0.001)
-    opener = threading.Thread(target=lambda: wait_until(lambda: len(threads) == 2) and gate.set_status(0))
-    opener.start()
-    assert on_the_loop() == [True, False]
-    opener.join()
-    service.store.delete("data")
-    wait_until(lambda: service.engine.memory()["host"].used_bytes == 0, 5)
+    asyncio.run(held_up())
+    assert len(threads) == 1
+    wait_until(lambda: service.executor.memory.use()["host"].used_bytes == 0, 5)
 
 
 def test_both_protocols_count_a_client_that_has_gone_as_that(service, monkeypatch):
-    monkeypatch.setattr(Visit, "gone", lambda visit: True)
+    monkeypatch.setattr(RequestContext, "gone", lambda context: True)
     for path, body in (("/v1/primitives/one_hot", REQUEST), ("/v2/models/one_hot/infer", ONE_HOT_IN_V2)):
         assert call(service, "POST", path, body).status_code == 499
 
 
 def test_driver_errors(service, monkeypatch):
-    start, errors = engine.start, []
+    start, errors = run._enqueue, []
 
     def failing(*arguments, **keywords):
         if errors:
@@ -188,8 +226,8 @@ def test_driver_errors(service, monkeypatch):
         reply = call(service, "POST", "/v1/primitives/one_hot", REQUEST)
         return reply.status_code, reply.json().get("code"), call(service, "GET", "/health/live").status_code
 
-    monkeypatch.setattr(service.engine, "can_run_briefly", False)
-    monkeypatch.setattr(engine, "start", failing)
+    monkeypatch.setattr("clserve.core.service._BRIEF_MS", 0)
+    monkeypatch.setattr(run, "_enqueue", failing)
     no_memory = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
     assert status_after(no_memory) == (200, None, 200)
     assert status_after(no_memory, no_memory) == (503, "overloaded", 200)

@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from service.core import store as module
-from service.core.store import Resident, TensorStore
-from service.errors import ServiceError
-from service.tensor import TensorSpec
+from clserve.core import store as module
+from clserve.core.store import Resident, TensorStore
+from clserve.errors import ServiceError
+from clserve.tensor import TensorSpec
 
 TEN_BYTES = Resident(TensorSpec("uint8", (10,)), None)
 

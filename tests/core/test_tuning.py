@@ -1,23 +1,22 @@
 import json
 from contextlib import closing
 
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from service.cli import app
-from service.client.calls import request_of
-from service.core.service import Service
-from service.core.tuner import Tuner
-from service.core.tuning_store import TuningStore
-from service.kernels import PRIMITIVES
-from service.kernels.experience import Experience, Measurement, shipped_defaults
-from service.kernels.primitive import Workload
-from service.kernels.selector import rank
-from service.runtime import programs
-from service.runtime.workbench import Workbench
-from service.settings import Settings
-from service.tensor import TensorSpec
+from clserve.cli import app
+from clserve.core.requests import NO_OPTIONS, Request
+from clserve.core.service import Service
+from clserve.core.tuner import Tuner
+from clserve.core.tuning_store import TuningStore
+from clserve.kernels import PRIMITIVES
+from clserve.kernels.measurements import Measurement, Measurements, shipped_defaults
+from clserve.kernels.primitive import Workload
+from clserve.kernels.selector import rank
+from clserve.runtime import programs
+from clserve.runtime.context import DeviceContext
+from clserve.settings import Settings
+from clserve.tensor import TensorSpec
 from tests.kernels.test_selector import CPU, GPU, WORKLOADS, ranking_of
 
 ONE_HOT = PRIMITIVES["one_hot"]
@@ -27,7 +26,7 @@ CLASS = "one-hot 4-byte shallow rows"
 
 @pytest.fixture
 def one_class(monkeypatch):
-    monkeypatch.setattr("service.core.tuner.PRIMITIVES", {"one_hot": ONE_HOT})
+    monkeypatch.setattr("clserve.core.tuner.PRIMITIVES", {"one_hot": ONE_HOT})
     monkeypatch.setattr(type(ONE_HOT), "workloads", lambda self, batch: iter([WORKLOAD]))
 
 
@@ -35,11 +34,12 @@ def one_class(monkeypatch):
 def test_tune_stores_what_a_server_then_uses(tmp_path):
     def sources():
         with closing(Service(Settings(cache_dir=tmp_path))) as service:
-            request = request_of({"indices": np.zeros((3, 50_000), np.int32)}, {"params": {"depth": 19}})
-            prepared = service.accept(
-                service.catalogue.primitives.find("one_hot").reader.read(request.text), 0
-            ).prepared
-            return {each.source for each in prepared.rankings[0].candidates}, service.health()["tuning"]["classes"]
+            source, specs = (
+                service.catalogue.primitives.find("one_hot").source,
+                {"indices": TensorSpec("int32", (3, 50_000))},
+            )
+            compilation = service.accept(Request(source, {"depth": 19}, NO_OPTIONS, specs), 0).compilation
+            return {each.source for each in compilation.rankings[0].candidates}, service.health()["tuning"]["classes"]
 
     assert "Measured 0 of 1" in CliRunner().invoke(app, ["tune", "--budget", "0", "--cache-dir", tmp_path]).output
     assert sources() == ({"default"}, 0)
@@ -48,14 +48,14 @@ def test_tune_stores_what_a_server_then_uses(tmp_path):
 
 
 @pytest.mark.usefixtures("one_class")
-def test_a_wrong_kernel_is_never_timed(workbench, tmp_path, monkeypatch):
+def test_a_wrong_kernel_is_never_timed(context, tmp_path, monkeypatch):
     source_of = programs.source_of
 
     def wrong_when_tuned(spec):
         return source_of(spec).replace("position, INDEX_TYPE)", "position, INDEX_TYPE) + 1")
 
     monkeypatch.setattr(programs, "source_of", wrong_when_tuned)
-    tuner = Tuner(Workbench(workbench.device, tmp_path))
+    tuner = Tuner(DeviceContext(context.device, tmp_path))
     assert tuner.tune(tuner.steps[0]).winner == "general"
     assert list(tuner.store.classes[CLASS]) == ["general"]
 
@@ -66,7 +66,7 @@ def format_1(device):
         "format": 1,
         "device": device.name,
         "driver": device.driver,
-        "kernel_source": programs.source_digest(),
+        "kernel_source": "af25158a91193bafd1d1d671f1d540d6875e18df320f35d4f54950eb2c96216e",
         "classes": {CLASS: {"rows": {"tuning": {"stage_bytes": 1024}, "bytes_per_ms": 2.5e7}}},
     }
 
@@ -79,23 +79,37 @@ def format_1(device):
         (lambda text: text[:-9], "damaged"),
         (lambda text: "", "damaged"),
         (lambda text: text.replace("25000000.0", "0"), "damaged"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "format"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "format"),
         (lambda text: text.replace('"driver": "', '"driver": "older '), "another device"),
-        (lambda text: text.replace('"kernel_source": "', '"kernel_source": "0'), "other kernels"),
     ],
 )
-def test_a_store_opens_whole_or_is_reported(workbench, tmp_path, caplog, damage, problem):
-    path = TuningStore(workbench.device, tmp_path).path
+def test_a_store_opens_whole_or_is_reported(context, tmp_path, caplog, damage, problem):
+    path = TuningStore(context.device, tmp_path).path
     path.parent.mkdir()
-    path.write_text(damage(json.dumps(format_1(workbench.device))), encoding="utf-8")
-    store = TuningStore(workbench.device, tmp_path)
+    path.write_text(damage(json.dumps(format_1(context.device))), encoding="utf-8")
+    store = TuningStore(context.device, tmp_path)
     if problem:
         assert (store.classes, problem in store.problem, problem in caplog.text) == ({}, True, True)
     else:
         assert store.classes == {CLASS: {"rows": Measurement(tuning={"stage_bytes": 1024}, bytes_per_ms=2.5e7)}}
     store.record("other", {})
-    assert TuningStore(workbench.device, tmp_path).classes == store.classes
+    assert TuningStore(context.device, tmp_path).classes == store.classes
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_an_entry_depends_on_its_own_kernel_alone(context, tmp_path):
+    def measured(file, digest=None):
+        return Measurement(tuning={}, bytes_per_ms=1e7, sources={file: digest or programs.source_digest(file)})
+
+    entries = {
+        "general": measured("one_hot/one_hot_runs.cl"),
+        "rows": measured("one_hot/one_hot_rows.cl", "of an earlier release"),
+        "vector": measured("../no such.cl", "0"),
+    }
+    TuningStore(context.device, tmp_path).record(CLASS, entries)
+    store = TuningStore(context.device, tmp_path)
+    assert (store.problem, store.hints) == (None, {(CLASS, "rows"), (CLASS, "vector")})
+    assert not store.is_current(CLASS)
 
 
 def test_measurements_come_before_defaults_and_defaults_before_estimates():
@@ -106,8 +120,8 @@ def test_measurements_come_before_defaults_and_defaults_before_estimates():
         return {step.operation.shape_class: rates}
 
     def first(measured, defaults):
-        candidate = rank(step, GPU, Experience(measured, defaults)).candidates[0]
-        return candidate.source, candidate.variant.name, candidate.kernel.group_size
+        candidate = rank(step, GPU, Measurements(measured, defaults)).candidates[0]
+        return candidate.source, candidate.variant.name, candidate.kernels[0].group_size
 
     assert first({}, {}) == ("estimate", "vector", 256)
     assert first({}, winning("gather", group_size=128)) == ("default", "gather", 128)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from service.client import ServiceError
+from clserve.client import ServiceError
 from tests.graph.graphs import node
 from tests.harness import define
 

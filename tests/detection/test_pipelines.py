@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import scenes
 from benchmarks.peers import numpy_tails
-from service.client import Client, ServiceError
+from clserve.client import Client, ServiceError
 from tests.serving import wait_until
 
 SMALL = {scenes.rcnn_proposals: partial(scenes.rcnn_proposals, size=(192, 256), channels=4)}
@@ -131,9 +131,9 @@ def test_a_client_that_ran_plans_of_many_sizes_can_be_freed():
     name, inputs, _ = scenes.yolo(1)
     with Client.local() as client:
         counts = [len(client.pipeline(name, inputs, {"max_detections": most})["boxes"]) for most in (300, 3, 70, 9)]
-        engine = weakref.ref(client._backend._service.engine)
+        executor = weakref.ref(client._backend._service.executor)
     assert counts == [10, 3, 10, 9]
-    wait_until(lambda: gc.collect() >= 0 and engine() is None)
+    wait_until(lambda: gc.collect() >= 0 and executor() is None)
 
 
 def test_one_set_of_deltas_serves_every_class(client):

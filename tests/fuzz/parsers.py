@@ -12,36 +12,39 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(include=["service"]):
-    from service.api.compression import Inflater
-    from service.api.oip.reading import InferenceReader
-    from service.core.catalogue import Catalogue
-    from service.errors import ServiceError, SetupError
-    from service.graph.files import SHIPPED, read_pipeline
-    from service.graph.lowering import lower, lower_primitive
-    from service.kernels import PRIMITIVES
-    from service.tensor import DTYPES, TensorSpec
-    from service.wire import npy
-    from service.wire.messages import Scatter
+with atheris.instrument_imports(include=["clserve"]):
+    from clserve.api.compression import Inflater
+    from clserve.api.oip.inference_parser import InferenceParser
+    from clserve.compiler.lower import lower, lower_primitive
+    from clserve.core.catalogue import Catalogue
+    from clserve.core.parser import Parser
+    from clserve.errors import ServiceError, SetupError
+    from clserve.graph.files import SHIPPED
+    from clserve.kernels import PRIMITIVES
+    from clserve.tensor import DTYPES, TensorSpec
+    from clserve.wire import npy
+    from clserve.wire.messages import Scatter
 
 CATALOGUE = Catalogue(None)
-MODELS = [entry for entry in CATALOGUE.models.entries.values() if entry.description["example"]]
-INFERENCE_READERS = [InferenceReader(entry) for entry in MODELS]
+MODELS = [entry for entry in CATALOGUE.everything.entries.values() if entry.description["example"]]
+PARSERS = [Parser(entry.source) for entry in MODELS]
+INFERENCE_PARSERS = [InferenceParser(entry) for entry in MODELS]
 FOLDER = tempfile.TemporaryDirectory()
 
 
-def follow(reading, payload=b""):
+def follow(parsed, payload=b""):
     """As far as a request goes without a device."""
-    if reading.located.on_device or reading.nbytes > 2**20:
+    request = parsed.request
+    if request.refs or request.nbytes > 2**20:
         return
-    lower(reading.graph, reading.specs)
-    arrays = {name: np.zeros(spec.shape, DTYPES[spec.dtype]) for name, spec in reading.specs.items()}
-    Scatter([(offset, arrays[name]) for name, (_, offset) in reading.located.in_binary.items()]).feed(payload)
-    reading.read_json_tensors(arrays)
+    lower(request.source.graph(request.params, request.specs), request.specs)
+    arrays = {name: np.zeros(spec.shape, DTYPES[spec.dtype]) for name, spec in request.specs.items()}
+    Scatter([(offset, arrays[name]) for name, (_, offset) in parsed.located.in_binary.items()]).feed(payload)
+    parsed.read_json_tensors(arrays)
 
 
 def tensors(data):
-    follow(MODELS[data[0] % len(MODELS)].reader.read(data[1:]))
+    follow(PARSERS[data[0] % len(MODELS)].read(data[1:]))
 
 
 def framing(data):
@@ -52,7 +55,7 @@ def framing(data):
         for _ in range(9):
             inflater.piece()
         inflater.require_finished()
-    follow(INFERENCE_READERS[data[0] % len(MODELS)].read(text).reading, payload)
+    follow(INFERENCE_PARSERS[data[0] % len(MODELS)].read(text).parsed, payload)
 
 
 def index(data):
@@ -67,11 +70,11 @@ def npy_files(data):
 
 def pipelines(data):
     if data.startswith(b'{"pipeline"'):
-        follow(CATALOGUE.inline_reader.read(data))
+        follow(Parser(CATALOGUE.inline).read(data))
         return
     path = Path(FOLDER.name, "fuzzed.json" if data.startswith(b"{") else "fuzzed.yaml")
     path.write_bytes(data)
-    read_pipeline(path)
+    CATALOGUE.read_file(path)
 
 
 def seeds(name):
@@ -81,7 +84,7 @@ def seeds(name):
         if name == "tensors":
             yield bytes([number]) + json.dumps(example).encode()
         elif name == "framing":
-            specs = entry.reader.read(json.dumps(example).encode()).specs.items()
+            specs = PARSERS[number].read(json.dumps(example).encode()).request.specs.items()
             inputs = [
                 {"name": port, "datatype": spec.dtype, "shape": spec.shape}
                 | ({"parameters": {"binary_data_size": spec.nbytes}} if place % 2 else {"data": [1] * spec.size})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.tensor import TensorSpec, random_bits
+from clserve.tensor import TensorSpec, random_bits
 from tests.harness import define
 
 

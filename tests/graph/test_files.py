@@ -3,9 +3,8 @@ import json
 import orjson
 import pytest
 
-from service.core.catalogue import Catalogue
-from service.errors import SetupError
-from service.graph.files import read_pipelines
+from clserve.core.catalogue import Catalogue
+from clserve.errors import SetupError
 
 # As the first release read it. Never edit this: later formats get a file of their own.
 FORMAT_1 = {
@@ -61,7 +60,7 @@ def test_files_as_people_save_them(tmp_path, name, text, mark, newline):
     (tmp_path / name).write_text(mark + text, encoding="utf-8", newline=newline)
     for litter in ("._mine.yaml", ".#mine.json", "mine.yaml~", "README.md"):
         (tmp_path / litter).write_bytes(b"\0\xff")
-    description = read_pipelines(tmp_path)["mine"].description
+    description = Catalogue(tmp_path).pipelines.find("mine").source.description
     assert description.model_dump(mode="json", exclude_unset=True) == FORMAT_1
 
 
@@ -79,7 +78,7 @@ def test_an_example_must_work(tmp_path):
 
 def test_a_user_s_file_hides_a_shipped_one(tmp_path):
     (tmp_path / "crop_focus.json").write_text(AS_JSON)
-    assert read_pipelines(tmp_path)["crop_focus"].description.summary == FORMAT_1["summary"]
+    assert Catalogue(tmp_path).pipelines.find("crop_focus").source.description.summary == FORMAT_1["summary"]
 
 
 @pytest.mark.parametrize(
@@ -108,5 +107,5 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name, contents, words):
     (tmp_path / "good.json").write_text(AS_JSON)
     (tmp_path / name).write_bytes(contents)
     with pytest.raises(SetupError, match=words) as refusal:
-        read_pipelines(tmp_path)
+        Catalogue(tmp_path)
     assert name in str(refusal.value)

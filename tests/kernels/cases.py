@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from service.kernels.cast.operation import Conversion
-from service.tensor import DTYPES, NUMBER_TYPES, TensorSpec, random_bits
+from clserve.kernels.cast.operation import Conversion
+from clserve.tensor import DTYPES, NUMBER_TYPES, TensorSpec, random_bits
 
 
 def lengths(random, count, longest):

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from service.tensor import DTYPES, TensorSpec, random_bits
+from clserve.tensor import DTYPES, TensorSpec, random_bits
 from tests.kernels.cases import lengths
 
 WILD = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 0.0, -0.0, 3e38])

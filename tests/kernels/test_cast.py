@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from service.kernels.cast.operation import Conversion
-from service.kernels.cast.variants import CAST_VARIANTS
-from service.kernels.selector import Candidate
-from service.tensor import DTYPES
+from clserve.kernels.cast.operation import Conversion
+from clserve.kernels.cast.variants import CAST_VARIANTS
+from clserve.kernels.selector import Candidate
+from clserve.tensor import DTYPES
 
 NAN, INFINITY = float("nan"), float("inf")
 
@@ -33,7 +33,5 @@ def test_known_values(harness, source, values, target, expected):
 def test_every_pair_of_types(harness, source):
     """On the general kernel, which shares its conversions with the others and takes the types as arguments."""
     for target in DTYPES.keys() - {source}:
-        candidate = Candidate.of(Conversion(source, target, 1), CAST_VARIANTS[0], harness.workbench.device.traits)
-        assert (
-            harness.workbench.fault(candidate.trial(), {candidate.kernel: harness.build(candidate.kernel)}) is None
-        ), target
+        (miniature,) = Conversion(source, target, 1).miniatures()
+        assert harness.fault(Candidate.of(miniature, CAST_VARIANTS[0], harness.device)) is None, target

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from service.core.planning import sample_candidates
-from service.kernels import PRIMITIVES
-from service.kernels.selector import Candidate, trial_of
-from service.tensor import TensorSpec, random_bits
+from clserve.kernels.selector import Candidate
+from clserve.tensor import TensorSpec, random_bits
+from tests.harness import sample_candidates
 from tests.kernels.cases import boxes_in, pyramid
 
 
@@ -45,12 +44,10 @@ def test_many_boxes_and_channels(harness, layout, count, channels):
 
 @pytest.mark.parametrize("name", ["reorg_yolo", "one_hot", "pyramid_roi_align"])
 def test_every_tunable_value(harness, name):
-    device = harness.workbench.device.traits
-    firsts = {each.variant: each for each in reversed(list(sample_candidates(PRIMITIVES[name], device)))}
+    device = harness.context.device.traits
+    firsts = {each.variant: each for each in reversed(sample_candidates(name, device))}
     for variant, first in firsts.items():
         for setting, values in variant.tunables(first.operation, device).items():
             for value in values:
                 candidate = Candidate.of(first.operation, variant, device, {setting: value})
-                kernels = {candidate.kernel: harness.build(candidate.kernel)}
-                trial = trial_of(first.operation, candidate.dispatch)
-                assert harness.workbench.fault(trial, kernels) is None, candidate.kernel
+                assert harness.fault(candidate) is None, candidate.kernels

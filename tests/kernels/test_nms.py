@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from service.errors import ServiceError
-from service.kernels.selector import Candidate
-from tests.harness import program_of
+from clserve.compiler.schedule import schedule
+from clserve.errors import ServiceError
+from tests.harness import general, program_of
 from tests.kernels.detection_cases import clustered
 
 
@@ -56,10 +56,10 @@ def test_a_hundred_thousand_boxes_in_linear_memory(harness):
     inputs = {"boxes": (tile + shifts[:, None]).reshape(-1, 4), "scores": np.tile(scores, 100)}
     expected = np.add.outer(kept(harness, tile, scores), 1000 * np.arange(100)).reshape(-1)
 
-    program, device = program_of("nms", {}, inputs), harness.workbench.device.traits
-    dispatches = [Candidate.of(step.operation, step.variants[0], device).dispatch for step in program.steps]
-    np.testing.assert_array_equal(harness.run(program, dispatches, inputs)["indices"], expected)
-    assert program.memory.intermediate_bytes < 100 * 100_000
+    program, device = program_of("nms", {}, inputs), harness.context.device.traits
+    candidates = general(program, device)
+    np.testing.assert_array_equal(harness.run(program, candidates, inputs)["indices"], expected)
+    assert schedule(program, candidates).memory.intermediate_bytes < 100 * 100_000
 
 
 def test_too_many_boxes_are_refused_unless_few_may_be_kept():

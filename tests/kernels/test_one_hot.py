@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from service.tensor import DTYPES, FLOAT_TYPES, INTEGER_TYPES
+from clserve.tensor import DTYPES, FLOAT_TYPES, INTEGER_TYPES
 
 
 def hot_classes(harness, indices, **params):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from service.kernels.pyramid_roi_align.levels import LevelRule, thresholds
-from service.tensor import DTYPES, NUMBER_TYPES
+from clserve.kernels.pyramid_roi_align.levels import LevelRule, thresholds
+from clserve.tensor import DTYPES, NUMBER_TYPES
 from tests.harness import define
 from tests.kernels.cases import boxes_in, pyramid
 

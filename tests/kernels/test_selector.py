@@ -3,17 +3,15 @@
 import numpy as np
 import pytest
 
-from service.core.planning import prepare, sample_candidates
-from service.errors import Code, ServiceError
-from service.fields import validated
-from service.graph.nodes import Graph
-from service.kernels import PRIMITIVES
-from service.kernels.experience import Experience, shipped_defaults
-from service.kernels.selector import Candidate, choose, explain
-from service.kernels.variant import divisor
-from service.plan import DeviceTraits
-from service.tensor import TensorSpec
-from tests.harness import program_of
+from clserve.compiler.lower import lower_primitive
+from clserve.errors import Code, ServiceError
+from clserve.kernels import PRIMITIVES
+from clserve.kernels.measurements import Measurements, shipped_defaults
+from clserve.kernels.selector import choose, explain, rank
+from clserve.kernels.variant import divisor
+from clserve.plan import DeviceTraits
+from clserve.tensor import TensorSpec
+from tests.harness import general, program_of, sample_candidates
 from tests.kernels.cases import KINDS, draw
 
 CPU = DeviceTraits("cpu", 2, 4096, 2**19)
@@ -25,10 +23,8 @@ def floats(*shape):
 
 
 def ranking_of(name, params, specs, device, forced=None, measured=None):
-    experience = Experience(measured or {}, shipped_defaults(device.kind))
-    primitive = PRIMITIVES[name]
-    graph = Graph.of_primitive(primitive, validated(primitive.parameters, params), specs)
-    return prepare(graph, specs, device, experience, forced).rankings[0]
+    measurements = Measurements(measured or {}, shipped_defaults(device.kind))
+    return rank(lower_primitive(PRIMITIVES[name], params, specs).steps[0], device, measurements, forced)
 
 
 BOXES = {"boxes": floats(1000, 4), "p2": floats(1, 256, 200, 336)}
@@ -54,24 +50,20 @@ def test_a_tuned_variant_is_cheapest_and_is_checked_on_something_small(name, par
     candidates = ranking_of(name, params, specs, device).candidates
     assert not candidates[0].variant.general
     for candidate in candidates:
-        trial = candidate.trial()
-        assert trial.plan.launches[0].dispatch.kernel == candidate.kernel
+        trial = candidate.trial(*candidate.kernels)
+        assert trial.kernels == candidate.kernels
         assert sum(spec.nbytes for spec in trial.plan.buffers.values()) < 2**23
         # At this width PoCL would compile the kernel again, in the middle of a request.
-        assert device is GPU or candidate.dispatch.global_size < 65535
+        assert device is GPU or candidate.dispatches[0].global_size < 65535
 
 
 @pytest.mark.parametrize("device", [CPU, GPU], ids=["cpu", "gpu"])
 def test_the_warmed_kernels_serve_every_request(device):
-    warmed = {
-        candidate.kernel
-        for primitive in PRIMITIVES.values()
-        for candidate in sample_candidates(primitive, device)
-        if candidate.variant.general
-    }
+    candidates = [each for name in PRIMITIVES for each in sample_candidates(name, device) if each.variant.general]
+    warmed = {spec for each in candidates for spec in each.kernels}
     for name, params, inputs in (case for kind in KINDS for case in draw(kind, 8)):
-        for step in program_of(name, params, inputs).steps:
-            assert Candidate.of(step.operation, step.variants[0], device).kernel in warmed
+        for candidate in general(program_of(name, params, inputs), device):
+            assert warmed.issuperset(candidate.kernels)
 
 
 def test_every_miniature_stays_within_its_source():
@@ -84,7 +76,7 @@ def test_every_miniature_stays_within_its_source():
 
 
 def states(ranking, **by_variant):
-    return {each.kernel: by_variant.get(each.variant.name, "absent") for each in ranking.candidates}.get
+    return {each.kernels[0]: by_variant.get(each.variant.name, "absent") for each in ranking.candidates}.get
 
 
 def test_the_cheapest_built_variant_serves_while_a_cheaper_one_is_wanted():

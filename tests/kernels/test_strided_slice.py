@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from service.errors import ServiceError
-from service.kernels.strided_slice.notation import parse_index
+from clserve.errors import ServiceError
+from clserve.kernels.strided_slice.notation import parse_index
 from tests.harness import define
 
 

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from service.core.planning import sample_candidates
-from service.kernels import PRIMITIVES
-from service.runtime.programs import SOURCE_FOLDER
-from tests.harness import program_of
+from clserve.compiler.samples import candidates_for, network_steps
+from clserve.kernels import PRIMITIVES
+from clserve.runtime.programs import SOURCE_FOLDER, kernel_files
+from tests.harness import EVERY_PRIMITIVE, program_of, sample_candidates
 from tests.kernels import cases, detection_cases
 from tests.kernels.cases import draw, kind_name, pyramid
 
@@ -21,9 +21,9 @@ def test_random_requests(harness, kind):
         harness.check(*case)
 
 
-@pytest.mark.parametrize("name", PRIMITIVES)
+@pytest.mark.parametrize("name", EVERY_PRIMITIVE)
 def test_samples(harness, name):
-    for params, inputs in PRIMITIVES[name].samples(np.random.default_rng(1)):
+    for params, inputs in EVERY_PRIMITIVE[name].samples(np.random.default_rng(1)):
         harness.check(name, params, inputs)
 
 
@@ -69,16 +69,13 @@ def test_long_thin_boxes_on_both_sides_of_what_the_tables_hold(harness, layout):
     harness.check("pyramid_roi_align", {"convention": "detectron2", "pool_size": [2, 4], "layout": layout}, inputs)
 
 
-def test_the_samples_that_doctor_checks_reach_every_kernel(workbench):
-    reached = {
-        candidate.kernel.entry
-        for kind in ("cpu", "gpu")
-        for primitive in PRIMITIVES.values()
-        for candidate in sample_candidates(primitive, workbench.device.traits._replace(kind=kind))
-    }
-    written = {
-        name for path in SOURCE_FOLDER.glob("*.cl") for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.M)
-    }
+def test_the_samples_that_doctor_checks_reach_every_kernel(context):
+    devices = [context.device.traits._replace(kind=kind) for kind in ("cpu", "gpu")]
+    candidates = [each for device in devices for name in EVERY_PRIMITIVE for each in sample_candidates(name, device)]
+    candidates += [each for device in devices for each in candidates_for(network_steps(), device)]
+    reached = {spec.entry for each in candidates for spec in each.kernels}
+    sources = ((SOURCE_FOLDER / file).read_text() for file in kernel_files())
+    written = {name for source in sources for name in re.findall(r"^KERNEL (\w+)", source, re.M)}
     assert reached == written
 
 
@@ -88,7 +85,7 @@ def test_the_random_requests_reach_every_variant(harness, name):
         program_of(name, params, inputs) for kind in KINDS for drawn, params, inputs in draw(kind, 2) if drawn == name
     ]
     reached = {way.partition("/")[0] for program in programs if program.steps for way, _ in harness.ways(program)}
-    kind = harness.workbench.device.traits.kind
+    kind = harness.context.device.traits.kind
     missed = {
         variant.name for variant in PRIMITIVES[name].variants if kind == "cpu" or "gpu" in variant.made_for
     } - reached

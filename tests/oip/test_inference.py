@@ -10,8 +10,8 @@ from tritonclient.http import InferRequestedOutput
 from tritonclient.utils import InferenceServerException
 
 from benchmarks import scenes
-from service.kernels import PRIMITIVES
-from service.tensor import DTYPES, FLOAT_TYPES, TensorSpec, random_bits
+from clserve.kernels import PRIMITIVES
+from clserve.tensor import DTYPES, FLOAT_TYPES, TensorSpec, random_bits
 from tests.oip.clients import address, assert_same_bits, inputs_of
 from tests.serving import listed
 

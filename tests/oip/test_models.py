@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
-from service.kernels import PRIMITIVES
+from clserve.kernels import PRIMITIVES
 from tests.graph.graphs import node
 from tests.oip.clients import inputs_of
 

@@ -8,7 +8,7 @@ from tritonclient.http import InferInput, InferRequestedOutput
 from tritonclient.utils import InferenceServerException, shared_memory
 
 from benchmarks import scenes
-from service.wire.messages import LENGTH_HEADER
+from clserve.wire.messages import LENGTH_HEADER
 from tests.oip.clients import assert_same_bits, inputs_of
 from tests.serving import wait_until
 

@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 
-from service.wire.messages import LENGTH_HEADER
+from clserve.wire.messages import LENGTH_HEADER
 from tests.oip.clients import one_hot
 
 PATH = "/v2/models/one_hot/infer"

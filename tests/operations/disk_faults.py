@@ -23,7 +23,7 @@ CASES = {
 
 
 def start(folder, preparation="true"):
-    serve = f"exec {sys.executable} -m service serve --host 0.0.0.0 --cache-dir cache"
+    serve = f"exec {sys.executable} -m clserve serve --host 0.0.0.0 --cache-dir cache"
     command = ["unshare", "-rmn", "sh", "-ec", f"ip link set lo up; {preparation}; {serve}"]
     environment = os.environ | {"TMPDIR": str(folder / "temporary"), "CLSERVE_DRAIN_DELAY": "0"}
     return subprocess.Popen(

@@ -12,11 +12,11 @@ import tritonclient.http
 from tritonclient.utils import InferenceServerException
 from typer.testing import CliRunner
 
-from service.api.access import read_keys
-from service.cli import app
-from service.client import Client, ServiceError
-from service.errors import SetupError
-from service.settings import Settings
+from clserve.api.access import read_keys
+from clserve.cli import app
+from clserve.client import Client, ServiceError
+from clserve.errors import SetupError
+from clserve.settings import Settings
 from tests.oip.clients import address, inputs_of, one_hot
 from tests.serving import running_server, wait_until
 

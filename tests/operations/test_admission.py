@@ -6,13 +6,13 @@ from itertools import count
 import numpy as np
 import pytest
 
-from service.api import admission as module
-from service.api.admission import Admission, Ticket
-from service.core import lane as lane_module
-from service.core.lane import Lane
-from service.errors import ServiceError
-from service.runtime.pool import Pool
-from service.settings import Settings
+from clserve.api import admission as module
+from clserve.api.admission import Admission, Ticket
+from clserve.core import device_queue as queue_module
+from clserve.core.device_queue import DeviceQueue
+from clserve.errors import ServiceError
+from clserve.runtime.pool import Pool
+from clserve.settings import Settings
 
 
 @pytest.fixture(autouse=True)
@@ -160,8 +160,8 @@ def test_random_traffic_stays_in_the_budget_and_all_gets_through():
 
 
 def test_the_device_gives_small_and_large_jobs_equal_time(monkeypatch):
-    clock, order, lane = [0], [], Lane()
-    monkeypatch.setattr(lane_module, "perf_counter", lambda: clock[0])
+    clock, order, queue = [0], [], DeviceQueue()
+    monkeypatch.setattr(queue_module, "perf_counter", lambda: clock[0])
 
     def work(letter):
         order.append(letter)
@@ -171,13 +171,13 @@ def test_the_device_gives_small_and_large_jobs_equal_time(monkeypatch):
         jobs, loop = [], asyncio.get_running_loop()
 
         async def submit_all():
-            jobs.extend(lane.submit(lambda letter=letter: work(letter), letter == "s") for letter in "LLLssssssss")
+            jobs.extend(queue.submit(lambda letter=letter: work(letter), letter == "s") for letter in "LLLssssssss")
 
-        await lane.submit(lambda: asyncio.run_coroutine_threadsafe(submit_all(), loop).result(), True).outcome
+        await queue.submit(lambda: asyncio.run_coroutine_threadsafe(submit_all(), loop).result(), True).outcome
         await asyncio.gather(*(job.outcome for job in jobs))
 
     asyncio.run(scenario())
-    lane.close()
+    queue.close()
     assert "".join(order) == "LsssLsssLss"
 
 

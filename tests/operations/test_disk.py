@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from service.errors import ServiceError, SetupError
-from service.plan import KernelSpec
-from service.runtime import disk
-from service.runtime.cache import MAX_DEMANDS, KernelCache
+from clserve.errors import ServiceError, SetupError
+from clserve.plan import KernelSpec
+from clserve.runtime import disk
+from clserve.runtime.cache import MAX_DEMANDS, KernelCache
 from tests.serving import running_server
 
 
@@ -64,10 +66,32 @@ def test_the_least_recently_used_kernels_are_pruned(tmp_path):
 
 def test_builds_that_nobody_waits_for_cannot_pile_up():
     release = threading.Event()
-    cache = KernelCache(SimpleNamespace(build=lambda trials, urgent: release.wait(60) and [], stop=release.set), 9)
-    demands = [{KernelSpec("file", "entry", (("N", number),), 1): lambda: None} for number in range(MAX_DEMANDS + 1)]
+    cache = KernelCache(SimpleNamespace(build=lambda wanted, urgent: release.wait(60) and [], stop=release.set), 9)
+    demands = [
+        {KernelSpec("file", "entry", (("N", number),), 1): lambda spec: None} for number in range(MAX_DEMANDS + 1)
+    ]
     for demand in demands[:-1]:
         cache.demand(demand)
     with pytest.raises(ServiceError, match="wait to be built"):
         cache.demand(demands[-1])
     cache.close()
+
+
+@pytest.mark.parametrize("remembered", [True, False], ids=["passed before", "never checked"])
+@pytest.mark.parametrize("pattern", ["*.so", "program.bc"])
+def test_a_client_in_process_builds_again_what_was_emptied(tmp_path, pattern, remembered):
+    program = (
+        "from clserve import Client\n"
+        "print(Client.local('pocl').primitive('one_hot', {'indices': [1]}, {'depth': 2})['output'].tolist())"
+    )
+    own = {"CLSERVE_CACHE_DIR": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path / "pocl")}
+
+    def printed():
+        finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | own)
+        return finished.stdout or finished.stderr
+
+    assert printed() == "[[0.0, 1.0]]\n"
+    assert [path.write_bytes(b"") for path in tmp_path.rglob(pattern)]
+    if not remembered:
+        shutil.rmtree(tmp_path / "passed")
+    assert printed() == "[[0.0, 1.0]]\n"

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from service.client import Client, ServiceError
+from clserve.client import Client, ServiceError
 from tests.serving import decoded, framed, raw_reply, raw_request, running_server, wait_until
 
 ARRAY = np.arange(2**22, dtype=np.int32)

@@ -13,8 +13,9 @@ SMALL = raw_request("/v1/primitives/one_hot", b'{"inputs": {"indices": [1]}, "pa
 HANGING = (
     sys.executable,
     "-c",
-    "import threading, pyopencl, service.cli; "
-    "pyopencl.wait_for_events = lambda events: threading.Event().wait(); service.cli.main()",
+    "import threading, clserve.cli, clserve.runtime.run as run; finish = run.Run.finish; "
+    # Kernels must still pass their checks.
+    "run.Run.finish = lambda self: finish(self) if self._before else threading.Event().wait(); clserve.cli.main()",
 )
 
 

@@ -12,7 +12,7 @@ from transformers import DetrImageProcessor, RTDetrImageProcessor
 from benchmarks import scenes
 from benchmarks.peers.numpy_tails import require_same
 from benchmarks.peers.with_openvino import compiled, ops
-from service.client import coco_run_lengths
+from clserve.client import coco_run_lengths
 
 FOCAL = {"activation": "sigmoid", "background": "none", "multi_label": True, "max_detections": 100}
 

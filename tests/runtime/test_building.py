@@ -6,26 +6,27 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from service.core.planning import sample_candidates
-from service.errors import SetupError
-from service.kernels import PRIMITIVES
-from service.kernels.copy.operation import Copy
-from service.kernels.copy.view import View
-from service.kernels.primitive import Sample
-from service.kernels.selector import Candidate, trial_of
-from service.plan import Dispatch, KernelSpec
-from service.runtime import programs
-from service.runtime.builder import Builder
-from service.runtime.devices import choose_device, list_devices
-from service.runtime.workbench import Workbench
-from tests.harness import program_of
+from clserve.errors import SetupError
+from clserve.kernels.primitive import Sample
+from clserve.kernels.selector import Candidate
+from clserve.plan import Dispatch, KernelSpec, Launch, Plan, Trial
+from clserve.runtime import programs
+from clserve.runtime.builder import Builder
+from clserve.runtime.context import DeviceContext
+from clserve.runtime.devices import choose_device, list_devices
+from clserve.runtime.executor import Executor
+from clserve.tensor import TensorSpec
+from tests.harness import program_of, sample_candidates
 
 
 def written_kernel(folder, body):
-    """A trial of a kernel that should copy four bytes."""
-    path = folder / "test.cl"
-    path.write_text(f"__kernel void copy(__global uchar *source, __global uchar *target, uint none) {{ {body} }}")
-    return trial_of(Copy(View.whole(4), 1, 4), Dispatch(KernelSpec(str(path), "copy", (), 1), 1, bytes(4)))
+    """A kernel that should copy four bytes, with what makes its trial."""
+    path, values = folder / "test.cl", np.uint8([1, 2, 3, 4])
+    arguments = "__global uchar *source, __global uchar *target, uint none, BYTE_OFFSETS"
+    path.write_text(f'#include "common.cl"\nKERNEL copy({arguments}) {{ PLACE(0, source); PLACE(1, target); {body} }}')
+    spec, buffers = KernelSpec(str(path), "copy", (), 1), dict.fromkeys(("input", "output"), TensorSpec.of(values))
+    plan = Plan(buffers, (Launch(Dispatch(spec, 1, bytes(4)), tuple(buffers)),), ["input"], ["output"])
+    return {spec: lambda spec: Trial(plan, {"input": values}, {"output": values}, 0)}
 
 
 COPY = "for (int index = 0; index < 4; index++) target[index] = source[index];"
@@ -37,37 +38,49 @@ COPY = "for (int index = 0; index < 4; index++) target[index] = source[index];"
         (COPY, None),
         (COPY + "target[4] = 0;", "byte 4 of output was overwritten"),
         (COPY + "target[-1] = 0;", "byte -1 of output was overwritten"),
-        (COPY + "source[0] += 1;", "byte 0 of input 0 was overwritten"),
+        (COPY + "source[0] += 1;", "byte 0 of input was overwritten"),
         (COPY.replace("4", "3"), "1 of 4 values differ"),
     ],
 )
-def test_the_check_catches_stray_and_missing_writes(workbench, tmp_path, body, fault):
-    (build,) = Builder(workbench).build([written_kernel(tmp_path, body)])
-    assert (build.kernel is None) == bool(fault)
-    assert (build.fault or "").startswith(fault or "")
+def test_the_check_catches_stray_and_missing_writes(context, tmp_path, body, fault):
+    (build,) = Builder(context).build(written_kernel(tmp_path, body))
+    assert (build.program is None) == bool(fault)
+    assert (build.verdict.fault or "").startswith(fault or "")
 
 
 @pytest.fixture
-def on_cpu(workbench):
-    if workbench.device.compiles_at_launch:
-        return workbench
-    return Workbench(choose_device("pocl", list_devices()), workbench.cache_folder)
+def on_cpu(context):
+    if context.device.compiles_at_launch:
+        return context
+    return DeviceContext(choose_device("pocl", list_devices()), context.cache_folder)
 
 
-def test_a_kernel_that_kills_pocl_kills_only_its_rehearsal(on_cpu, tmp_path):
+def test_a_kernel_that_kills_pocl_kills_only_the_process_that_checks_it(on_cpu, tmp_path):
     (tmp_path / "good").mkdir()
-    trials = [written_kernel(tmp_path, "__builtin_trap();"), written_kernel(tmp_path / "good", COPY)]
+    trials = written_kernel(tmp_path, "__builtin_trap();") | written_kernel(tmp_path / "good", COPY)
     crashed, good = Builder(on_cpu).build(trials)
-    assert crashed.fault.startswith("it crashed")
-    assert good.fault is None
+    assert crashed.verdict.fault.startswith("it crashed")
+    assert good.verdict.fault is None
 
 
-def test_binaries_are_kept_for_drivers_that_keep_none(workbench, tmp_path):
-    candidate = next(sample_candidates(PRIMITIVES["strided_slice"], workbench.device.traits))
+def test_a_kernel_that_has_passed_is_not_checked_again_unless_its_source_changes(context, tmp_path, monkeypatch):
+    ((spec, make),) = written_kernel(tmp_path, f"{COPY} /* {tmp_path} */").items()
+    made = []
+    wanted = {spec: lambda spec: made.append(spec) or make(spec)}
+    assert all(Builder(context).build(wanted)[0].program for _ in range(2))
+    assert len(made) == 1
+    source_of = programs.source_of
+    monkeypatch.setattr(programs, "source_of", lambda spec: source_of(spec).replace("< 4", "< 3"))
+    assert "differ" in Builder(context).build(wanted)[0].verdict.fault
+
+
+def test_binaries_are_kept_for_drivers_that_keep_none(context, tmp_path):
+    candidate = sample_candidates("strided_slice", context.device.traits)[0]
+    (spec,) = candidate.kernels
 
     def build_and_check():
-        kernel = programs.build_kernel(workbench.context, workbench.device, candidate.kernel, tmp_path)
-        assert workbench.fault(candidate.trial(), {candidate.kernel: kernel}) is None
+        built = programs.build(context.handle, context.device, programs.source_of(spec), tmp_path)
+        assert Executor(context).fault(candidate.trial(spec), {spec: programs.Program(built, spec)}) is None
         (path,) = tmp_path.iterdir()
         return path, path.stat().st_ino
 
@@ -77,17 +90,16 @@ def test_binaries_are_kept_for_drivers_that_keep_none(workbench, tmp_path):
     assert build_and_check()[1] != first
 
 
-def test_the_choice_of_device(workbench):
+def test_the_choice_of_device(context):
     def device(index, name, kind, bundled=False, shares=True):
-        traits = workbench.device.traits._replace(kind=kind)
+        traits = context.device.traits._replace(kind=kind, shares_host_memory=shares)
         return replace(
-            workbench.device,
+            context.device,
             index=index,
             name=name,
             driver="d",
             traits=traits,
             bundled=bundled,
-            shares_host_memory=shares,
         )
 
     devices = [
@@ -128,16 +140,17 @@ def test_a_tiny_first_request_does_not_approve_code_that_it_never_runs(on_cpu, m
     (rows,) = (variant for variant in step.variants if variant.name == "rows")
     many_cores = on_cpu.device.traits._replace(compute_units=64)
     candidate, source_of = Candidate.of(step.operation, rows, many_cores), programs.source_of
-    assert on_cpu.fault(candidate.trial(), {candidate.kernel: on_cpu.build(candidate.kernel)}) is None
+    (spec,) = candidate.kernels
+    assert Executor(on_cpu).fault(candidate.trial(spec), {spec: on_cpu.build(spec)}) is None
     monkeypatch.setattr(programs, "source_of", lambda spec: source_of(spec).replace(right, wrong))
-    assert "differ" in on_cpu.fault(candidate.trial(), {candidate.kernel: on_cpu.build(candidate.kernel)})
+    assert "differ" in Executor(on_cpu).fault(candidate.trial(spec), {spec: on_cpu.build(spec)})
 
 
 @pytest.mark.parametrize("processor", ["as found", "unknown to the driver"])
 def test_the_bundled_driver_compiles_for_a_processor_that_it_does_not_know(tmp_path, processor):
     program = f"""
 import ctypes, types, pyopencl as cl
-from service.runtime import bundled
+from clserve.runtime import bundled
 (device,) = [each for platform in cl.get_platforms() for each in platform.get_devices() if bundled.is_bundled(each)]
 version = device.version
 if {processor != "as found"}:

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from service.errors import Code, ServiceError
-from service.wire.document import Splitter, parse_description, split_document
-from service.wire.messages import Scatter, frame, write_json
+from clserve.errors import Code, ServiceError
+from clserve.wire.document import Splitter, parse_description, split_document
+from clserve.wire.messages import Scatter, frame, write_json
 
 
 def test_only_tensors_values_are_taken_out():

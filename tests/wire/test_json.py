@@ -5,10 +5,10 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 
-from service.errors import Code, ServiceError
-from service.tensor import DTYPES, FLOAT_TYPES, TensorSpec, random_bits
-from service.wire.json_reading import nesting_of, read_values
-from service.wire.json_writing import write_values
+from clserve.errors import Code, ServiceError
+from clserve.tensor import DTYPES, FLOAT_TYPES, TensorSpec, random_bits
+from clserve.wire.json_decoder import nesting_of, read_values
+from clserve.wire.json_encoder import write_values
 
 
 def read(text, dtype):

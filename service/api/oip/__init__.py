@@ -1,1 +1,1 @@
-"""The Open Inference Protocol under /v2: a translation onto the readers and the runner that /v1 uses."""
+"""The Open Inference Protocol under /v2: a translation onto the readers and the handler that /v1 uses."""

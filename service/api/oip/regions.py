@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from service.api.oip.reading import Place
-from service.errors import Code, ServiceError, clipped, invalid
-from service.fields import Count, Model
-from service.tensor import Array, as_bytes
-from service.wire.inference import Text
+from ...errors import Code, ServiceError, clipped, invalid
+from ...fields import Count, Model
+from ...tensor import Array, as_bytes
+from ...wire.inference import Text
+from .inference_parser import Place
 
 _FOLDER = "/dev/shm"
 

@@ -9,20 +9,20 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from service import __version__
-from service.api.body import Chunks
-from service.api.oip import describing
-from service.api.oip.inferring import VERSION
-from service.api.oip.regions import Regions, Registration
-from service.api.replies import json_reply
-from service.api.runners import Runners
-from service.api.schemas import ERRORS
-from service.api.site import Site
-from service.api.visit import visit_of
-from service.core.catalogue import Entry
-from service.errors import Code, ServiceError, clipped, invalid
-from service.fields import Flag, Model, ModelType, validated
-from service.wire.document import parse_description, split_inference
+from ...core.catalogue import Entry
+from ...errors import Code, ServiceError, clipped, invalid
+from ...fields import Flag, Model, ModelType, validated
+from ...version import __version__
+from ...wire.document import parse_description, split_inference
+from ..body import Chunks
+from ..handler_table import HandlerTable
+from ..replies import json_reply
+from ..request_context import context_of
+from ..schemas import ERRORS
+from ..server_state import ServerState
+from . import metadata
+from .inference_handler import VERSION
+from .regions import Regions, Registration
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
@@ -53,46 +53,46 @@ def lacking_extension(path: str) -> str | None:
     return None
 
 
-def add_protocol_routes(app: FastAPI, site: Site, runners: Runners) -> None:
+def add_protocol_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> None:
     router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=ERRORS)
-    _add_server_routes(router, site)
-    _add_model_routes(router, site, runners)
-    _add_repository_routes(router, site, runners, app)
-    _add_region_routes(router, site, runners.regions)
+    _add_server_routes(router, state)
+    _add_model_routes(router, state, handlers)
+    _add_repository_routes(router, state, handlers, app)
+    _add_region_routes(router, state, handlers.regions)
     app.include_router(router)
 
 
-async def _control_body(model: type[ModelType], request: Request, site: Site) -> ModelType:
+async def _control_body(model: type[ModelType], request: Request, state: ServerState) -> ModelType:
     """Clients send these empty, or under any Content-Type."""
-    text = await Chunks(visit_of(request.scope), site.settings).read_on(b"", _MAX_CONTROL_BYTES + 1)
+    text = await Chunks(context_of(request.scope), state.settings).read_on(b"", _MAX_CONTROL_BYTES + 1)
     if len(text) > _MAX_CONTROL_BYTES:
         message = f"This route takes at most {_MAX_CONTROL_BYTES} bytes, and never a model's files."
         raise ServiceError(Code.TOO_LARGE, message)
     return validated(model, parse_description(split_inference(text)) if text.strip() else {})
 
 
-def _add_server_routes(router: APIRouter, site: Site) -> None:
+def _add_server_routes(router: APIRouter, state: ServerState) -> None:
     @router.get("")
     async def server_metadata() -> Response:
-        extensions = [*_EXTENSIONS, *["system_shared_memory"] * bool(site.settings.shared_memory)]
+        extensions = [*_EXTENSIONS, *["system_shared_memory"] * bool(state.settings.shared_memory)]
         return json_reply({"name": "clserve", "version": __version__, "extensions": extensions})
 
     @router.head("/health/live", include_in_schema=False)
     @router.get("/health/live")
     async def server_live() -> Response:
-        site.service.require_live()
+        state.service.require_live()
         return json_reply({"live": True})
 
     @router.head("/health/ready", include_in_schema=False)
     @router.get("/health/ready")
     async def server_ready() -> Response:
-        site.service.require_open_for_traffic()
+        state.service.require_open_for_traffic()
         # The protocol's text has the first, and KServe's client reads the second.
         return json_reply({"live": True, "ready": True})
 
 
-def _add_model_routes(router: APIRouter, site: Site, runners: Runners) -> None:
-    catalogue = site.service.catalogue
+def _add_model_routes(router: APIRouter, state: ServerState, handlers: HandlerTable) -> None:
+    catalogue = state.service.catalogue
 
     def for_a_model(method: str, suffix: str, **operation: Any) -> Callable[[Endpoint], Endpoint]:
         def add(endpoint: Endpoint) -> Endpoint:
@@ -104,32 +104,32 @@ def _add_model_routes(router: APIRouter, site: Site, runners: Runners) -> None:
         return add
 
     def entry_of(name: str, request: Request) -> Entry:
-        entry = catalogue.models.find(name)
+        entry = catalogue.everything.find(name)
         if (version := request.path_params.get("version", VERSION)) != VERSION:
             raise ServiceError(Code.NOT_FOUND, f"There is no version {clipped(version)!r}; the only one is '1'.")
         return entry
 
     def statistics(*entries: Entry) -> Response:
-        each = [describing.statistics(entry.description["name"], site.metrics.totals(entry.label)) for entry in entries]
+        each = [metadata.statistics(entry.description["name"], state.metrics.totals(entry.label)) for entry in entries]
         return json_reply({"model_stats": each})
 
     # Before the metadata of a model with this name.
     @router.get("/models/stats")
     async def all_statistics() -> Response:
-        return statistics(*catalogue.models.entries.values())
+        return statistics(*catalogue.everything.entries.values())
 
     @for_a_model("GET", "")
     async def model_metadata(name: str, request: Request) -> Response:
-        return json_reply(await asyncio.to_thread(describing.metadata, entry_of(name, request)))
+        return json_reply(await asyncio.to_thread(metadata.metadata, entry_of(name, request)))
 
     @for_a_model("GET", "/config")
     async def model_configuration(name: str, request: Request) -> Response:
-        return json_reply(await asyncio.to_thread(describing.configuration, entry_of(name, request)))
+        return json_reply(await asyncio.to_thread(metadata.configuration, entry_of(name, request)))
 
     @for_a_model("GET", "/ready")
     async def model_ready(name: str, request: Request) -> Response:
         entry_of(name, request)
-        site.service.require_open_for_traffic()
+        state.service.require_open_for_traffic()
         return json_reply({"name": name, "ready": True})
 
     @for_a_model("GET", "/stats")
@@ -138,38 +138,38 @@ def _add_model_routes(router: APIRouter, site: Site, runners: Runners) -> None:
 
     @for_a_model("POST", "/infer", openapi_extra={"requestBody": {"content": {"application/json": _INFERENCE}}})
     async def infer(name: str, request: Request) -> Response:
-        """Each primitive and each named pipeline is a model. The example is for `one_hot`."""
+        """Each primitive and each named pipeline is a model too. The example is for `one_hot`."""
         try:
             entry_of(name, request)
         except ServiceError:
-            site.metrics.count("unknown", 404)
+            state.metrics.count("unknown", 404)
             raise
-        return await runners.by_path[f"/v2/models/{name}/infer"].endpoint(request)
+        return await handlers.by_path[f"/v2/models/{name}/infer"].endpoint(request)
 
 
-def _add_repository_routes(router: APIRouter, site: Site, runners: Runners, app: FastAPI) -> None:
-    catalogue, changing = site.service.catalogue, asyncio.Lock()
+def _add_repository_routes(router: APIRouter, state: ServerState, handlers: HandlerTable, app: FastAPI) -> None:
+    catalogue, changing = state.service.catalogue, asyncio.Lock()
 
     async def require_control(request: Request, *allowed: str) -> None:
-        if not site.settings.allow_reload:
+        if not state.settings.allow_reload:
             raise ServiceError(
                 Code.FORBIDDEN, "Loading and unloading are off; the server's --allow-reload turns them on."
             )
-        for name in (await _control_body(_ControlRequest, request, site)).parameters.keys() - allowed:
+        for name in (await _control_body(_ControlRequest, request, state)).parameters.keys() - allowed:
             message = f"Parameter {clipped(name)!r} is not supported: models come only from the server's --pipelines."
             raise invalid(f"parameters.{clipped(name)}", message)
 
     def changed() -> Response:
-        runners.refresh()
+        handlers.refresh()
         app.openapi_schema = None
         return json_reply({})
 
     @router.post("/repository/index")
     async def repository_index(request: Request) -> Response:
-        only_ready = (await _control_body(_IndexRequest, request, site)).ready
-        warm = site.service.status == "ready"
+        only_ready = (await _control_body(_IndexRequest, request, state)).ready
+        warm = state.service.status == "ready"
         states = dict.fromkeys(await asyncio.to_thread(catalogue.names_on_disk), ("UNAVAILABLE", "unloaded"))
-        states |= dict.fromkeys(catalogue.models.entries, ("READY", "") if warm else ("UNAVAILABLE", "not ready"))
+        states |= dict.fromkeys(catalogue.everything.entries, ("READY", "") if warm else ("UNAVAILABLE", "not ready"))
         return json_reply(
             [
                 {"name": name, "version": VERSION, "state": state, "reason": reason}
@@ -192,17 +192,19 @@ def _add_repository_routes(router: APIRouter, site: Site, runners: Runners, app:
         """Requests under way finish."""
         await require_control(request, "unload_dependents")
         async with changing:
+            if name in catalogue.models.entries:
+                raise invalid("name", f"{name!r} is one of the server's --models, which cannot be unloaded.")
             if name not in catalogue.pipelines.entries and name not in await asyncio.to_thread(catalogue.names_on_disk):
-                catalogue.models.find(name)
+                catalogue.everything.find(name)
                 raise invalid("name", f"{name!r} is a primitive, which cannot be unloaded.")
             catalogue.set_pipeline(name, None)
             return changed()
 
 
-def _add_region_routes(router: APIRouter, site: Site, regions: Regions) -> None:
+def _add_region_routes(router: APIRouter, state: ServerState, regions: Regions) -> None:
     def owner_of(request: Request) -> bytes:
         regions.require_enabled()
-        return visit_of(request.scope).owner
+        return context_of(request.scope).owner
 
     @router.get("/systemsharedmemory/status")
     async def list_regions(request: Request) -> Response:
@@ -215,7 +217,7 @@ def _add_region_routes(router: APIRouter, site: Site, regions: Regions) -> None:
     @router.post("/systemsharedmemory/region/{name}/register", openapi_extra=_REGISTRATION)
     async def register_region(name: str, request: Request) -> Response:
         owner = owner_of(request)
-        regions.register(name, await _control_body(Registration, request, site), owner)
+        regions.register(name, await _control_body(Registration, request, state), owner)
         return json_reply({})
 
     @router.post("/systemsharedmemory/unregister")

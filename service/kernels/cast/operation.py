@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from service.kernels.variant import Operation
-from service.scalars import integer_range
-from service.tensor import DTYPES, FLOAT_TYPES, Array, TensorSpec, random_bits
+from ...scalars import integer_range
+from ...tensor import DTYPES, FLOAT_TYPES, Array, TensorSpec, random_bits
+from ..variant import Operation
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Conversion(Operation):
     count: int
 
     @property
-    def output(self) -> TensorSpec:
-        return TensorSpec(self.target, (self.count,))
+    def outputs(self) -> tuple[TensorSpec]:
+        return (TensorSpec(self.target, (self.count,)),)
 
     @property
     def traffic(self) -> int:

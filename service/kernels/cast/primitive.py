@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from service.fields import DType
-from service.kernels.cast.operation import Conversion, convert
-from service.kernels.cast.variants import CAST_VARIANTS
-from service.kernels.primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, Views
-from service.tensor import Array, TensorSpec, random_bits
+from ...fields import DType
+from ...tensor import Array, TensorSpec, random_bits
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, Views
+from .operation import Conversion, convert
+from .variants import CAST_VARIANTS
 
 
 class CastParameters(Parameters):

@@ -1,7 +1,8 @@
 """The kernels of cast."""
 
-from service.kernels.cast.operation import Conversion
-from service.kernels.variant import (
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import DTYPES
+from ..variant import (
     Tuning,
     Variant,
     ceiling,
@@ -12,8 +13,7 @@ from service.kernels.variant import (
     streams,
     type_code,
 )
-from service.plan import DeviceTraits, Dispatch
-from service.tensor import DTYPES
+from .operation import Conversion
 
 
 def _arguments(conversion: Conversion, share: int, streaming: bool = False) -> bytes:
@@ -45,7 +45,9 @@ class General(Variant[Conversion]):
         else:
             group_size = min(256, device.max_group_size)
             groups, share = ceiling(operation.count, 4 * group_size), 4 * group_size
-        return Dispatch(kernel("cast_general.cl", "cast_general", group_size), groups, _arguments(operation, share))
+        return Dispatch(
+            kernel("cast/cast_general.cl", "cast_general", group_size), groups, _arguments(operation, share)
+        )
 
 
 class Vector(Variant[Conversion]):
@@ -59,7 +61,7 @@ class Vector(Variant[Conversion]):
     def dispatch(self, operation: Conversion, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         types, group_size, items = _types(operation), min(256, device.max_group_size), 2
         groups = ceiling(operation.count * max(types["FROM_BYTES"], types["TO_BYTES"]), 16 * group_size * items)
-        spec = kernel("cast_vector.cl", "cast_vector", group_size, **types, ITEMS=items)
+        spec = kernel("cast/cast_vector.cl", "cast_vector", group_size, **types, ITEMS=items)
         return Dispatch(spec, groups, _arguments(operation, 0))
 
 
@@ -76,7 +78,7 @@ class RowLoops(Variant[Conversion]):
 
     def dispatch(self, operation: Conversion, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         items, share = share_among_cores(operation.count, 4096, device)
-        spec = kernel("cast_rows.cl", "cast_rows", 1, **_types(operation))
+        spec = kernel("cast/cast_rows.cl", "cast_rows", 1, **_types(operation))
         return Dispatch(spec, items, _arguments(operation, share, streams(operation.output, tuning)))
 
 

@@ -7,7 +7,9 @@ from math import gcd
 
 import numpy as np
 
-from service.kernels.variant import (
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import Array, TensorSpec, random_bits
+from ..variant import (
     Operation,
     Tuning,
     Variant,
@@ -19,8 +21,6 @@ from service.kernels.variant import (
     share_among_cores,
     streams,
 )
-from service.plan import DeviceTraits, Dispatch
-from service.tensor import Array, TensorSpec, random_bits
 
 MAX_PARTS = 8
 
@@ -33,8 +33,8 @@ class Join(Operation):
     runs: tuple[int, ...]
 
     @property
-    def output(self) -> TensorSpec:
-        return TensorSpec("uint8", (self.rows, sum(self.runs)))
+    def outputs(self) -> tuple[TensorSpec]:
+        return (TensorSpec("uint8", (self.rows, sum(self.runs))),)
 
     @property
     def traffic(self) -> int:
@@ -77,11 +77,11 @@ class General(Variant[Join]):
         count = operation.rows * starts[-1]
         if device.kind == "cpu":
             groups, share = share_among_cores(count, 8192, device)
-            spec = kernel("join_runs.cl", "join_runs", 1)
+            spec = kernel("concat/join_runs.cl", "join_runs", 1)
         else:
             group_size, items = min(256, device.max_group_size), min(32 // width, 8)
             groups, share = ceiling(count, group_size * items), 0
-            spec = kernel("join_elements.cl", "join_elements", group_size, WIDTH=width, ITEMS=items)
+            spec = kernel("concat/join_elements.cl", "join_elements", group_size, WIDTH=width, ITEMS=items)
         arguments = pack(*starts, *divisor(starts[-1]), count, share, streams(operation.output, tuning))
         return Dispatch(spec, groups, arguments)
 

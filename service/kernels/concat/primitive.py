@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import Integer
-from service.kernels.concat.operation import JOIN_VARIANTS, MAX_PARTS, Join
-from service.kernels.primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, Views
-from service.tensor import Array, TensorSpec, random_bits
+from ...errors import invalid
+from ...fields import Integer
+from ...tensor import Array, TensorSpec, random_bits
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, Views
+from .operation import JOIN_VARIANTS, MAX_PARTS, Join
 
 
 class ConcatParameters(Parameters):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from service.kernels.copy.view import Axis, View
-from service.kernels.variant import Operation, resized, shrunk
-from service.tensor import Array, TensorSpec, random_bits
+from ...tensor import Array, TensorSpec, random_bits
+from ..variant import Operation, resized, shrunk
+from .view import Axis, View
 
 CACHE_LINE = 64
 MAX_FAN = 16
@@ -47,8 +47,8 @@ class Copy(Operation):
     source_size: int
 
     @property
-    def output(self) -> TensorSpec:
-        return TensorSpec("uint8", (self.view.size * self.width,))
+    def outputs(self) -> tuple[TensorSpec]:
+        return (TensorSpec("uint8", (self.view.size * self.width,)),)
 
     @property
     def traffic(self) -> int:

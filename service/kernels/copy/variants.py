@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from service.kernels.copy.operation import CACHE_LINE, MAX_FAN, Copy, Fan, Rows
-from service.kernels.copy.view import Axis
-from service.kernels.variant import (
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import MAX_RANK
+from ..variant import (
     Tuning,
     Variant,
     ceiling,
@@ -17,8 +17,8 @@ from service.kernels.variant import (
     share_among_cores,
     streams,
 )
-from service.plan import DeviceTraits, Dispatch
-from service.tensor import MAX_RANK
+from .operation import CACHE_LINE, MAX_FAN, Copy, Fan, Rows
+from .view import Axis
 
 VECTOR_BYTES = 16
 
@@ -53,10 +53,10 @@ class General(Variant[Copy]):
         view = operation.view
         if device.kind == "cpu":
             items, share = share_among_cores(view.size, 4096, device)
-            spec = kernel("copy_runs.cl", "copy_runs", 1, WIDTH=operation.width)
+            spec = kernel("copy/copy_runs.cl", "copy_runs", 1, WIDTH=operation.width)
             return Dispatch(spec, items, pack(*_view_fields(*view), view.size, share))
         group_size, items = min(256, device.max_group_size), 4
-        spec = kernel("copy_gather.cl", "copy_gather", group_size, WIDTH=operation.width, ITEMS=items, FAN=1)
+        spec = kernel("copy/copy_gather.cl", "copy_gather", group_size, WIDTH=operation.width, ITEMS=items, FAN=1)
         arguments = _gather_arguments(operation, Fan((0,), view.size, view.axes))
         return Dispatch(spec, ceiling(view.size, group_size * items), arguments)
 
@@ -82,7 +82,13 @@ class Gather(Variant[Copy]):
         offsets, _, axes = fan = copy.fan()
         group_size, items = tuning["group_size"], tuning["items"]
         spec = kernel(
-            "copy_gather.cl", "copy_gather", group_size, WIDTH=copy.width, ITEMS=items, FAN=len(offsets), RANK=len(axes)
+            "copy/copy_gather.cl",
+            "copy_gather",
+            group_size,
+            WIDTH=copy.width,
+            ITEMS=items,
+            FAN=len(offsets),
+            RANK=len(axes),
         )
         groups = ceiling(copy.view.size // len(offsets), group_size * items)
         return Dispatch(spec, groups, _gather_arguments(copy, fan))
@@ -115,7 +121,7 @@ class Vector(Variant[Copy]):
         rows = operation.rows()
         group_size, items = tuning["group_size"], tuning["items"]
         spec = kernel(
-            "copy_vector.cl",
+            "copy/copy_vector.cl",
             "copy_vector",
             group_size,
             WIDTH=operation.width,
@@ -169,7 +175,7 @@ class Tiles(Variant[Copy]):
             tiles,
             share,
         )
-        spec = kernel("copy_tiles.cl", "copy_tiles", group_size, WIDTH=operation.width, SIDE=self.SIDE)
+        spec = kernel("copy/copy_tiles.cl", "copy_tiles", group_size, WIDTH=operation.width, SIDE=self.SIDE)
         return Dispatch(spec, groups, arguments)
 
 
@@ -208,7 +214,7 @@ class RowLoops(Variant[Copy]):
         pieces = copy.view.size // plane_size * pieces_per_plane
         items, share = share_among_cores(pieces, planes, device)
         spec = kernel(
-            "copy_rows.cl",
+            "copy/copy_rows.cl",
             "copy_rows",
             1,
             WIDTH=copy.width,

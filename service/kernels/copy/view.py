@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from service.tensor import MAX_RANK, Shape
+from ...tensor import MAX_RANK, Shape
 
 
 class Axis(NamedTuple):

@@ -6,14 +6,15 @@ from typing import Any, ClassVar, get_args
 
 import numpy as np
 
-from service.errors import invalid
-from service.kernels.detection.decoding import MAX_ANCHOR_SIZES, DecodeBoxesParameters, Encoding, Geometry, decode
-from service.kernels.detection.head import KERNEL_TYPES, MAX_LEVELS, Head, head_input, random_levels
-from service.kernels.detection.values import bound_of, index_input, require_bearable, require_inside, require_rows
-from service.kernels.primitive import Arrays, Input, Sample, Specs, Step, Types, rows_of
-from service.kernels.stage import Grid, StagedPrimitive
-from service.kernels.variant import ceiling, pack
-from service.tensor import NUMBER_TYPES, Array, Shape, TensorSpec
+from ...errors import invalid
+from ...tensor import NUMBER_TYPES, Array, Shape, TensorSpec
+from ..grid import Grid
+from ..primitive import Arrays, Input, Sample, Specs, Types, rows_of
+from ..variant import ceiling, pack
+from .box_encodings import MAX_ANCHOR_SIZES, DecodeBoxesParameters, Encoding, Geometry, decode
+from .head import KERNEL_TYPES, MAX_LEVELS, Head, head_input, random_levels
+from .operation import DetectionPrimitive, KernelCall
+from .values import bound_of, index_input, require_bearable, require_inside, require_rows
 
 
 def _resolve(params: DecodeBoxesParameters, specs: Specs) -> tuple[Geometry, int]:
@@ -47,7 +48,7 @@ def _pairs(pairs: list[tuple[float, float]], length: int) -> Iterator[float]:
     return chain(*pairs, [1.0] * 2 * (length - len(pairs)))
 
 
-class DecodeBoxes(StagedPrimitive[DecodeBoxesParameters]):
+class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
     name = "decode_boxes"
     summary = "Turns a detector's raw channels into boxes and keypoints: YOLO grids, distributions or anchor deltas."
     inputs = (
@@ -59,6 +60,7 @@ class DecodeBoxes(StagedPrimitive[DecodeBoxesParameters]):
     outputs = ("boxes", "keypoints")
     size_field = "inputs.data"
     parameters = DecodeBoxesParameters
+    scalars = frozenset({"scale", "zero_point"})
     kernel_dtypes: ClassVar = {
         "data": KERNEL_TYPES,
         "indices": ("int64",),
@@ -93,7 +95,7 @@ class DecodeBoxes(StagedPrimitive[DecodeBoxesParameters]):
             if (boxes := _boxes_in(params, head)) > 1:
                 require_inside(inputs, "classes", 0, boxes)
 
-    def stages(self, params: DecodeBoxesParameters, specs: Specs) -> list[Step]:
+    def calls(self, params: DecodeBoxesParameters, specs: Specs) -> list[KernelCall]:
         (head, strides, anchor_sizes, frame), rows = _resolve(params, specs)
         arguments = head.packed() + pack(
             *_pairs(strides, MAX_LEVELS),
@@ -118,7 +120,7 @@ class DecodeBoxes(StagedPrimitive[DecodeBoxesParameters]):
             rows_of("indices"),
         ]
         grid = Grid(ceiling(rows * params.box_channels, 2**16), ceiling(rows, 64), 64)
-        return [self.stage("decode_boxes", reads, self.infer(params, specs), grid, arguments)]
+        return [KernelCall("decode_boxes", reads, self.infer(params, specs), grid, arguments)]
 
     def define(self, params: DecodeBoxesParameters, inputs: Arrays) -> Arrays:
         specs = Sample({}, inputs).specs

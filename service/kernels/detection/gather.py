@@ -1,43 +1,100 @@
 """gather: takes rows by their indices."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from math import gcd
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from service.errors import invalid
-from service.kernels.detection.values import (
-    IndexSpec,
-    index_input,
-    require_bound,
-    require_inside,
-    require_rows,
-)
-from service.kernels.primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Step, Types, rows_of
-from service.kernels.stage import Grid, Stage, StagedPrimitive
-from service.kernels.variant import ceiling, divisor, pack
-from service.tensor import Array, TensorSpec, random_bits
+from ...errors import invalid
+from ...plan import DeviceTraits
+from ...tensor import Array, TensorSpec, random_bits
+from ..grid import Grid
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, rows_of
+from ..variant import Operation, Stage, Stages, Tuning, Variant, ceiling, divisor, pack
+from .operation import casts_to
+from .values import IndexSpec, index_input, require_bound, require_inside, require_rows
 
-_MAX_PARTS = 6
-# Of `Part` in gather_rows.cl.
-_PART_BYTES = 20
-# The indices, their count and the data's count.
-_SHARED_READS = 3
+MAX_TABLES = 6
+# The indices, their count and the tables' count.
+SHARED_READS = 3
+_SAMPLES = TensorSpec("float32", (9, 2, 4)), TensorSpec("int64", (9,)), TensorSpec("uint8", (9, 7))
+
+
+def _rows_at(table: Array, indices: Array) -> Array:
+    known = (indices >= -len(table)) & (indices < len(table))
+    output = np.zeros((len(indices), *table.shape[1:]), table.dtype)
+    output[known] = table[indices[known]]
+    return output
+
+
+@dataclass(frozen=True)
+class RowGather(Operation):
+    """Takes the same rows from several tables, which follow the shared reads."""
+
+    rows: int
+    tables: tuple[TensorSpec, ...]
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(table.with_rows(self.rows) for table in self.tables)
+
+    @property
+    def traffic(self) -> int:
+        return sum(spec.nbytes for spec in self.outputs)
+
+    @property
+    def shape_class(self) -> str:
+        return "gather"
+
+    def miniatures(self) -> Iterator["RowGather"]:
+        yield RowGather(50, 2 * _SAMPLES)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        rows = self.tables[0].shape[0]
+        return [
+            random.integers(-rows, rows, self.rows),
+            None,
+            None,
+            *(random_bits(each, random) for each in self.tables),
+        ]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> tuple[Array, ...]:
+        assert inputs[0] is not None
+        return tuple(_rows_at(table, inputs[0]) for table in inputs[SHARED_READS:] if table is not None)
+
+
+class General(Variant[RowGather]):
+    name = "general"
+    summary = "Any rows, in words as wide as they allow."
+    made_for = ("cpu", "gpu")
+    general = True
+
+    def efficiency(self, operation: RowGather, device: DeviceTraits) -> float:
+        return 0.8
+
+    def dispatch(self, operation: RowGather, device: DeviceTraits, tuning: Tuning) -> Stages:
+        fields: list[int] = []
+        for table in operation.tables:
+            row_bytes = table.with_rows(1).nbytes
+            width = {16: 16, 8: 4, 4: 4}.get(gcd(row_bytes, 16), 1)
+            fields += *divisor(row_bytes // width), width, table.shape[0]
+        tables, size = len(operation.tables), max(spec.nbytes for spec in operation.outputs)
+        unused, first_output = [None] * (MAX_TABLES - tables), SHARED_READS + tables
+        arguments = pack(*fields, *[0] * 5 * len(unused), operation.rows)
+        dispatch = Grid(ceiling(size, 2**18), ceiling(size, 1024)).dispatch(
+            "detection/gather_rows.cl", device, arguments
+        )
+        buffers = (*range(first_output), *unused, *range(first_output, first_output + tables), *unused)
+        return Stages((Stage(dispatch, buffers),), ())
 
 
 class GatherParameters(Parameters):
     pass
 
 
-class _Part(NamedTuple):
-    source: str | None
-    target: str | None
-    output: TensorSpec
-    fields: bytes
-
-
-class Gather(StagedPrimitive[GatherParameters]):
+class Gather(Primitive[GatherParameters]):
     name = "gather"
     summary = "Takes the rows of a tensor that a list of indices names."
     inputs = (
@@ -47,7 +104,7 @@ class Gather(StagedPrimitive[GatherParameters]):
     tables = ("data",)
     size_field = "inputs.indices"
     parameters = GatherParameters
-    kernel_dtypes: ClassVar = {"indices": ("int64",)}
+    variants = (General(),)
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [[1, 2], [3, 4], [5, 6]], "indices": [2, 0]}}
 
     def check(self, params: GatherParameters, dtypes: Types) -> str | None:
@@ -68,51 +125,14 @@ class Gather(StagedPrimitive[GatherParameters]):
     def check_values(self, params: GatherParameters, specs: Specs, inputs: Arrays) -> None:
         require_inside(inputs, "indices", -specs["data"].shape[0], specs["data"].shape[0])
 
-    def stages(self, params: GatherParameters, specs: Specs) -> list[Step]:
-        output = self.infer(params, specs)
-        row_bytes = output.with_rows(1).nbytes
-        width = {16: 16, 8: 4, 4: 4}.get(gcd(row_bytes, 16), 1)
-        part = _Part("data", OUTPUT, output, pack(*divisor(row_bytes // width), width, specs["data"].shape[0]))
-        return [self.step_of(("indices", rows_of("indices"), rows_of("data")), [part])]
-
-    def step_of(self, shared: Sequence[str | None], parts: list[_Part]) -> Step:
-        unused = _Part(None, None, TensorSpec("uint8", (0,)), bytes(_PART_BYTES))
-        sources, targets, outputs, fields = zip(*parts, *[unused] * (_MAX_PARTS - len(parts)), strict=True)
-        size = max(output.nbytes for output in outputs)
-        grid = Grid(ceiling(size, 2**18), ceiling(size, 1024))
-        stage = Stage("gather_rows", outputs, grid, b"".join(fields) + pack(outputs[0].shape[0]), self)
-        return Step(stage, self.variants, (*shared, *sources), targets)
+    def lower(self, params: GatherParameters, specs: Specs) -> list[Step]:
+        casts, _ = casts_to({"indices": ("int64",)}, specs)
+        reads = "indices", rows_of("indices"), rows_of("data"), "data"
+        return [*casts, Step(RowGather(specs["indices"].size, (specs["data"],)), self.variants, reads, (OUTPUT,))]
 
     def define(self, params: GatherParameters, inputs: Arrays) -> Array:
-        data, indices = inputs["data"], inputs["indices"].astype(np.int64)
-        known = (indices >= -len(data)) & (indices < len(data))
-        output = np.zeros((len(indices), *data.shape[1:]), data.dtype)
-        output[known] = data[indices[known]]
-        return output
+        return _rows_at(inputs["data"], inputs["indices"].astype(np.int64))
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
-        for spec in (TensorSpec("float32", (9, 2, 4)), TensorSpec("int64", (9,)), TensorSpec("uint8", (9, 7))):
+        for spec in _SAMPLES:
             yield Sample({}, {"data": random_bits(spec, random), "indices": random.integers(-9, 9, 50)})
-
-
-def _parts(step: Step) -> list[_Part]:
-    assert isinstance(step.operation, Stage)
-    fields = (step.operation.arguments[part * _PART_BYTES :][:_PART_BYTES] for part in range(_MAX_PARTS))
-    parts = map(_Part, step.reads[_SHARED_READS:], step.writes, step.operation.results, fields)
-    return [part for part in parts if part.target]
-
-
-def gather_of(step: Step) -> Gather | None:
-    primitive = step.operation.primitive if isinstance(step.operation, Stage) else None
-    return primitive if isinstance(primitive, Gather) else None
-
-
-def merged(first: Step, second: Step) -> Step | None:
-    """One step that does both, if they are gathers by the same indices and there is room."""
-    gather, shared = gather_of(first), first.reads[:_SHARED_READS]
-    if not (gather and gather_of(second)) or second.reads[:_SHARED_READS] != shared:
-        return None
-    parts = _parts(first) + _parts(second)
-    return (
-        gather.step_of(shared, parts)._replace(nodes=first.nodes + second.nodes) if len(parts) <= _MAX_PARTS else None
-    )

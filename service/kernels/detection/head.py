@@ -6,12 +6,12 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import Positive
-from service.kernels.detection.values import IndexSpec, PositiveReal, Real, listed, require_bound
-from service.kernels.primitive import Arrays, Input, Layout, Parameters, Specs, port_of
-from service.kernels.variant import pack, type_code
-from service.tensor import FLOAT_TYPES, Array, TensorSpec
+from ...errors import invalid
+from ...fields import Positive
+from ...tensor import FLOAT_TYPES, Array, TensorSpec
+from ..primitive import Arrays, Input, Layout, Parameters, Specs, port_of
+from ..variant import pack, type_code
+from .values import IndexSpec, PositiveReal, Real, listed, require_bound
 
 MAX_LEVELS = 6
 HEAD_TYPES = (*FLOAT_TYPES, "int8", "uint8", "int16", "uint16")

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from service.fields import one_of
-from service.tensor import Array, Shape
+from ...fields import one_of
+from ...tensor import Array, Shape
 
 LetterboxName = Literal["center", "top_left", "stretch"]
 Letterbox = Annotated[LetterboxName, one_of("letterbox", get_args(LetterboxName))]

@@ -7,8 +7,14 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field, Strict
 
-from service.fields import Count, Flag
-from service.kernels.detection.values import (
+from ...fields import Count, Flag
+from ...plan import COUNT_SPEC
+from ...tensor import NUMBER_TYPES, Array, TensorSpec
+from ..grid import Grid
+from ..primitive import COUNT, Arrays, Input, Parameters, Sample, Specs, Types, rows_of
+from ..variant import pack
+from .operation import DetectionPrimitive, KernelCall
+from .values import (
     MAX_IMAGES,
     Real,
     above,
@@ -20,11 +26,6 @@ from service.kernels.detection.values import (
     require_rows,
     threshold_key,
 )
-from service.kernels.primitive import COUNT, Arrays, Input, Parameters, Sample, Specs, Step, Types, rows_of
-from service.kernels.stage import Grid, StagedPrimitive
-from service.kernels.variant import pack
-from service.plan import COUNT_SPEC
-from service.tensor import NUMBER_TYPES, Array, TensorSpec
 
 # For each box and for each 32 kept ones, in nms_suppress.cl's workspace.
 _BOX_WORDS, _BLOCK_WORDS = 11, 160
@@ -55,7 +56,7 @@ def _overlaps(box: Array, others: Array) -> Array:
     return ratios
 
 
-class Nms(StagedPrimitive[NmsParameters]):
+class Nms(DetectionPrimitive[NmsParameters]):
     name = "nms"
     summary = "Keeps the best of each group of overlapping boxes, by image and then by score."
     inputs = (
@@ -67,6 +68,7 @@ class Nms(StagedPrimitive[NmsParameters]):
     outputs = ("indices",)
     size_field = "inputs.boxes"
     parameters = NmsParameters
+    scalars = frozenset({"iou_threshold", "score_threshold", "min_size"})
     kernel_dtypes: ClassVar = {
         "boxes": ("float32",),
         "scores": ("float32",),
@@ -97,7 +99,7 @@ class Nms(StagedPrimitive[NmsParameters]):
     def check_values(self, params: NmsParameters, specs: Specs, inputs: Arrays) -> None:
         require_inside(inputs, "batch_indices", 0, MAX_IMAGES)
 
-    def stages(self, params: NmsParameters, specs: Specs) -> list[Step]:
+    def calls(self, params: NmsParameters, specs: Specs) -> list[KernelCall]:
         boxes, images = count_boxes(specs), _images(specs)
         classes = None if params.class_agnostic else "classes"
         reads = ["boxes", "scores", classes, "batch_indices" if images > 1 else None, rows_of("boxes")]
@@ -113,10 +115,10 @@ class Nms(StagedPrimitive[NmsParameters]):
             -inf if params.min_size is None else params.min_size,
         )
         writes = {**(lists if images > 1 else results), "workspace": workspace}
-        suppress = self.stage("nms_suppress", reads, writes, Grid(images, min(images, 128), 512), arguments)
+        suppress = KernelCall("nms_suppress", reads, writes, Grid(images, min(images, 128), 512), arguments)
         if images == 1:
             return [suppress]
-        return [suppress, self.stage("nms_collect", [*lists], results, Grid(1, min(images, 128)), pack(images))]
+        return [suppress, KernelCall("nms_collect", [*lists], results, Grid(1, min(images, 128)), pack(images))]
 
     def define(self, params: NmsParameters, inputs: Arrays) -> Array:
         with np.errstate(all="ignore"):

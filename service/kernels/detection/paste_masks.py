@@ -6,12 +6,17 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import Flag, one_of
-from service.kernels.detection.head import HEAD_TYPES, KERNEL_TYPES, Head, HeadParameters, random_levels
-from service.kernels.detection.letterbox import Span
-from service.kernels.detection.painting import PACKED, masks_spec, paint, paint_stage, scratch_specs
-from service.kernels.detection.values import (
+from ...errors import invalid
+from ...fields import Flag, one_of
+from ...tensor import NUMBER_TYPES, Array, TensorSpec
+from ..grid import Grid
+from ..primitive import Arrays, Input, Layout, Parameters, Sample, Specs, Types, rows_of
+from ..variant import pack
+from .head import HEAD_TYPES, KERNEL_TYPES, Head, HeadParameters, random_levels
+from .letterbox import Span
+from .mask_resize import PACKED, masks_spec, paint, paint_call, scratch_specs
+from .operation import DetectionPrimitive, KernelCall
+from .values import (
     PositiveReal,
     Real,
     Size,
@@ -21,10 +26,6 @@ from service.kernels.detection.values import (
     require_rows,
     sigmoid,
 )
-from service.kernels.primitive import Arrays, Input, Layout, Parameters, Sample, Specs, Step, Types, rows_of
-from service.kernels.stage import Grid, StagedPrimitive
-from service.kernels.variant import pack
-from service.tensor import NUMBER_TYPES, Array, TensorSpec
 
 
 class PasteMasksParameters(Parameters):
@@ -68,7 +69,7 @@ def _span(low: np.float32, high: np.float32, cells: int, length: int) -> Span:
     return Span(max(first, 0), min(last + 1, length), float(first), float(step), -0.5)
 
 
-class PasteMasks(StagedPrimitive[PasteMasksParameters]):
+class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
     name = "paste_masks"
     summary = "Resizes each box's small mask into the box, in a mask of the whole image."
     inputs = (
@@ -78,6 +79,7 @@ class PasteMasks(StagedPrimitive[PasteMasksParameters]):
     )
     size_field = "params.mask_size"
     parameters = PasteMasksParameters
+    scalars = frozenset({"threshold", "scale", "zero_point"})
     kernel_dtypes: ClassVar = {"masks": KERNEL_TYPES, "boxes": ("float32",), "classes": ("int64",)}
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"masks": [[[[5, -5], [5, 5]]]], "boxes": [[1, 1, 4, 4]]},
@@ -96,7 +98,7 @@ class PasteMasks(StagedPrimitive[PasteMasksParameters]):
     def check_values(self, params: PasteMasksParameters, specs: Specs, inputs: Arrays) -> None:
         require_inside(inputs, "classes", 0, specs["masks"].shape[params.layout.index("c")])
 
-    def stages(self, params: PasteMasksParameters, specs: Specs) -> list[Step]:
+    def calls(self, params: PasteMasksParameters, specs: Specs) -> list[KernelCall]:
         head = _resolve(params, specs)
         rows, (_, height, width, _, _) = head.images, head.levels[0]
         growths, grid = ((width + 2) / width, (height + 2) / height), (height + 2, width + 2)
@@ -105,8 +107,8 @@ class PasteMasks(StagedPrimitive[PasteMasksParameters]):
         )
         reads = ["masks", "boxes", "classes", rows_of("boxes")]
         return [
-            self.stage("mask_patches", reads, scratch_specs(rows, grid), Grid(rows, rows), arguments),
-            paint_stage(self, self.infer(params, specs), grid, params.threshold),
+            KernelCall("mask_patches", reads, scratch_specs(rows, grid), Grid(rows, rows), arguments),
+            paint_call(self.infer(params, specs), grid, params.threshold),
         ]
 
     def define(self, params: PasteMasksParameters, inputs: Arrays) -> Array:

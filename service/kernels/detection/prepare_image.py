@@ -6,26 +6,25 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 import numpy as np
 from pydantic import Field, Strict
 
-from service.errors import invalid
-from service.fields import one_of
-from service.kernels.detection.head import KERNEL_TYPES
-from service.kernels.detection.letterbox import Letterbox, Span, fit, resample
-from service.kernels.detection.values import MAX_SIDE, PositiveReal, Real, Size, listed
-from service.kernels.primitive import OUTPUT, Arrays, Input, Layout, Parameters, Sample, Specs, Step, Types
-from service.kernels.stage import Grid, StagedPrimitive
-from service.kernels.variant import ceiling, pack, type_code
-from service.tensor import DTYPE_ALIASES, Array, TensorSpec, random_bits
+from ...errors import invalid
+from ...fields import one_of
+from ...tensor import DTYPE_ALIASES, Array, TensorSpec, random_bits
+from ..grid import Grid
+from ..primitive import OUTPUT, Arrays, Input, Layout, Parameters, Sample, Specs, Types
+from ..variant import ceiling, pack, type_code
+from .head import KERNEL_TYPES
+from .letterbox import Letterbox, Span, fit, resample
+from .operation import DetectionPrimitive, KernelCall
+from .values import MAX_SIDE, PositiveReal, Real, Size, listed
 
 ImageFormat = Literal["rgb", "bgr", "nv12"]
 _Means = Annotated[tuple[Real, ...], Field(min_length=3, max_length=3)]
 _Deviations = Annotated[tuple[PositiveReal, ...], Field(min_length=3, max_length=3)]
 
 
-class PrepareImageParameters(Parameters):
+class NetworkInput(Parameters):
     input_size: Size = Field((640, 640), description="The network's input: its side, or its height and width.")
-    letterbox: Letterbox = Field("center", description="How the image is fitted into it.")
     pad_value: Annotated[float, Strict(), Field(ge=0, le=255)] = Field(114.0, description="Before normalising.")
-    image_format: Annotated[ImageFormat, one_of("format", get_args(ImageFormat))] = "rgb"
     channel_order: Annotated[Literal["rgb", "bgr"], one_of("order", ("rgb", "bgr"))] = Field(
         "rgb", description="The output's."
     )
@@ -36,6 +35,11 @@ class PrepareImageParameters(Parameters):
     std: Annotated[_Deviations, listed(3, PositiveReal | _Deviations)] | None = Field(
         None, description="One, or one for each of the output's channels. By default 255, or 1 for integers."
     )
+
+
+class PrepareImageParameters(NetworkInput):
+    letterbox: Letterbox = Field("center", description="How the image is fitted into it.")
+    image_format: Annotated[ImageFormat, one_of("format", get_args(ImageFormat))] = "rgb"
     layout: Layout = "nchw"
     dtype: Annotated[Literal["float32", "float16", "int8", "uint8"], one_of("type", KERNEL_TYPES, DTYPE_ALIASES)] = (
         "float32"
@@ -86,7 +90,7 @@ def _from_nv12(planes: Array, height: int) -> Array:
     return pixels
 
 
-class PrepareImage(StagedPrimitive[PrepareImageParameters]):
+class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
     name = "prepare_image"
     summary = "Letterboxes, resizes and normalises RGB, BGR or NV12 images for a network, in one launch."
     inputs = (
@@ -94,6 +98,7 @@ class PrepareImage(StagedPrimitive[PrepareImageParameters]):
     )
     size_field = "params.input_size"
     parameters = PrepareImageParameters
+    scalars = frozenset({"letterbox", "pad_value", "mean", "std"})
     kernel_dtypes: ClassVar = {}
     # A device may divide less exactly than NumPy, which shows in the last digit of a half.
     tolerance = 1e-3
@@ -107,7 +112,7 @@ class PrepareImage(StagedPrimitive[PrepareImageParameters]):
         shape = (images, 3, *params.input_size) if params.layout == "nchw" else (images, *params.input_size, 3)
         return TensorSpec(params.dtype, shape)
 
-    def stages(self, params: PrepareImageParameters, specs: Specs) -> list[Step]:
+    def calls(self, params: PrepareImageParameters, specs: Specs) -> list[KernelCall]:
         images, height, width = _source(params, specs["image"])
         output, (down, across) = self.infer(params, specs), params.spans(height, width)
         arguments = pack(
@@ -126,7 +131,7 @@ class PrepareImage(StagedPrimitive[PrepareImageParameters]):
             *params.deviations,
         )
         grid = Grid(ceiling(output.size, 2**16), ceiling(output.size, 3 * 256))
-        return [self.stage("prepare_image", ["image"], {OUTPUT: output}, grid, arguments)]
+        return [KernelCall("prepare_image", ["image", None], {OUTPUT: output}, grid, arguments)]
 
     def define(self, params: PrepareImageParameters, inputs: Arrays) -> Array:
         images, height, width = _source(params, TensorSpec.of(inputs["image"]))

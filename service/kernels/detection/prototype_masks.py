@@ -7,12 +7,17 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import Flag, Integer
-from service.kernels.detection.head import HEAD_TYPES, KERNEL_TYPES, Head, HeadParameters, head_input, random_levels
-from service.kernels.detection.letterbox import Letterbox, Span, fit
-from service.kernels.detection.painting import PACKED, masks_spec, paint, paint_stage, scratch_specs
-from service.kernels.detection.values import (
+from ...errors import invalid
+from ...fields import Flag, Integer
+from ...tensor import NUMBER_TYPES, Array, Shape, TensorSpec
+from ..grid import Grid
+from ..primitive import Arrays, Input, Layout, Sample, Specs, Types, rows_of
+from ..variant import pack
+from .head import HEAD_TYPES, KERNEL_TYPES, Head, HeadParameters, head_input, random_levels
+from .letterbox import Letterbox, Span, fit
+from .mask_resize import PACKED, masks_spec, paint, paint_call, scratch_specs
+from .operation import DetectionPrimitive, KernelCall
+from .values import (
     PositiveReal,
     Real,
     Size,
@@ -23,10 +28,6 @@ from service.kernels.detection.values import (
     require_rows,
     sum_in_order,
 )
-from service.kernels.primitive import Arrays, Input, Layout, Sample, Specs, Step, Types, rows_of
-from service.kernels.stage import Grid, StagedPrimitive
-from service.kernels.variant import pack
-from service.tensor import NUMBER_TYPES, Array, Shape, TensorSpec
 
 MAX_PROTOTYPES = 256
 
@@ -105,7 +106,7 @@ def _resolve(params: PrototypeMasksParameters, specs: Specs) -> tuple[Head, Head
     return head, prototypes, axes
 
 
-class PrototypeMasks(StagedPrimitive[PrototypeMasksParameters]):
+class PrototypeMasks(DetectionPrimitive[PrototypeMasksParameters]):
     name = "prototype_masks"
     summary = "Makes each box's mask from prototypes and coefficients, computing only inside the box."
     inputs = (
@@ -116,6 +117,7 @@ class PrototypeMasks(StagedPrimitive[PrototypeMasksParameters]):
     )
     size_field = "inputs.boxes"
     parameters = PrototypeMasksParameters
+    scalars = frozenset({"scale", "zero_point", "prototype_scale", "prototype_zero_point", "letterbox"})
     kernel_dtypes: ClassVar = {
         "prototypes": KERNEL_TYPES,
         "coefficients": KERNEL_TYPES,
@@ -142,15 +144,15 @@ class PrototypeMasks(StagedPrimitive[PrototypeMasksParameters]):
             head = Head.of(params, specs, "coefficients")
             require_inside(inputs, "indices", 0, head.images * head.anchors)
 
-    def stages(self, params: PrototypeMasksParameters, specs: Specs) -> list[Step]:
+    def calls(self, params: PrototypeMasksParameters, specs: Specs) -> list[KernelCall]:
         head, prototypes, (down, across) = _resolve(params, specs)
         output, grid = self.infer(params, specs), prototypes.levels[0][1:3]
         rows, channels = output.shape[0], prototypes.channels
         arguments = head.packed() + prototypes.packed() + pack(*across, *down, rows, head.channels - channels, channels)
         reads = [*head.reads, "prototypes", "boxes", "indices", rows_of("boxes")]
         return [
-            self.stage("mask_prototypes", reads, scratch_specs(rows, grid), Grid(rows, 16 * rows), arguments),
-            paint_stage(self, output, grid, 0.0),
+            KernelCall("mask_prototypes", reads, scratch_specs(rows, grid), Grid(rows, 16 * rows), arguments),
+            paint_call(output, grid, 0.0),
         ]
 
     def define(self, params: PrototypeMasksParameters, inputs: Arrays) -> Array:

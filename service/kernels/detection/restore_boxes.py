@@ -7,14 +7,15 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import one_of
-from service.kernels.detection.letterbox import Letterbox, LetterboxName, fit
-from service.kernels.detection.values import Size, bound_of, index_input, require_inside, require_rows
-from service.kernels.primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Step, Types, Views, rows_of
-from service.kernels.stage import Grid, StagedPrimitive
-from service.kernels.variant import ceiling, pack
-from service.tensor import NUMBER_TYPES, Array, TensorSpec
+from ...errors import invalid
+from ...fields import one_of
+from ...tensor import NUMBER_TYPES, Array, TensorSpec
+from ..grid import Grid
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Step, Types, Views, rows_of
+from ..variant import ceiling, pack
+from .letterbox import Letterbox, LetterboxName, fit
+from .operation import DetectionPrimitive, KernelCall
+from .values import Size, bound_of, index_input, require_inside, require_rows
 
 Clip = Literal["restored", "always", "never"]
 
@@ -46,7 +47,7 @@ def _size_in(table: Array, image: int) -> tuple[int, ...] | None:
     return None
 
 
-class RestoreBoxes(StagedPrimitive[RestoreBoxesParameters]):
+class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
     name = "restore_boxes"
     summary = "Takes boxes or keypoints from the network's input back to their images, and clips them."
     inputs = (
@@ -65,6 +66,7 @@ class RestoreBoxes(StagedPrimitive[RestoreBoxesParameters]):
     )
     size_field = "inputs.boxes"
     parameters = RestoreBoxesParameters
+    scalars = frozenset({"letterbox"})
     kernel_dtypes: ClassVar = {"boxes": ("float32",), **dict.fromkeys(("batch_indices", *_TABLES), ("int64",))}
     tolerance = 1e-6
     example: ClassVar[dict[str, Any]] = {
@@ -111,7 +113,7 @@ class RestoreBoxes(StagedPrimitive[RestoreBoxesParameters]):
             return Views("boxes")
         return super().lower(params, specs)
 
-    def stages(self, params: RestoreBoxesParameters, specs: Specs) -> list[Step]:
+    def calls(self, params: RestoreBoxesParameters, specs: Specs) -> list[KernelCall]:
         output = self.infer(params, specs)
         rows = output.shape[0]
         arguments = pack(
@@ -124,7 +126,7 @@ class RestoreBoxes(StagedPrimitive[RestoreBoxesParameters]):
         )
         reads = ["boxes", "batch_indices", *_TABLES, rows_of("boxes")]
         grid = Grid(ceiling(rows, 2**14), ceiling(rows, 64), 64)
-        return [self.stage("restore_boxes", reads, {OUTPUT: output}, grid, arguments)]
+        return [KernelCall("restore_boxes", reads, {OUTPUT: output}, grid, arguments)]
 
     def define(self, params: RestoreBoxesParameters, inputs: Arrays) -> Array:
         output = np.zeros(self.infer(params, Sample({}, inputs).specs).shape, np.float32)

@@ -8,10 +8,16 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args
 import numpy as np
 from pydantic import Field
 
-from service.errors import invalid
-from service.fields import Flag, Integer, Positive, one_of
-from service.kernels.detection.head import KERNEL_TYPES, MAX_LEVELS, Head, HeadParameters, head_input, random_levels
-from service.kernels.detection.values import (
+from ...errors import invalid
+from ...fields import Flag, Integer, Positive, one_of
+from ...plan import COUNT_SPEC
+from ...tensor import Array, TensorSpec
+from ..grid import Grid
+from ..primitive import COUNT, Arrays, Sample, Specs, Types
+from ..variant import ceiling, pack
+from .head import KERNEL_TYPES, MAX_LEVELS, Head, HeadParameters, head_input, random_levels
+from .operation import DetectionPrimitive, KernelCall
+from .values import (
     MAX_IMAGES,
     Channel,
     IndexSpec,
@@ -22,11 +28,6 @@ from service.kernels.detection.values import (
     sum_in_order,
     threshold_key,
 )
-from service.kernels.primitive import COUNT, Arrays, Sample, Specs, Step, Types
-from service.kernels.stage import Grid, StagedPrimitive
-from service.kernels.variant import ceiling, pack
-from service.plan import COUNT_SPEC
-from service.tensor import Array, TensorSpec
 
 Activation = Literal["none", "sigmoid", "softmax"]
 Background = Literal["none", "first", "last"]
@@ -94,13 +95,14 @@ def _least_value(activation: str, threshold: float | None) -> float:
     return log(share if activation == "softmax" else share / (1 - share)) - 0.01
 
 
-class Select(StagedPrimitive[SelectParameters]):
+class Select(DetectionPrimitive[SelectParameters]):
     name = "select"
     summary = "Dequantises and activates a detector's scores, and keeps the best classes by threshold or top-k."
     inputs = (head_input("data", "the scores"),)
     outputs = ("indices", "scores", "classes", "batch_indices", "levels")
     size_field = "params.max_candidates"
     parameters = SelectParameters
+    scalars = frozenset({"score_threshold", "scale", "zero_point"})
     kernel_dtypes: ClassVar = {"data": KERNEL_TYPES}
     tolerance = 1e-5
     example: ClassVar[dict[str, Any]] = {
@@ -122,7 +124,7 @@ class Select(StagedPrimitive[SelectParameters]):
             "levels": TensorSpec("int64", shape),
         }
 
-    def stages(self, params: SelectParameters, specs: Specs) -> list[Step]:
+    def calls(self, params: SelectParameters, specs: Specs) -> list[KernelCall]:
         head, channels, classes, parts, limit = _resolve(params, specs)
         *firsts, tiles = accumulate((head.kinds * ceiling(level.cells, _TILE) for level in head.levels), initial=0)
         slots = _TILE * (len(classes) if params.multi_label else 1)
@@ -153,8 +155,8 @@ class Select(StagedPrimitive[SelectParameters]):
         segments = head.images * len(parts)
         results = {**self.infer(params, specs), COUNT: COUNT_SPEC}
         return [
-            self.stage("select_scan", head.reads, scratch, Grid(shares, head.images * tiles, _TILE), scan),
-            self.stage("select_emit", [*scratch], results, Grid(ceiling(segments, 4), segments), emit),
+            KernelCall("select_scan", head.reads, scratch, Grid(shares, head.images * tiles, _TILE), scan),
+            KernelCall("select_emit", [*scratch], results, Grid(ceiling(segments, 4), segments), emit),
         ]
 
     def define(self, params: SelectParameters, inputs: Arrays) -> Arrays:

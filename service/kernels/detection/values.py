@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field, Strict
 
-from service.errors import Code, ServiceError, invalid
-from service.fields import Whole
-from service.kernels.primitive import Input, Specs
-from service.tensor import INTEGER_TYPES, Array, TensorSpec
+from ...errors import Code, ServiceError, invalid
+from ...fields import Whole
+from ...tensor import INTEGER_TYPES, Array, TensorSpec
+from ..primitive import Input, Specs
 
 MAX_IMAGES = 4096
 MAX_SIDE = 2**15

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from service.kernels.variant import Operation, resized, shrunk
-from service.tensor import DTYPES, Array, TensorSpec
+from ...tensor import DTYPES, Array, TensorSpec
+from ..variant import Operation, resized, shrunk
 
 
 def classes_of(indices: Array, depth: int, wrap: bool) -> Array:
@@ -31,8 +31,8 @@ class Encoding(Operation):
     off_bits: int
 
     @property
-    def output(self) -> TensorSpec:
-        return TensorSpec(f"uint{8 * self.width}", (self.outer, self.depth, self.inner))
+    def outputs(self) -> tuple[TensorSpec]:
+        return (TensorSpec(f"uint{8 * self.width}", (self.outer, self.depth, self.inner)),)
 
     @property
     def traffic(self) -> int:

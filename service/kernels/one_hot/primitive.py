@@ -8,13 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, PlainValidator
 
-from service.errors import invalid
-from service.fields import Count, DType, Integer, one_of
-from service.kernels.one_hot.operation import Encoding, classes_of
-from service.kernels.one_hot.variants import ONE_HOT_VARIANTS
-from service.kernels.primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, Workload
-from service.scalars import parse_scalar
-from service.tensor import DTYPES, FLOAT_TYPES, MAX_RANK, NUMBER_TYPES, Array, TensorSpec
+from ...errors import invalid
+from ...fields import Count, DType, Integer, one_of
+from ...scalars import parse_scalar
+from ...tensor import DTYPES, FLOAT_TYPES, MAX_RANK, NUMBER_TYPES, Array, TensorSpec
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, Workload
+from .operation import Encoding, classes_of
+from .variants import ONE_HOT_VARIANTS
 
 
 def _scalar(value: object) -> object:
@@ -57,6 +57,7 @@ class OneHot(Primitive[OneHotParameters]):
     inputs = (Input("indices", "Class numbers; floats are truncated.", NUMBER_TYPES, bare_dtype="int64"),)
     size_field = "params.depth"
     parameters = OneHotParameters
+    scalars = frozenset({"on_value", "off_value"})
     variants = ONE_HOT_VARIANTS
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"indices": {"dtype": "int32", "shape": [3], "data": [0, 2, 1]}},

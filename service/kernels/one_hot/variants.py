@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from service.kernels.one_hot.operation import Encoding
-from service.kernels.variant import (
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import DTYPES
+from ..variant import (
     Tuning,
     Variant,
     ceiling,
@@ -16,8 +17,7 @@ from service.kernels.variant import (
     streams,
     type_code,
 )
-from service.plan import DeviceTraits, Dispatch
-from service.tensor import DTYPES
+from .operation import Encoding
 
 VECTOR_BYTES = 16
 # Indices that a GPU fetches at once: enough to be worth a turn of the memory, few enough to stay in the cache.
@@ -65,10 +65,10 @@ class General(Variant[Encoding]):
     def dispatch(self, operation: Encoding, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         if device.kind == "cpu":
             items, share = share_among_cores(operation.outer * operation.inner, 64, device)
-            spec = kernel("one_hot_runs.cl", "one_hot_runs", 1, WIDTH=operation.width)
+            spec = kernel("one_hot/one_hot_runs.cl", "one_hot_runs", 1, WIDTH=operation.width)
             return Dispatch(spec, items, _arguments(operation, share))
         group_size = min(256, device.max_group_size)
-        spec = kernel("one_hot_vector.cl", "one_hot_vector", group_size, WIDTH=operation.width, ITEMS=1, ROWS=0)
+        spec = kernel("one_hot/one_hot_vector.cl", "one_hot_vector", group_size, WIDTH=operation.width, ITEMS=1, ROWS=0)
         return Dispatch(
             spec, ceiling(operation.output.nbytes, VECTOR_BYTES * group_size), _arguments(operation, *divisor(1), 0)
         )
@@ -95,7 +95,9 @@ class Vector(Variant[Encoding]):
         else:
             rows = 1 if operation.depth % lanes == 0 else ceiling(lanes - 1, operation.depth) + 1
         group_size, items = tuning["group_size"], tuning["items"]
-        spec = kernel("one_hot_vector.cl", "one_hot_vector", group_size, **_types(operation), ITEMS=items, ROWS=rows)
+        spec = kernel(
+            "one_hot/one_hot_vector.cl", "one_hot_vector", group_size, **_types(operation), ITEMS=items, ROWS=rows
+        )
         groups = ceiling(operation.output.nbytes, VECTOR_BYTES * group_size * items)
         index_bytes = operation.traffic - operation.output.nbytes
         burst_groups = max(groups * BURST_BYTES // max(index_bytes, BURST_BYTES), 1)
@@ -125,7 +127,7 @@ class Planes(Variant[Encoding]):
         lanes = min(VECTOR_BYTES // operation.width, operation.inner & -operation.inner)
         group_size = tuning["group_size"]
         bands = ceiling(operation.depth, tuning["classes"])
-        spec = kernel("one_hot_planes.cl", "one_hot_planes", group_size, **_types(operation), LANES=lanes)
+        spec = kernel("one_hot/one_hot_planes.cl", "one_hot_planes", group_size, **_types(operation), LANES=lanes)
         groups = bands * ceiling(operation.outer * operation.inner // lanes, group_size)
         return Dispatch(spec, groups, _arguments(operation, *divisor(bands), ceiling(operation.depth, bands)))
 
@@ -146,7 +148,7 @@ class Elements(Variant[Encoding]):
 
     def dispatch(self, operation: Encoding, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         group_size, items = tuning["group_size"], tuning["items"]
-        spec = kernel("one_hot_elements.cl", "one_hot_elements", group_size, **_types(operation), ITEMS=items)
+        spec = kernel("one_hot/one_hot_elements.cl", "one_hot_elements", group_size, **_types(operation), ITEMS=items)
         return Dispatch(spec, ceiling(operation.output.size, group_size * items), _arguments(operation))
 
 
@@ -179,7 +181,7 @@ class RowLoops(Variant[Encoding]):
             entry, pieces = "one_hot_compare", operation.outer * ceiling(operation.inner, stage_size)
             constants["CLASS_BYTES"] = min(operation.width, 4) if operation.depth < 256 else 4
         items, share = share_among_cores(pieces, 1, device)
-        spec = kernel("one_hot_rows.cl", entry, 1, **constants, STAGE_BYTES=tuning["stage_bytes"])
+        spec = kernel("one_hot/one_hot_rows.cl", entry, 1, **constants, STAGE_BYTES=tuning["stage_bytes"])
         return Dispatch(spec, items, _arguments(operation, pieces, share, streams(operation.output, tuning)))
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from service.tensor import Array
+from ...tensor import Array
 
 Convention = Literal["matterport", "torchvision", "detectron2", "openvino"]
 MAX_LEVELS = 8

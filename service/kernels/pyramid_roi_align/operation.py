@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.kernels.pyramid_roi_align.levels import CANONICAL_SIDE, MAX_LEVELS, LevelRule
-from service.kernels.variant import Operation, resized, shrunk
-from service.tensor import DTYPES, Array, TensorSpec
+from ...tensor import DTYPES, Array, TensorSpec
+from ..variant import Operation, resized, shrunk
+from .levels import CANONICAL_SIDE, MAX_LEVELS, LevelRule
 
 # Adaptive sampling takes one sample for each pixel of a bin's side, up to this many.
 MAX_ADAPTIVE_SAMPLES = 1024
@@ -70,8 +70,8 @@ class Pooling(Operation):
         return self.pool_height * self.pool_width
 
     @property
-    def output(self) -> TensorSpec:
-        return TensorSpec(self.dtype, self._laid_out(self.boxes, self.pool_height, self.pool_width))
+    def outputs(self) -> tuple[TensorSpec]:
+        return (TensorSpec(self.dtype, self._laid_out(self.boxes, self.pool_height, self.pool_width)),)
 
     @property
     def traffic(self) -> int:

@@ -6,10 +6,10 @@ from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, Strict
 
-from service.errors import invalid
-from service.fields import Flag, Positive, Whole, one_of
-from service.kernels.primitive import Layout, Parameters
-from service.kernels.pyramid_roi_align.levels import Convention, LevelRule
+from ...errors import invalid
+from ...fields import Flag, Positive, Whole, one_of
+from ..primitive import Layout, Parameters
+from .levels import Convention, LevelRule
 
 MAX_SAMPLING_RATIO = 64
 MAX_POOL_SIDE = 4096

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from service.errors import Code, ServiceError, invalid
-from service.kernels.detection.values import require_bound
-from service.kernels.primitive import OUTPUT, Arrays, Input, Primitive, Sample, Specs, Step, Types, Workload, rows_of
-from service.kernels.pyramid_roi_align.levels import MAX_LEVELS
-from service.kernels.pyramid_roi_align.operation import Level, Pooling
-from service.kernels.pyramid_roi_align.parameters import PyramidRoiAlignParameters, level_rule
-from service.kernels.pyramid_roi_align.variants import ROI_VARIANTS
-from service.kernels.variant import ceiling
-from service.tensor import INTEGER_TYPES, NUMBER_TYPES, Array, Shape, TensorSpec
+from ...errors import Code, ServiceError, invalid
+from ...tensor import INTEGER_TYPES, NUMBER_TYPES, Array, Shape, TensorSpec
+from ..detection.values import require_bound
+from ..primitive import OUTPUT, Arrays, Input, Primitive, Sample, Specs, Step, Types, Workload, rows_of
+from ..variant import ceiling
+from .levels import MAX_LEVELS
+from .operation import Level, Pooling
+from .parameters import PyramidRoiAlignParameters, level_rule
+from .variants import ROI_VARIANTS
 
 MAX_BOX_SAMPLES = 2**22
 # No kernel can be cancelled, so this bounds how long one request holds the device: seconds, on a small CPU.

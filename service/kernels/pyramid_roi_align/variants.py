@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from service.kernels.pyramid_roi_align.levels import MAX_LEVELS, thresholds
-from service.kernels.pyramid_roi_align.operation import MAX_ADAPTIVE_SAMPLES, Level, Pooling
-from service.kernels.variant import (
+from ...plan import DeviceTraits, Dispatch
+from ..variant import (
     Tuning,
     Variant,
     ceiling,
@@ -16,7 +15,8 @@ from service.kernels.variant import (
     streams,
     type_code,
 )
-from service.plan import DeviceTraits, Dispatch
+from .levels import MAX_LEVELS, thresholds
+from .operation import MAX_ADAPTIVE_SAMPLES, Level, Pooling
 
 # The tuned kernels table a box's taps, two for each sample, and leave a box that has more to the general routine.
 MAX_TAPS = 256
@@ -104,7 +104,7 @@ class General(Variant[Pooling]):
         else:
             share = group_size = min(128, device.max_group_size)
             groups = ceiling(count, share)
-        spec = kernel("roi_general.cl", "roi_general", group_size, HALF=operation.dtype == "float16")
+        spec = kernel("pyramid_roi_align/roi_general.cl", "roi_general", group_size, HALF=operation.dtype == "float16")
         return Dispatch(spec, groups, _arguments(operation, count, share))
 
 
@@ -138,7 +138,7 @@ class Separable(Variant[Pooling]):
         constants = _shape_constants(operation) | _input_constants(operation)
         depth = min(tuning["depth"], 1 << (operation.channels.bit_length() - 1))
         spec = kernel(
-            "roi_separable.cl",
+            "pyramid_roi_align/roi_separable.cl",
             "roi_separable",
             tuning["group_size"],
             **constants,
@@ -172,7 +172,7 @@ class Columns(Variant[Pooling]):
 
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         constants = _shape_constants(operation) | _input_constants(operation)
-        spec = kernel("roi_columns.cl", "roi_columns", tuning["group_size"], **constants)
+        spec = kernel("pyramid_roi_align/roi_columns.cl", "roi_columns", tuning["group_size"], **constants)
         narrow, wide_slices = tuning["channels"] // 2, (operation.channels - 1) // tuning["channels"]
         groups = operation.boxes * (ceiling(operation.channels, narrow) - wide_slices)
         return Dispatch(spec, groups, _arguments(operation, narrow, wide_slices))
@@ -203,7 +203,13 @@ class Vector(Variant[Pooling]):
         constants = _shape_constants(operation) | _input_constants(operation)
         bands = ceiling(operation.cells, tuning["cells"])
         spec = kernel(
-            "roi_vector.cl", "roi_vector", tuning["group_size"], **constants, LANES=lanes, VECTORS=vectors, BANDS=bands
+            "pyramid_roi_align/roi_vector.cl",
+            "roi_vector",
+            tuning["group_size"],
+            **constants,
+            LANES=lanes,
+            VECTORS=vectors,
+            BANDS=bands,
         )
         groups = operation.boxes * bands * ceiling(operation.channels, lanes * vectors)
         return Dispatch(spec, groups, _arguments(operation))
@@ -234,7 +240,7 @@ class RowLoops(Variant[Pooling]):
         share = ceiling(operation.boxes, wanted_parts)
         items = min(slices * ceiling(operation.boxes, share), 4096)
         spec = kernel(
-            "roi_rows.cl",
+            "pyramid_roi_align/roi_rows.cl",
             "roi_rows",
             1,
             **_shape_constants(operation),

@@ -3,7 +3,7 @@
 import re
 from types import EllipsisType
 
-from service.errors import clipped, invalid
+from ...errors import clipped, invalid
 
 Entry = int | slice | EllipsisType | None
 

@@ -6,13 +6,13 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, Field, Strict
 
-from service.errors import invalid
-from service.fields import Count, Integer, Whole
-from service.kernels.copy.variants import COPY_VARIANTS
-from service.kernels.copy.view import Axis, View, row_major_steps
-from service.kernels.primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views, Workload
-from service.kernels.strided_slice.notation import Entry, parse_index
-from service.tensor import MAX_RANK, Array, Shape, TensorSpec, random_bits
+from ...errors import invalid
+from ...fields import Count, Integer, Whole
+from ...tensor import MAX_RANK, Array, Shape, TensorSpec, random_bits
+from ..copy.variants import COPY_VARIANTS
+from ..copy.view import Axis, View, row_major_steps
+from ..primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views, Workload
+from .notation import Entry, parse_index
 
 MAX_ENTRIES = 32
 

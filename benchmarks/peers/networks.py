@@ -1,0 +1,147 @@
+"""The five families of network as PyTorch modules, and as ONNX files.
+
+    python -m benchmarks.peers.networks FOLDER [NAME ...] [--untrained]
+
+ResNet, MobileNetV3 and DETR are trained, from their hub, unless --untrained builds them from a seed. No trained YOLO is
+on a hub. An untrained network's outputs hardly depend on its input, so a broken convolution could pass for a right one.
+Such a network is conditioned: its batch normalisations settle on photographs, and its head is made to find something.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from skimage import data
+
+SIDES = {"resnet50": 224, "mobilenetv3": 224, "yolov8n": 640, "yolo11n": 640, "detr": 640}
+TIMM_NAMES = {"resnet50": "resnet50.a1_in1k", "mobilenetv3": "mobilenetv3_small_100.lamb_in1k"}
+DETR = "facebook/detr-resnet-50"
+
+
+def photographs(side):
+    pictures = (Image.fromarray(each()).resize((side, side)) for each in (data.astronaut, data.coffee, data.chelsea))
+    return torch.from_numpy(np.stack(list(pictures))).permute(0, 3, 1, 2).contiguous() / 255
+
+
+def settled(network, side):
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            torch.nn.init.uniform_(module.weight, 0.4, 0.8)
+            torch.nn.init.normal_(module.bias, 0.3, 0.2)
+    with torch.no_grad():
+        network.train()(photographs(side))
+    return network.eval()
+
+
+def yolo(name):
+    os.environ.setdefault("YOLO_OFFLINE", "1")
+    from ultralytics import YOLO
+
+    wrapper = YOLO(f"{name}.yaml")
+    network = settled(wrapper.model, 640)
+    with torch.no_grad():
+        for branch in network.model[-1].cv3:
+            branch[-1].weight.mul_(4)
+            branch[-1].bias.normal_(0, 0.3)
+        # About a hundred anchors of each photograph then pass the usual threshold.
+        best = network(photographs(640))[0][:, 4:].amax(dim=1).double().logit(1e-12)
+        for branch in network.model[-1].cv3:
+            branch[-1].bias.sub_(float(best.quantile(1 - 100 / 8400)) + 1.1)
+    return wrapper
+
+
+class Detr(torch.nn.Module):
+    def __init__(self, trained):
+        super().__init__()
+        from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+        if trained:
+            self.network = DetrForObjectDetection.from_pretrained(DETR, attn_implementation="eager")
+            return
+        config = DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91, init_std=0.06)
+        config._attn_implementation = "eager"
+        self.network = DetrForObjectDetection(config)
+        for module in self.network.modules():
+            if isinstance(module, torch.nn.Conv2d):
+                torch.nn.init.normal_(module.weight, 0, (1.0 / module.weight[0].numel()) ** 0.5)
+
+    def forward(self, pixel_values):
+        outputs = self.network(pixel_values=pixel_values)
+        return outputs.logits, outputs.pred_boxes
+
+
+def module_of(name, trained=True):
+    torch.manual_seed(0)
+    if name.startswith("yolo"):
+        return yolo(name).model.fuse(verbose=False)
+    if name == "detr":
+        return Detr(trained).eval()
+    import timm
+
+    network = timm.create_model(TIMM_NAMES[name], pretrained=trained)
+    return network.eval() if trained else settled(network, SIDES[name])
+
+
+def export(name, path, trained=True, free=False, dynamo=False, simplify=True):
+    """`free` leaves the batch's length open, and a YOLO's height and width too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if name.startswith("yolo"):
+        torch.manual_seed(0)
+        with tempfile.TemporaryDirectory() as scratch:
+            wrapper = yolo(name)
+            wrapper.model.pt_path = str(Path(scratch, f"{name}.pt"))
+            shutil.move(wrapper.export(format="onnx", dynamic=free, simplify=simplify, device="cpu"), path)
+        return
+    network = module_of(name, trained)
+    source, results = ("pixel_values", ["logits", "pred_boxes"]) if name == "detr" else ("images", ["logits"])
+    axes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {source: {0: "batch"}}}
+    torch.onnx.export(
+        network,
+        (photographs(SIDES[name])[: 1 + free],),
+        path,
+        input_names=[source],
+        output_names=results,
+        dynamo=dynamo,
+        **(axes if free else {}),
+    )
+    if name == "detr":
+        config = {"model_type": "detr", "id2label": network.network.config.id2label}
+    else:
+        config = {"pretrained_cfg": network.pretrained_cfg}
+    path.with_name("config.json").write_text(json.dumps(config))
+
+
+FORMS = {
+    "resnet50": {"free": True},
+    "resnet50-dynamo": {"dynamo": True},
+    "mobilenetv3": {},
+    "mobilenetv3-dynamo": {"dynamo": True, "free": True},
+    "yolov8n": {},
+    "yolov8n-free": {"free": True, "simplify": False},
+    "yolo11n": {},
+    "yolo11n-free": {"free": True},
+    "detr": {},
+    "detr-dynamo": {"dynamo": True},
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", default=list(FORMS), help=", ".join(FORMS))
+    parser.add_argument("--untrained", action="store_true")
+    options = parser.parse_args()
+    for name in options.names:
+        if not (path := options.folder / name / f"{name}.onnx").exists():
+            export(name.partition("-")[0], path, not options.untrained, **FORMS[name])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,0 @@
-// Masks are made in two launches. The first gives each a small grid of values and a placement; the second paints.
-
-#include "heads.cl"
-#include "taps.cl"
-
-typedef struct {
-    Span columns, rows;
-} Placement;

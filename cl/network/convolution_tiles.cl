@@ -1,0 +1,189 @@
+// convolution_tiles, for GPUs: a matrix product of pixels by channels whose left side is never laid out.
+// A work-group takes TILE_PIXELS by TILE_CHANNELS, and passes DEPTH terms at a time through local memory, fetching the
+// next during the arithmetic. A work item sums ITEM_PIXELS by ITEM_CHANNELS. With SLICES > 1, that many work items
+// share each sum, which keeps a GPU busy on deep layers with few pixels.
+// Weights are as in convolution_rows. `first` and `second` say that the source, and the target and residual, can be
+// read four floats at a time.
+
+#define LANES 4
+#include "network/window.cl"
+
+#define QUADS (DEPTH / 4)
+#define ACROSS (TILE_CHANNELS / ITEM_CHANNELS)
+#define DOWN (TILE_PIXELS / ITEM_PIXELS)
+#define ITEM_QUADS (ITEM_CHANNELS / 4)
+#define TILE_QUADS (TILE_CHANNELS / 4)
+// The padding keeps neighbouring work items on different banks.
+#define VALUE_ROW (TILE_PIXELS + (QUADS < 8 ? 8 / QUADS : 1))
+#define WEIGHT_BLOCK (4 * DEPTH + 4)
+#define STAGE (QUADS * VALUE_ROW + TILE_CHANNELS / 16 * WEIGHT_BLOCK)
+#define VALUE_LOADS ((TILE_PIXELS * QUADS + GROUP_SIZE - 1) / GROUP_SIZE)
+#define WEIGHT_LOADS ((DEPTH * TILE_QUADS + GROUP_SIZE - 1) / GROUP_SIZE)
+#define FITS(index, count) ((count) % GROUP_SIZE == 0 || (index) < (count))
+
+#ifdef SPECIALISED
+#define TAP_OF(term) ((term) / (uint)FIXED_source_channels)
+#define ROW_OF(tap) ((tap) / (uint)FIXED_window_width)
+#define activated_quad activated
+#else
+#define TAP_OF(term) divide(term, arguments.depth)
+#define ROW_OF(tap) divide(tap, arguments.window_columns)
+// Every function, once for each of a work item's quads, would take a compiler seconds.
+static __attribute__((noinline)) float4 activated_apart(float4 values, uint function, float alpha, float beta) {
+    return activated(values, function, alpha, beta);
+}
+INLINE float4 activated_quad(float4 values, uint function, float alpha, float beta) {
+    if (function == RELU) return activated(values, RELU, alpha, beta);
+    return function == IDENTITY ? values : activated_apart(values, function, alpha, beta);
+}
+#endif
+
+INLINE float4 load_quad(__global const float *address, int count, bool aligned) {
+    if (aligned) return *(__global const float4 *)address;
+    return (float4)(address[0], count > 1 ? address[1] : 0.0f, count > 2 ? address[2] : 0.0f,
+                    count > 3 ? address[3] : 0.0f);
+}
+
+INLINE void store_quad(float4 values, __global float *address, int count, bool aligned) {
+    if (aligned) {
+        *(__global float4 *)address = values;
+        return;
+    }
+    address[0] = values.x;
+    if (count > 1) address[1] = values.y;
+    if (count > 2) address[2] = values.z;
+    if (count > 3) address[3] = values.w;
+}
+
+// Where a term of each pixel's sum lies, from the window's corner.
+#define LOCATE(term) \
+    const uint tap = TAP_OF(term), row = ROW_OF(tap); \
+    const int down = row * SHAPE(dilation_y), across = (tap - row * SHAPE(window_width)) * SHAPE(dilation_x); \
+    const int from_corner = down * arguments.source.row_step + across * arguments.source.column_step + \
+                            (int)((term) - tap * SHAPE(source_channels))
+#define PRESENT(term, load) ((term) < terms && ON_SOURCE(tops[load] + down, lefts[load] + across))
+
+#define FETCH_ONE(part, term) { \
+        LOCATE(term); \
+        UNROLL for (uint load = 0; load < VALUE_LOADS; load++) \
+            values[load].part = PRESENT(term, load) ? source[corners[load] + from_corner] : 0.0f; \
+    }
+
+#define FETCH(first_term) { \
+        const uint term = (first_term) + 4 * (LANE % QUADS); \
+        if (SHAPE(first)) { \
+            LOCATE(term); \
+            UNROLL for (uint load = 0; load < VALUE_LOADS; load++) \
+                values[load] = PRESENT(term, load) ? *(__global const float4 *)(source + (corners[load] + from_corner)) \
+                                                   : (float4)0.0f; \
+        } else { \
+            FETCH_ONE(x, term) FETCH_ONE(y, term + 1) FETCH_ONE(z, term + 2) FETCH_ONE(w, term + 3) \
+        } \
+        UNROLL for (uint load = 0; load < WEIGHT_LOADS; load++) { \
+            const uint index = LANE + load * GROUP_SIZE, block = index / (4 * DEPTH); \
+            const uint quad = 4 * (first_term) + index % (4 * DEPTH); \
+            const bool present = FITS(index, DEPTH * TILE_QUADS) && quad < 4 * terms && 16 * block < spare; \
+            factors[load] = present ? blocks[block * 4 * terms + quad] : (float4)0.0f; \
+        } \
+    }
+
+#define FINISH(sum, pixel, channel) \
+    if ((channel) < channels) { \
+        const int count = channels - (channel), along = group * channels + (channel); \
+        float4 result = (sum) + *(__global const float4 *)(biases + (channel)), added = 0.0f; \
+        if (SHAPE(adds)) added = load_quad(residual + (AT(arguments.residual, pixel) + along), count, SHAPE(second)); \
+        if (SHAPE(adds) == 1) result += added; \
+        result = activated_quad(result, SHAPE(activation), arguments.alpha, arguments.beta); \
+        if (SHAPE(adds) == 2) result += added; \
+        store_quad(result, target + (AT(arguments.target, pixel) + along), count, SHAPE(second)); \
+    }
+
+KERNEL convolution_tiles(__global const float *restrict source, __global const float *restrict weights,
+                         __global const float *restrict residual, __global float *restrict target,
+                         const Window arguments, BYTE_OFFSETS) {
+    PLACE(0, source); PLACE(1, weights); PLACE(2, residual); PLACE(3, target);
+    __local float4 shared[GREATEST(STAGES * STAGE, SLICES > 1 ? SLICES * TILE_PIXELS * TILE_QUADS : 0)];
+    const uint channels = SHAPE(channels), groups = SHAPE(groups), padded = (channels + 31) & ~31u;
+    const uint terms = SHAPE(window_height) * SHAPE(window_width) * SHAPE(source_channels);
+    const uint panels = (channels + TILE_CHANNELS - 1) / TILE_CHANNELS, rest = GROUP / panels;
+    const uint first_channel = (GROUP - rest * panels) * TILE_CHANNELS, spare = padded - first_channel;
+    const uint group = rest % groups, first_pixel = rest / groups * TILE_PIXELS;
+    __global const float4 *blocks = (__global const float4 *)(weights + (group * padded + first_channel) * terms);
+    __global const float *biases = weights + groups * padded * terms + group * padded;
+
+    int tops[VALUE_LOADS], lefts[VALUE_LOADS], corners[VALUE_LOADS];
+    UNROLL for (uint load = 0; load < VALUE_LOADS; load++) {
+        const uint number = first_pixel + (LANE + load * GROUP_SIZE) / QUADS;
+        const Pixel pixel = pixel_at(LEAST(number, arguments.pixels - 1), arguments.height, arguments.width);
+        tops[load] = pixel.y * SHAPE(stride_y) - arguments.top;
+        lefts[load] = pixel.x * SHAPE(stride_x) - arguments.left;
+        corners[load] = POSITION(arguments.source, pixel.image, tops[load], lefts[load]) + group * SHAPE(source_channels);
+    }
+
+    const uint column = LANE % ACROSS, line = LANE / ACROSS % DOWN, slice = LANE / (ACROSS * DOWN);
+    float4 sums[ITEM_PIXELS][ITEM_QUADS], values[VALUE_LOADS], factors[WEIGHT_LOADS];
+    UNROLL for (uint pixel = 0; pixel < ITEM_PIXELS; pixel++)
+        UNROLL for (uint part = 0; part < ITEM_QUADS; part++) sums[pixel][part] = 0.0f;
+
+    FETCH(0)
+    _Pragma("nounroll") for (uint done = 0; done < terms; done += DEPTH) {
+        __local float4 *tile = shared + done / DEPTH % STAGES * STAGE, *kept_weights = tile + QUADS * VALUE_ROW;
+        UNROLL for (uint load = 0; load < VALUE_LOADS; load++) {
+            const uint index = LANE + load * GROUP_SIZE;
+            if (FITS(index, TILE_PIXELS * QUADS)) tile[index % QUADS * VALUE_ROW + index / QUADS] = values[load];
+        }
+        UNROLL for (uint load = 0; load < WEIGHT_LOADS; load++) {
+            const uint index = LANE + load * GROUP_SIZE;
+            if (FITS(index, DEPTH * TILE_QUADS))
+                kept_weights[index / (4 * DEPTH) * WEIGHT_BLOCK + index % (4 * DEPTH)] = factors[load];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (done + DEPTH < terms) FETCH(done + DEPTH)
+        UNROLL for (uint turn = 0; turn < QUADS / SLICES; turn++) {
+            const uint quad = turn * SLICES + slice;
+            float4 four[ITEM_PIXELS];
+            UNROLL for (uint pixel = 0; pixel < ITEM_PIXELS; pixel++)
+                four[pixel] = tile[quad * VALUE_ROW + line + pixel * DOWN];
+            UNROLL for (uint part = 0; part < ITEM_QUADS; part++) {
+                const uint which = column + part * ACROSS;
+                __local const float4 *rows = kept_weights + which / 4 * WEIGHT_BLOCK + which % 4 + 16 * quad;
+                const float4 x = rows[0], y = rows[4], z = rows[8], w = rows[12];
+                UNROLL for (uint pixel = 0; pixel < ITEM_PIXELS; pixel++) {
+                    sums[pixel][part] = four[pixel].x * x + sums[pixel][part];
+                    sums[pixel][part] = four[pixel].y * y + sums[pixel][part];
+                    sums[pixel][part] = four[pixel].z * z + sums[pixel][part];
+                    sums[pixel][part] = four[pixel].w * w + sums[pixel][part];
+                }
+            }
+        }
+#if STAGES == 1
+        barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+    }
+
+#if SLICES == 1
+    UNROLL for (uint place = 0; place < ITEM_PIXELS; place++) {
+        const uint number = first_pixel + line + place * DOWN;
+        const Pixel pixel = pixel_at(number, arguments.height, arguments.width);
+        if (number < arguments.pixels) {
+            UNROLL for (uint part = 0; part < ITEM_QUADS; part++)
+                FINISH(sums[place][part], pixel, first_channel + 4 * (column + part * ACROSS))
+        }
+    }
+#else
+#if STAGES > 1
+    barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+    UNROLL for (uint place = 0; place < ITEM_PIXELS; place++)
+        UNROLL for (uint part = 0; part < ITEM_QUADS; part++)
+            shared[(slice * TILE_PIXELS + line + place * DOWN) * TILE_QUADS + column + part * ACROSS] = sums[place][part];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint index = LANE; index < TILE_PIXELS * TILE_QUADS; index += GROUP_SIZE) {
+        float4 sum = shared[index];
+        UNROLL for (uint other = 1; other < SLICES; other++) sum += shared[other * TILE_PIXELS * TILE_QUADS + index];
+        const uint number = first_pixel + index / TILE_QUADS;
+        const Pixel pixel = pixel_at(number, arguments.height, arguments.width);
+        if (number < arguments.pixels) FINISH(sum, pixel, first_channel + 4 * (index % TILE_QUADS))
+    }
+#endif
+}

@@ -1,0 +1,97 @@
+// elementwise: a chain of functions, each of the value so far and perhaps of another tensor or a number.
+// The chain is an argument, so one build serves every chain. The functions' numbers are those of functions.py.
+
+#include "network/rows.cl"
+
+#define MAX_LINKS 5
+// The vectors of a row that a work item takes.
+#define PARTS (ALONE ? 8 : 1)
+
+enum { NEGATE = ACTIVATIONS, ABSOLUTE, EXP, LOG, SQRT, ERF, SINE, COSINE, FLOOR, CEILING,
+       ADDITION, SUBTRACTION, PRODUCT, DIVISION, POWER, MAXIMUM, MINIMUM, PRELU };
+
+typedef struct {
+    // With no tensor, the other operand is `alpha`.
+    uint function, has_tensor, is_reversed;
+    float alpha, beta;
+    Access operand;
+} Link;
+
+typedef struct {
+    Outer outer;
+    Divisor pieces_in_row;
+    uint pieces, length, links;
+    Access source, target;
+    Link chain[MAX_LINKS];
+} Chain;
+
+INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
+    switch (function) {
+        case NEGATE: return -values;
+        case ABSOLUTE: return fabs(values);
+        case EXP: return exp(values);
+        case LOG: return log(values);
+        case SQRT: return sqrt(values);
+        case ERF: return erf(values);
+        case SINE: return sin(values);
+        case COSINE: return cos(values);
+        case FLOOR: return floor(values);
+        case CEILING: return ceil(values);
+        default: return activated(values, function, alpha, beta);
+    }
+}
+
+INLINE Floats of_two(Floats left, Floats right, uint function) {
+    switch (function) {
+        case ADDITION: return left + right;
+        case SUBTRACTION: return left - right;
+        case PRODUCT: return left * right;
+        case DIVISION: return left / right;
+        case POWER: return pow(left, right);
+        case MAXIMUM: return left > right || left != left ? left : right;
+        case MINIMUM: return left < right || left != left ? left : right;
+        default: return left < 0.0f ? left * right : left;
+    }
+}
+
+#define OPERAND(name) __global const float *restrict name
+
+KERNEL elementwise(OPERAND(source), OPERAND(operand0), OPERAND(operand1), OPERAND(operand2), OPERAND(operand3),
+                   OPERAND(operand4), __global float *restrict target, const Chain arguments, BYTE_OFFSETS) {
+    PLACE(0, source); PLACE(1, operand0); PLACE(2, operand1); PLACE(3, operand2); PLACE(4, operand3);
+    PLACE(5, operand4); PLACE(6, target);
+    __global const float *operands[MAX_LINKS] = {operand0, operand1, operand2, operand3, operand4};
+    EACH_ITEM(piece, arguments.pieces) {
+        const uint row = divide(piece, arguments.pieces_in_row);
+        const int first = (piece - row * arguments.pieces_in_row.value) * (PARTS * LANES);
+        const int count = ALONE ? LEAST((int)arguments.length - first, PARTS * LANES) : 1;
+        const Indices indices = indices_of(row, arguments.outer);
+        Floats values[PARTS];
+        __global const float *from = source + (row_start(arguments.source, indices) + first * arguments.source.step);
+        for (int lane = 0; lane < count; lane += LANES)
+            values[lane / LANES] = load_some(from + lane * arguments.source.step, arguments.source.step, count - lane, 1.0f);
+        // Indexing a table in the arguments would make a GPU copy them all to private memory.
+#if !ALONE
+        UNROLL
+#endif
+        for (uint number = 0; number < MAX_LINKS; number++) {
+            if (number >= arguments.links) break;
+            const Link link = arguments.chain[number];
+            const int step = link.operand.step, start = row_start(link.operand, indices) + first * step;
+            for (int lane = 0; lane < count; lane += LANES) {
+                const Floats own = values[lane / LANES];
+                if (link.function < ADDITION) {
+                    values[lane / LANES] = of_one(own, link.function, link.alpha, link.beta);
+                } else {
+                    Floats other = link.alpha;
+                    if (link.has_tensor) other = load_some(operands[number] + (start + lane * step), step, count - lane, 1.0f);
+                    values[lane / LANES] =
+                        of_two(link.is_reversed ? other : own, link.is_reversed ? own : other, link.function);
+                }
+            }
+        }
+        __global float *to = target + (row_start(arguments.target, indices) + first * arguments.target.step);
+        for (int lane = 0; lane < count; lane += LANES)
+            store_some(values[lane / LANES], to + lane * arguments.target.step, arguments.target.step, count - lane);
+    }
+}

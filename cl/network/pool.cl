@@ -1,0 +1,29 @@
+// pool: the maximum of each window, or with `first` its mean. Padding never wins a maximum.
+// With `second`, a mean's divisor counts the padding, which ends `third` rows and `fourth` columns past the source.
+
+#include "network/window.cl"
+
+KERNEL pool(__global const float *restrict source, __global float *restrict target, const Window arguments, BYTE_OFFSETS) {
+    PLACE(0, source); PLACE(1, target);
+    const bool averages = arguments.first;
+    EACH_VECTOR(arguments.pixels, arguments.channels, LANES) {
+        const int top = pixel.y * arguments.stride_y - arguments.top;
+        const int left = pixel.x * arguments.stride_x - arguments.left, count = arguments.channels - channel;
+        Floats result = averages ? 0.0f : -INFINITY;
+        int taps = 0;
+        for (int row = 0, y = top; row < arguments.window_height; row++, y += arguments.dilation_y) {
+            for (int column = 0, x = left; column < arguments.window_width; column++, x += arguments.dilation_x) {
+                if (ON_SOURCE(y, x)) {
+                    const int position = POSITION(arguments.source, pixel.image, y, x) + channel;
+                    const Floats values = load_some(source + position, 1, count, 0.0f);
+                    result = averages ? result + values : values > result ? values : result;
+                    taps++;
+                } else if (arguments.second) {
+                    taps += y < arguments.source_height + arguments.third && x < arguments.source_width + arguments.fourth;
+                }
+            }
+        }
+        if (averages) result /= (float)GREATEST(taps, 1);
+        store_some(result, target + (AT(arguments.target, pixel) + channel), 1, count);
+    } END_OF_EACH_VECTOR
+}

@@ -1,0 +1,53 @@
+// A window that slides over images whose channels lie side by side. Positions and steps count floats.
+
+#include "network/activation.cl"
+
+typedef struct {
+    int start, image_step, row_step, column_step;
+} Images;
+
+typedef struct {
+    Images source, target, residual;
+    // Of the target: its pixels in all, and its sides.
+    uint pixels;
+    Divisor height, width;
+    int source_height, source_width, top, left;
+    // In each group.
+    Divisor depth, window_columns;
+    int groups, source_channels, channels;
+    int window_height, window_width, stride_y, stride_x, dilation_y, dilation_x;
+    // The residual is absent (0), or is added before the activation (1) or after it (2).
+    int adds, activation;
+    float alpha, beta;
+    // What each kernel says that they are.
+    int first, second, third, fourth;
+} Window;
+
+typedef struct {
+    int image, y, x;
+} Pixel;
+
+INLINE Pixel pixel_at(uint number, Divisor height, Divisor width) {
+    const uint row = divide(number, width), image = divide(row, height);
+    return (Pixel){image, row - image * height.value, number - row * width.value};
+}
+
+#define POSITION(images, image, y, x) \
+    ((images).start + (image) * (images).image_step + (y) * (images).row_step + (x) * (images).column_step)
+#define AT(images, pixel) POSITION(images, (pixel).image, (pixel).y, (pixel).x)
+#define ON_SOURCE(y, x) ((uint)(y) < (uint)arguments.source_height && (uint)(x) < (uint)arguments.source_width)
+
+// Gives `pixel` and `channel`, for LANES channels at a time. A CPU finds each pixel once.
+#if ALONE
+#define EACH_VECTOR(pixels, channels, width_of_step) \
+    EACH_ITEM(number, pixels) { \
+        const Pixel pixel = pixel_at(number, arguments.height, arguments.width); \
+        for (int channel = 0; channel < (channels); channel += (width_of_step))
+#else
+#define EACH_VECTOR(pixels, channels, width_of_step) \
+    EACH_ITEM(item, (pixels) * (channels)) { \
+        const uint number = item / (uint)(channels); \
+        const Pixel pixel = pixel_at(number, arguments.height, arguments.width); \
+        const int channel = item - number * (channels);
+#endif
+#define END_OF_EACH_VECTOR }

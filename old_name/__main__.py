@@ -1,0 +1,3 @@
+from clserve.cli import main
+
+main()

@@ -1,0 +1,109 @@
+"""One request to run something, from its first byte to its last."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ..clock import elapsed_ms
+from ..core.calls import Call, Result
+from ..core.parser import Parsed, Parser
+from ..core.requests import Request as RunRequest
+from ..errors import ServiceError
+from ..tensor import Array
+from .body import Body
+from .replies import error_reply, tensor_reply
+from .request_context import RequestContext, context_of
+from .schemas import Timing
+from .server_state import ServerState
+
+_SERVER_TIMING = ", ".join(f"{stage.removesuffix('_ms')};dur=%({stage})f" for stage in Timing.model_fields)
+# Compiling more than this at once would hold up the probes.
+_INLINE_EDGES = 64
+
+
+def timing_header(report: Mapping[str, Any]) -> dict[str, str]:
+    return {"Server-Timing": _SERVER_TIMING % report["timing"]}
+
+
+class RunHandler(ABC):
+    """`label` names it in the metrics."""
+
+    def __init__(self, state: ServerState, label: str) -> None:
+        self._state = state
+        self._label = label
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reply = await self._answer(context_of(scope))
+        await reply(scope, receive, send)
+
+    async def endpoint(self, request: Request) -> Response:
+        return await self._answer(context_of(request.scope))
+
+    async def _answer(self, context: RequestContext) -> Response:
+        try:
+            self._state.service.require_ready()
+            reply = await self._run(context)
+        except Exception as error:
+            self._state.metrics.count_failure(self._label, error, elapsed_ms(context.arrived))
+            if isinstance(error, ServiceError):
+                return error_reply(error)
+            raise
+        self._state.metrics.record(self._label, context.timing)
+        return reply
+
+    @abstractmethod
+    async def _run(self, context: RequestContext) -> Response: ...
+
+    async def _accept(self, context: RequestContext, body: Body, parsed: Parsed) -> Call:
+        body.require_room_for(parsed.located.in_binary)
+        return await self._accept_request(context, parsed.request)
+
+    async def _accept_request(self, context: RequestContext, request: RunRequest) -> Call:
+        service = self._state.service
+        given = request, context.arrived, context.owner, context.gone
+        if request.source.edges <= _INLINE_EDGES:
+            return service.accept(*given)
+        return service.accept_if_compiled(*given) or await asyncio.to_thread(service.accept, *given)
+
+    async def _receive(
+        self, context: RequestContext, body: Body, parsed: Parsed, call: Call, more: int = 0
+    ) -> dict[str, Array]:
+        """`more` is the memory that the reply will need beyond its tensors'."""
+        _, intermediates, outputs = call.compilation.schedule.memory
+        await body.finish_if_short()
+        await context.hold(
+            body.held_bytes + parsed.request.nbytes + intermediates + outputs + more, call.seconds_left()
+        )
+        arrays = {name: await self._state.service.stage(spec) for name, spec in parsed.request.specs.items()}
+        await body.read_tensors(parsed.located.in_binary, arrays)
+        if parsed.located.in_json:
+            await self._state.with_json(body.json_bytes, lambda: parsed.read_json_tensors(arrays))
+        return arrays
+
+    async def _execute(self, context: RequestContext, call: Call, arrays: dict[str, Array]) -> Result:
+        result = await self._state.service.run(call, arrays)
+        context.timing = result.report["timing"]
+        return result
+
+
+class TensorHandler(RunHandler):
+    """For /v1's requests of tensors."""
+
+    def __init__(self, state: ServerState, label: str, parser: Parser) -> None:
+        super().__init__(state, label)
+        self._parser = parser
+
+    async def _run(self, context: RequestContext) -> Response:
+        """The description first, and only once that is accepted and admitted, the tensors, straight into staging."""
+        body = Body(context, self._state.settings)
+        text = await body.read_json()
+        parsed = await self._state.with_json(len(text), lambda: self._parser.read(text))
+        call = await self._accept(context, body, parsed)
+        outputs, report = await self._execute(context, call, await self._receive(context, body, parsed, call))
+        binary = body.json_length is not None if call.options.binary is None else call.options.binary
+        return tensor_reply(outputs, report, binary, timing_header(report))

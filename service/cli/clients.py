@@ -1,0 +1,41 @@
+"""What the commands that run something share: a client, here or of a server, and its parameters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..client import Client, ServiceError, SetupError
+from ..client.connections import Progress
+from ..settings import PipelineSettings
+
+
+def pairs_of(texts: list[str], form: str) -> Iterator[tuple[str, str]]:
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise SetupError(f"{text!r} must have the form {form}.")
+        yield key.strip(), value
+
+
+def with_model(settings: PipelineSettings, model: str) -> tuple[PipelineSettings, str]:
+    """For a model in this process: settings that load it, and its name."""
+    if Path(model).is_dir():
+        raise SetupError(f"{model} is a folder, but the model must be one ONNX file.")
+    return settings.model_copy(update={"models": (*settings.models, model)}), Path(model).stem
+
+
+@contextmanager
+def open_client(
+    settings: PipelineSettings, url: str | None, api_key: str | None, progress: Progress | None = None
+) -> Iterator[Client]:
+    try:
+        client = (
+            Client.local(**settings.model_dump()) if url is None else Client(url, api_key=api_key, progress=progress)
+        )
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    try:
+        with client:
+            yield client
+    except (ServiceError, ConnectionError, TimeoutError) as error:
+        raise SetupError(str(error)) from None

@@ -1,0 +1,100 @@
+"""`clserve inspect`: what a model takes and gives, how it is read, and what it costs."""
+
+import json
+from collections.abc import Iterable, Mapping
+from statistics import median
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..client import Client
+from ..errors import SetupError, unknown_name
+from ..settings import PipelineSettings
+from ..tensor import DTYPES
+from .clients import open_client, with_model
+
+_PROFILED_RUNS = 5
+
+
+def _table(console: Console, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(*headings, box=None)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in rows:
+        table.add_row(
+            *(Text(each if isinstance(each, str) and each.isprintable() else json.dumps(each)) for each in row)
+        )
+    console.print(table, "")
+
+
+def _show(console: Console, entry: Mapping[str, Any]) -> None:
+    ports = [("input", each["name"], each["bare_dtype"], each["shape"]) for each in entry["inputs"]]
+    ports += [("output", each["name"], each["dtype"], each["shape"]) for each in entry["outputs"]]
+    console.print(Text(f"{entry['name']}, in opset {entry['opset']}. A length of -1 is free."), "")
+    _table(console, ("", "Name", "Type", "Shape"), ports)
+    if entry["unsupported"]:
+        _table(console, ("Cannot run", "Nodes"), entry["unsupported"].items())
+    elif (predict := entry["predict"])["task"]:
+        labels = list(predict["labels"].values())
+        some = f"{len(labels)}: {', '.join(labels[:4])}{', ...' * (len(labels) > 4)}" if labels else "class numbers"
+        settings = {
+            "head": predict["head"],
+            **({"outputs": predict["outputs"]} if predict["outputs"] else {}),
+            "labels": some,
+        }
+        rows = [
+            (key, value, predict["evidence"].get(key, "the default"))
+            for key, value in (settings | predict["params"]).items()
+        ]
+        _table(console, (f"To {predict['task']}", "Value", "From"), rows)
+    else:
+        console.print(Text(predict["problem"]), "")
+    memory = entry["memory"]
+    sizes = [
+        (key.removesuffix("_bytes"), f"{size / 1e6:.1f} MB") for key, size in memory.items() if key.endswith("_bytes")
+    ]
+    _table(
+        console,
+        ("Memory", ""),
+        [*sizes, *((key, memory[key]) for key in ("shapes", "launches", "problem") if key in memory)],
+    )
+
+
+def _profile(console: Console, client: Client, entry: Mapping[str, Any]) -> None:
+    if "launches" not in entry["memory"]:
+        raise SetupError("--profile needs a model that runs, and whose inputs have known shapes.")
+    random, shapes = np.random.default_rng(0), entry["memory"]["shapes"]
+    inputs = {
+        port["name"]: random.random(shapes[port["name"]]).astype(DTYPES[port["bare_dtype"]]) for port in entry["inputs"]
+    }
+    runs = [client.model(entry["name"], inputs, profile=True) for _ in range(_PROFILED_RUNS)]
+    times = [median(launch["ms"] for launch in each) for each in zip(*(run.kernels for run in runs), strict=True)]
+    total = sum(times)
+    rows = [
+        (each["node"], each["variant"], f"{ms:.3f}", f"{ms / (total or 1):.1%}")
+        for each, ms in zip(runs[-1].kernels, times, strict=True)
+    ]
+    _table(console, ("Launch", "Variant", "ms", "Share"), rows)
+    console.print(Text(f"{len(rows)} launches take {total:.2f} ms on {runs[-1].device}."))
+
+
+def inspect(settings: PipelineSettings, model: str, url: str | None, api_key: str | None, profile: bool) -> None:
+    console, name = Console(), model
+    if url is None:
+        # This needs no device, and shows even a model that cannot be served.
+        from ..core.catalogue import Catalogue
+
+        settings, name = with_model(settings, model)
+        entry = Catalogue(settings.pipelines, settings.models).models.find(name).description
+        _show(console, entry)
+    if url is not None or profile:
+        with open_client(settings, url, api_key) as client:
+            if url is not None:
+                if name not in (entries := client.models()):
+                    raise SetupError(unknown_name("model", name, entries))
+                _show(console, entry := entries[name])
+            if profile:
+                _profile(console, client, entry)

@@ -1,0 +1,65 @@
+"""A photograph as the caller gives it, and what was found in it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from ..tensor import Array
+from .calls import as_tensor
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+ImageLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | ArrayLike"
+# A file's bytes, or uint8 [H, W, 3] in RGB.
+Photograph = bytes | Array
+
+
+def photograph_of(image: ImageLike) -> Photograph:
+    if isinstance(image, str | os.PathLike):
+        return Path(image).expanduser().read_bytes()
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if hasattr(image, "getexif"):
+        from ..models.images import pixels_of
+
+        return pixels_of(image)  # type: ignore[arg-type]
+    return as_tensor(image, "inputs.image")
+
+
+def decoded(photograph: Photograph) -> Array:
+    if not isinstance(photograph, bytes):
+        return photograph
+    from ..models.images import open_image, pixels_of
+
+    return pixels_of(open_image(photograph))
+
+
+@dataclass(frozen=True, slots=True)
+class Predictions:
+    model: str
+    task: str
+    # The upright image's height and width.
+    image: dict[str, int]
+    # The best first, each with its label, class and score, and for `detect` its box.
+    predictions: list[dict[str, Any]]
+    device: str
+    timing: dict[str, float]
+    truncated: tuple[str, ...]
+    _photograph: Photograph = field(repr=False, compare=False)
+
+    def draw(self) -> "Image.Image":
+        """The photograph, with the predictions on it."""
+        from ..models.pictures import draw_predictions
+
+        return draw_predictions(decoded(self._photograph), self.predictions)
+
+
+def predictions_of(reply: Mapping[str, Any], photograph: Photograph) -> Predictions:
+    """Fields that a later server adds are passed over."""
+    known = {key: reply[key] for key in ("model", "task", "image", "predictions", "device", "timing")}
+    return Predictions(**known, truncated=tuple(reply.get("truncated", ())), _photograph=photograph)

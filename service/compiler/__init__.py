@@ -1,0 +1,1 @@
+"""From a graph and its inputs' shapes to a plan. It needs no driver."""

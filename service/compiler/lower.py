@@ -1,0 +1,196 @@
+"""From a graph and its inputs' shapes to a program.
+
+Data movement is put off for as long as possible: a value stays a view of some buffer, which later views compose with,
+until a kernel or the reply needs it laid out.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import ServiceError, invalid
+from ..graph.nodes import Graph, Node, SingleNode
+from ..kernels.copy.operation import Copy
+from ..kernels.copy.variants import COPY_VARIANTS
+from ..kernels.copy.view import View
+from ..kernels.primitive import COUNT, Primitive, Specs, Step, Views, rows_of
+from ..plan import Constant
+from ..tensor import TensorSpec
+from .merge_gathers import merge_gathers
+from .program import Output, Program, Typed
+
+
+class _Value(NamedTuple):
+    spec: TensorSpec
+    buffer: str
+    # None where the buffer holds the value as it is.
+    view: View | None = None
+    # The nodes whose work waits in the view.
+    pending: tuple[str, ...] = ()
+
+
+class _Lowering:
+    def __init__(self, specs: Specs, fuses: bool) -> None:
+        self._fuses = fuses
+        self._copies: dict[tuple[str, View], str] = {}
+        self.buffers = dict(specs)
+        self.values = {name: _Value(spec, name) for name, spec in specs.items()}
+        self.steps: list[Step] = []
+        self.constants: dict[str, Constant] = {}
+        # For each value whose length depends on the data, the buffer with its count; and the node that writes that.
+        self.rows: dict[str, str] = {}
+        self.counters: dict[str, str] = {}
+
+    def add(self, node: Node) -> Specs:
+        specs = {name: self.values[value].spec for name, value in node.reads.items()}
+        outputs = node.primitive.output_specs(node.params, specs)
+        rows = self._rows_taken(node, specs)
+        if not any(spec.size for spec in outputs.values()):
+            values = {name: _Value(spec, self._new_buffer(node.name, spec)) for name, spec in outputs.items()}
+        elif isinstance(lowered := node.primitive.lower(node.params, specs), Views):
+            viewed = self._viewed(node.name, self.values[node.reads[lowered.source]], lowered)
+            values = {name: viewed._replace(spec=spec) for name, spec in outputs.items()}
+        else:
+            names = self._add_steps(node, lowered)
+            values = {
+                name: _Value(spec, names.get(name) or self._new_buffer(node.name, spec))
+                for name, spec in outputs.items()
+            }
+            if COUNT in names:
+                rows = names[COUNT]
+                self.counters[rows] = node.name
+        for name, value in values.items():
+            self.values[node.values[name]] = value if self._fuses else _Value(value.spec, self.laid_out(value))
+            if rows and value.spec.shape[0]:
+                self.rows[node.values[name]] = rows
+        return specs
+
+    def _add_steps(self, node: Node, steps: Sequence[Step]) -> dict[str | None, str]:
+        """Returns the buffer behind each of the primitive's own names."""
+        names: dict[str | None, str] = {name: self.laid_out(self.values[read]) for name, read in node.reads.items()}
+        names |= {rows_of(name): self.rows[read] for name, read in node.reads.items() if read in self.rows}
+        # Several of a network's steps may each write a part of one buffer.
+        written: set[str] = set()
+        for number, step in enumerate(steps):
+            for name, constant in step.constants.items():
+                if name not in written:
+                    written.add(name)
+                    names[name] = self._new_buffer(node.name, constant.spec)
+                    self.constants[names[name]] = constant
+            reads = tuple(map(names.get, step.reads))
+            for target, spec in zip(step.writes, step.operation.outputs, strict=True):
+                if target and target not in written:
+                    written.add(target)
+                    names[target] = self._new_buffer(node.name, spec)
+            writes = tuple(map(names.get, step.writes))
+            self.steps.append(step._replace(reads=reads, writes=writes, nodes=(node.name,), number=number))
+        return names
+
+    def _rows_taken(self, node: Node, specs: Specs) -> str | None:
+        """The one count that the inputs which the node takes row by row have, if any."""
+        rows = {name: self.rows.get(value) for name, value in node.reads.items() if name not in node.primitive.tables}
+        if not any(rows.values()):
+            return None
+        row_inputs = [name for name in rows if name in node.primitive.row_inputs(node.params, specs)]
+        for name, count in rows.items():
+            if count:
+                cause = f"The length of {name} depends on the data, at node {self.counters[count]!r},"
+                if name not in row_inputs:
+                    raise invalid(f"inputs.{name}", f"{cause} so its rows must pass through whole and in order.")
+                if other := next((each for each in row_inputs if rows[each] != count), None):
+                    raise invalid(f"inputs.{other}", f"{cause} so {other} must have its rows from that node too.")
+        return rows[row_inputs[0]]
+
+    def _viewed(self, name: str, value: _Value, views: Views) -> _Value:
+        for view in views.chain:
+            composed = value.view and value.view.then(view)
+            if composed:
+                value = value._replace(view=composed, pending=tuple(dict.fromkeys((*value.pending, name))))
+            else:
+                value = _Value(value.spec, self.laid_out(value), view, (name,))
+        if value.view is None:
+            return value
+        if self._fuses and value.view == View.whole(self._size_of(value)):
+            return _Value(value.spec, value.buffer)
+        return value._replace(pending=tuple(dict.fromkeys((*value.pending, name))))
+
+    def _size_of(self, value: _Value) -> int:
+        return self.buffers[value.buffer].nbytes // value.spec.width
+
+    def laid_out(self, value: _Value) -> str:
+        """The buffer that holds the value, contiguous."""
+        if value.view is None:
+            return value.buffer
+        if (value.buffer, value.view) not in self._copies:
+            copy = Copy(value.view, value.spec.width, self._size_of(value))
+            self._copies[value.buffer, value.view] = writes = self._new_buffer(value.pending[-1], copy.output)
+            self.steps.append(Step(copy, COPY_VARIANTS, (value.buffer,), (writes,), value.pending, number=-1))
+        return self._copies[value.buffer, value.view]
+
+    def _new_buffer(self, node: str, spec: TensorSpec) -> str:
+        name = node
+        while name in self.buffers:
+            name += f".{len(self.buffers)}."
+        self.buffers[name] = spec
+        return name
+
+
+def lower(graph: Graph, specs: Specs, fuses: bool = True) -> Program:
+    """Checks every node, needed or not. Unfused, each node that has a view to take has a launch."""
+    _require_as_declared(graph, specs)
+    given = {**specs, **{name: TensorSpec.of(array) for name, array in graph.constants.items()}}
+    lowering, typed = _Lowering(given, fuses), []
+    lowering.constants |= {name: Constant.of(array) for name, array in graph.constants.items()}
+    for node in graph.nodes:
+        try:
+            typed.append(Typed(node, lowering.add(node)))
+        except ServiceError as error:
+            raise node.blamed(error) from None
+    values = {name: lowering.values[value] for name, value in graph.outputs.items()}
+    outputs = {
+        name: Output(lowering.laid_out(value), value.spec, lowering.rows.get(graph.outputs[name]))
+        for name, value in values.items()
+    }
+
+    results = {output.buffer: output.spec for output in outputs.values()}
+    needed = {*results, *(output.rows for output in outputs.values() if output.rows)}
+    steps = merge_gathers(list(_needed_steps(lowering.steps, needed))[::-1])
+    written = {name: lowering.buffers[name] for step in steps for name in step.writes if name}
+    read = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if not read.isdisjoint(node.values.values()):
+            read.update(node.reads.values())
+    live = {node.name for node in graph.nodes if not read.isdisjoint(node.values.values())}
+    return Program(
+        {name: spec for name, spec in lowering.buffers.items() if name in needed} | written | results,
+        tuple(steps),
+        tuple(name for name in specs if name in needed),
+        {name: constant for name, constant in lowering.constants.items() if name in needed},
+        outputs,
+        {name: node for name, node in lowering.counters.items() if name in written},
+        tuple(typed),
+        tuple(each for each in typed if each.node.name in live and given.keys() & each.node.reads.values()),
+        tuple(node.name for node in graph.nodes if node.name not in live),
+    )
+
+
+def lower_primitive(primitive: Primitive[Any], params: dict[str, Any], specs: Specs) -> Program:
+    return lower(SingleNode(primitive).graph(params, specs), specs, fuses=False)
+
+
+def _needed_steps(steps: list[Step], needed: set[str]) -> Iterator[Step]:
+    """From the last to the first, adding what they read to `needed`."""
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.writes):
+            needed.update(filter(None, step.reads))
+            yield step
+
+
+def _require_as_declared(graph: Graph, specs: Specs) -> None:
+    for name, (dtype, shape) in specs.items():
+        if declared := graph.declared.get(name):
+            if declared.dtype not in (None, dtype):
+                raise invalid(f"inputs.{name}", f"{name} is {dtype}, but the pipeline takes {declared.dtype}.")
+            wanted = shape if declared.shape is None else declared.shape
+            if len(wanted) != len(shape) or any(want not in (-1, has) for want, has in zip(wanted, shape, strict=True)):
+                message = f"{name} has shape {list(shape)}, but the pipeline takes {list(wanted)}, where -1 is free."
+                raise invalid(f"inputs.{name}", message)

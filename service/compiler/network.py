@@ -1,0 +1,101 @@
+"""A network as a node of a graph."""
+
+from collections.abc import Callable
+from functools import reduce
+
+from pydantic import Field
+
+from ..errors import clipped, invalid
+from ..graph.expressions import transpose
+from ..graph.layers import CHANNELS_FIRST
+from ..graph.onnx.file import OnnxFile, Port
+from ..graph.onnx.translation import translate, unsupported
+from ..graph.values import LayerGraph, Value
+from ..kernels.primitive import Arrays, Input, Layout, Parameters, Primitive, Specs, Step, Types
+from ..tensor import Shape, TensorSpec
+from .network_steps import steps_of
+from .passes.copies import rejoin_slices, remove_copies
+from .passes.fusion import fuse
+from .passes.layouts import choose_layouts
+from .passes.patterns import recognise_patterns
+from .passes.weights import fold_into_weights
+
+# Constants are folded before these, as the file is translated, and memory is planned after them, for the whole graph.
+PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
+    recognise_patterns,
+    fold_into_weights,
+    fuse,
+    rejoin_slices,
+    choose_layouts,
+    remove_copies,
+)
+
+
+class NetworkParameters(Parameters):
+    layout: Layout = Field("nchw", description="`nhwc` takes inputs of rank 4 with their second axis moved to the end.")
+
+
+def free_shape(port: Port) -> Shape | None:
+    return None if port.shape is None else tuple(each if isinstance(each, int) else -1 for each in port.shape)
+
+
+class Network(Primitive[NetworkParameters]):
+    summary = "An ONNX network."
+    variants = ()
+    size_field = "inputs"
+    parameters = NetworkParameters
+
+    def __init__(self, name: str, file: OnnxFile) -> None:
+        self.name = name
+        self.file = file
+        self.inputs = tuple(
+            Input(name, "", (port.dtype,), True, port.dtype, free_shape(port)) for name, port in file.inputs.items()
+        )
+        self.outputs = tuple(file.outputs)
+        self.edges = 64 + len(file.nodes)
+        self.unsupported = unsupported(file)
+        # Inferring and lowering each need the layers.
+        self._last: tuple[object, LayerGraph] | None = None
+
+    def require_supported(self) -> None:
+        if self.unsupported:
+            raise invalid(
+                None, f"The model needs operators that are not supported: {clipped('; '.join(self.unsupported), 2000)}."
+            )
+
+    def layers(self, params: NetworkParameters, specs: Specs) -> LayerGraph:
+        key, last = (params.layout, *specs.items()), self._last
+        if last is None or last[0] != key:
+            self.require_supported()
+            inputs = {name: Value(TensorSpec(*spec), name=name) for name, spec in specs.items()}
+            turned = params.layout == "nhwc"
+            own = {
+                name: transpose(value, CHANNELS_FIRST) if turned and value.rank == 4 else value
+                for name, value in inputs.items()
+            }
+            self._require_as_declared({name: value.shape for name, value in own.items()})
+            self._last = last = key, LayerGraph(inputs, translate(self.file, own))
+        return last[1]
+
+    def _require_as_declared(self, shapes: dict[str, Shape]) -> None:
+        for name, shape in shapes.items():
+            wanted = self.ports[name].shape
+            if wanted is not None and (
+                len(wanted) != len(shape) or any(want not in (-1, has) for want, has in zip(wanted, shape, strict=True))
+            ):
+                free = ", where -1 is free" * (-1 in wanted)
+                raise invalid(
+                    f"inputs.{name}", f"{name} has shape {list(shape)}, but the model takes {list(wanted)}{free}."
+                )
+
+    def check(self, params: NetworkParameters, dtypes: Types) -> Types:
+        return {name: port.dtype for name, port in self.file.outputs.items()}
+
+    def infer(self, params: NetworkParameters, specs: Specs) -> Specs:
+        return {name: value.spec for name, value in self.layers(params, specs).outputs.items()}
+
+    def lower(self, params: NetworkParameters, specs: Specs) -> list[Step]:
+        return steps_of(reduce(lambda graph, improve: improve(graph), PASSES, self.layers(params, specs)))
+
+    def define(self, params: NetworkParameters, inputs: Arrays) -> Arrays:
+        return self.layers(params, {name: TensorSpec.of(array) for name, array in inputs.items()}).evaluate(inputs)

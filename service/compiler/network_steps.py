@@ -1,0 +1,230 @@
+"""From a network's layers to steps. Where a kernel cannot take a value as it lies, it gets a copy."""
+
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from ..errors import invalid
+from ..graph import layers
+from ..graph.layers import CHANNELS_LAST
+from ..graph.values import LayerGraph, Location, Value
+from ..kernels.cast.operation import Conversion
+from ..kernels.cast.variants import CAST_VARIANTS
+from ..kernels.copy.operation import Copy
+from ..kernels.copy.variants import COPY_VARIANTS
+from ..kernels.network.convolution import Convolution
+from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
+from ..kernels.network.elementwise import MAX_LINKS, Elementwise
+from ..kernels.network.functions import Function
+from ..kernels.network.matrix_product import MatrixProduct
+from ..kernels.network.operation import GENERAL
+from ..kernels.network.pool import Pool
+from ..kernels.network.reduction import Reduction
+from ..kernels.network.resize import Resize
+from ..kernels.network.strided import Strided, merged
+from ..kernels.network.window import Window
+from ..kernels.primitive import Step
+from ..kernels.variant import Operation, Variant
+from ..plan import Constant
+from ..tensor import Array, Shape, TensorSpec
+from .passes.copies import parts_of
+
+
+def _last(axis: int, rank: int) -> Shape:
+    return (*(each for each in range(rank) if each != axis), axis)
+
+
+class _Steps:
+    """Buffers of its own have a NUL in their names, which keeps them apart from a network's inputs and outputs."""
+
+    def __init__(self, graph: LayerGraph) -> None:
+        self._graph = graph
+        self._located = {value: Location(name, Strided.dense(value.shape)) for name, value in graph.inputs.items()}
+        self._copies: dict[tuple[Value, Shape], Location] = {}
+        self._constants: dict[str, Constant] = {}
+        self._buffers = 0
+        self._layer = ""
+        self.steps: list[Step] = []
+
+    def _new(self, shape: Shape, order: Sequence[int] | None = None) -> Location:
+        self._buffers += 1
+        return Location(f"\0{self._buffers}", Strided.dense(shape, order))
+
+    def _add(
+        self,
+        operation: Operation,
+        reads: Sequence[str | None],
+        target: str,
+        variants: tuple[Variant[Any], ...] = GENERAL,
+    ) -> None:
+        operation.output.require_within_limits(f"The result of {self._layer!r}")
+        constants = {name: self._constants[name] for name in reads if name in self._constants}
+        self.steps.append(Step(operation, variants, tuple(reads), (target,), constants=constants, layer=self._layer))
+
+    def _constant(self, form: object, values: Sequence[Value], spec: TensorSpec, make: Callable[[], Array]) -> str:
+        key = sha256(repr(form).encode() + b"".join(value.key for value in values)).digest()
+        self._constants[name := f"\0{key.hex()}"] = Constant(key, spec, make)
+        return name
+
+    def _read(self, value: Value, order: Sequence[int] | None = None) -> Location:
+        """As it lies. A constant lies in this order, and what it only repeats is stored once."""
+        if value.array is None:
+            return self._located[value]
+        array = value.array[tuple(slice(None if step else 1) for step in value.array.strides)]
+        order = tuple(range(value.rank) if order is None else order)
+        name = self._constant(
+            (order, array.shape), [value], TensorSpec(value.spec.dtype, (array.size,)), lambda: array.transpose(order)
+        )
+        return Location(name, Strided.dense(array.shape, order).broadcast(value.shape))
+
+    def _copy(self, source: Location, dtype: str, order: Shape, target: Location) -> None:
+        """The target is a whole buffer, dense in this order."""
+        layout = source.layout.transposed(order)
+        if all(axis.step for axis in layout.view.axes):
+            self._add(
+                Copy(layout.view, TensorSpec(dtype, ()).width, layout.extent),
+                [source.buffer],
+                target.buffer,
+                COPY_VARIANTS,
+            )
+        elif TensorSpec(dtype, ()).width == 4:
+            self._chain((), [source], target)
+        else:
+            raise invalid(None, f"{self._layer!r} cannot run: it repeats elements of {dtype}, and only floats can be.")
+
+    def _dense(self, value: Value, order: Shape) -> Location:
+        """From the start of a buffer, with no gaps."""
+        source = self._read(value, order)
+        if source.layout.transposed(order).view == Strided.dense((value.spec.size,)).view:
+            return source._replace(layout=Strided.dense(value.shape, order)._replace(extent=source.layout.extent))
+        if (value, order) not in self._copies:
+            self._copies[value, order] = target = self._new(value.shape, order)
+            self._copy(source, value.spec.dtype, order, target)
+        return self._copies[value, order]
+
+    def _running(self, value: Value, order: Shape) -> Location:
+        """With the last of these axes side by side."""
+        source = self._read(value, order)
+        return source if source.layout.runs_along(order[-1]) else self._dense(value, order)
+
+    def _chain(self, functions: tuple[Function, ...], sources: Sequence[Location], target: Location) -> None:
+        source, *operands = (each.layout.broadcast(target.layout.shape) for each in sources)
+        buffers = (each.buffer for each in sources[1:])
+        reads = [sources[0].buffer, *(next(buffers) if each.has_tensor else None for each in functions)]
+        operation = Elementwise(source, target.layout, functions, tuple(operands))
+        self._add(operation, reads + [None] * (1 + MAX_LINKS - len(reads)), target.buffer)
+
+    def _convolution(self, value: Value, layer: layers.Convolving, target: Location) -> None:
+        given, weights, scales, biases, *added = value.inputs
+        order = CHANNELS_LAST if layer.window else tuple(range(value.rank))
+        sources = [self._running(each, order) for each in (given, *added)]
+        images = [each.layout.transposed(order) for each in (target, *sources)]
+        if layer.window is None:
+            rows = merged([each._replace(shape=each.shape[:-1], steps=each.steps[:-1]) for each in images])
+            if rows[0].shape[3:]:
+                raise invalid(
+                    None, f"{self._layer!r} cannot run: its rows lie along over 3 axes that cannot be merged."
+                )
+            lacking = 3 - len(rows[0].shape)
+            images = [
+                each._replace(shape=(*[1] * lacking, *row.shape, each.shape[-1]), steps=(*[0] * lacking, *row.steps, 1))
+                for each, row in zip(images, rows, strict=True)
+            ]
+        operation = Convolution(
+            images[1], images[0], layer.window or Window(), layer.groups, layer.epilogue, *images[2:]
+        )
+        packed = self._constant(
+            ("packed", layer.groups),
+            [weights, scales, biases],
+            operation.packed_spec,
+            lambda: operation.packed(weights.known * scales.known[:, None, None, None], biases.known),
+        )
+        reads = [sources[0].buffer, packed, sources[1].buffer if added else None]
+        self._add(operation, reads, target.buffer, CONVOLUTION_VARIANTS)
+
+    def _product(self, left: Location, right: Value, target: Location) -> None:
+        other, batch = self._running(right, tuple(range(right.rank))), target.layout.shape[:-2]
+        layouts = (each.layout.broadcast((*batch, *each.layout.shape[-2:])) for each in (left, other))
+        self._add(
+            MatrixProduct(next(layouts), next(layouts), target.layout), [left.buffer, other.buffer], target.buffer
+        )
+
+    def _attention(self, value: Value, layer: layers.Attending, target: Location) -> None:
+        queries, keys, values = value.inputs
+        scores, weights = (self._new(layers.Multiplying().infer(queries.spec, keys.spec).shape) for _ in range(2))
+        self._product(self._read(queries), keys, scores)
+        self._add(
+            Reduction(scores.layout, weights.layout, "softmax", layer.scale),
+            [scores.buffer, None, None],
+            weights.buffer,
+        )
+        self._product(weights, values, target)
+
+    def add(self, value: Value) -> None:
+        layer, first, self._layer = value.layer, value.inputs[0], value.name or "cast"
+        if isinstance(layer, layers.ViewLayer):
+            source = self._read(first)
+            if layer.view(source.layout) is None:
+                source = self._dense(first, tuple(range(first.rank)))
+            self._located[value] = Location(source.buffer, layer.view(source.layout) or source.layout)
+            return
+        order = self._graph.orders[value]
+        self._located[value] = target = self._graph.locations.get(value) or self._new(value.shape, order)
+        match layer:
+            case layers.Convolving():
+                self._convolution(value, layer, target)
+            case layers.Chain():
+                # A constant operand lies as the target does.
+                spare = [value.rank - each.rank for each in value.inputs]
+                orders = [[axis - less for axis in target.layout.order if axis >= less] for less in spare]
+                self._chain(layer.functions, list(map(self._read, value.inputs, orders)), target)
+            case layers.Joining():
+                for part, place in parts_of(value, target.layout):
+                    source = self._read(part)
+                    if source.buffer != target.buffer or source.layout.view != place.view:
+                        self._chain((), [source], Location(target.buffer, place))
+            case layers.Pooling() | layers.Resizing():
+                source = self._running(first, CHANNELS_LAST)
+                images = source.layout.transposed(CHANNELS_LAST), target.layout.transposed(CHANNELS_LAST)
+                if isinstance(layer, layers.Pooling):
+                    self._add(Pool(*images, layer.window, layer.mode), [source.buffer], target.buffer)
+                else:
+                    self._add(Resize(*images), [source.buffer, self._read(value.inputs[1]).buffer], target.buffer)
+            case layers.Reducing():
+                source, turned = self._read(first), _last(layer.axis, value.rank)
+                factors = [*map(self._whole, value.inputs[1:]), None, None][:2]
+                operation = Reduction(
+                    source.layout.transposed(turned), target.layout.transposed(turned), layer.mode, layer.number
+                )
+                self._add(operation, [source.buffer, *factors], target.buffer)
+            case layers.Multiplying():
+                self._product(self._read(first), value.inputs[1], target)
+            case layers.Attending():
+                self._attention(value, layer, target)
+            case _:
+                assert isinstance(layer, layers.Casting)
+                conversion = Conversion(first.spec.dtype, layer.dtype, value.spec.size)
+                self._add(conversion, [self._dense(first, order).buffer], target.buffer, CAST_VARIANTS)
+
+    def _whole(self, value: Value) -> str:
+        """A constant with all of its elements, in their order."""
+        return self._constant("whole", [value], value.spec, lambda: np.ascontiguousarray(value.known))
+
+    def add_output(self, name: str, value: Value) -> None:
+        self._layer, whole = name or "output", Strided.dense(value.shape)
+        source = Location(self._whole(value), whole) if value.is_constant else self._read(value)
+        if source.buffer != name or name in self._graph.inputs:
+            self._copy(source, value.spec.dtype, tuple(range(value.rank)), Location(name, whole))
+
+
+def steps_of(graph: LayerGraph) -> list[Step]:
+    """For a graph whose layouts are chosen. They read and write buffers named as its inputs and outputs are."""
+    steps = _Steps(graph)
+    for value in graph.layers():
+        steps.add(value)
+    for name, value in graph.outputs.items():
+        if value.spec.size:
+            steps.add_output(name, value)
+    return steps.steps

@@ -1,0 +1,83 @@
+"""Removes copies: a layer writes straight into its place in a join or an output.
+
+Slices need nothing here, since every kernel reads a view where it lies.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+
+from ...graph.expressions import join, take
+from ...graph.layers import Casting, Joining, Reshaping, Slicing, Transposing
+from ...graph.values import LayerGraph, Location, Value
+from ...kernels.network.strided import Strided
+from .layouts import required_order
+
+
+def _slices_together(value: Value, readers: Counter[Value]) -> Value | None:
+    if not isinstance(value.layer, Joining):
+        return None
+    axis, parts = value.layer.axis, [value.inputs[0]]
+    for part in value.inputs[1:]:
+        one, other = parts[-1].layer, part.layer
+        if isinstance(one, Slicing) and isinstance(other, Slicing) and parts[-1].inputs == part.inputs:
+            first, second = one.ranges[axis], other.ranges[axis]
+            ranges = dict(enumerate(one.ranges))
+            if (
+                first.step == second.step == 1
+                and first.stop == second.start
+                and ranges | {axis: second} == dict(enumerate(other.ranges))
+            ):
+                parts[-1] = take(part.inputs[0], ranges | {axis: range(first.start, second.stop)})
+                continue
+        parts.append(part)
+    return join(parts, axis) if len(parts) < len(value.inputs) else None
+
+
+def rejoin_slices(graph: LayerGraph) -> LayerGraph:
+    """Neighbouring slices of one value are joined as that value, which can then be written in place."""
+    return graph.rewritten(_slices_together)
+
+
+def parts_of(value: Value, layout: Strided) -> Iterator[tuple[Value, Strided]]:
+    """A join's inputs, and where each lies in it."""
+    assert isinstance(value.layer, Joining)
+    axis, ranges = value.layer.axis, list(map(range, value.shape))
+    for part, end in zip(value.inputs, accumulate(part.shape[axis] for part in value.inputs), strict=True):
+        ranges[axis] = range(end - part.shape[axis], end)
+        yield part, layout.sliced(ranges)
+
+
+def remove_copies(graph: LayerGraph) -> LayerGraph:
+    readers, locations = graph.readers(), dict[Value, Location]()
+
+    def locate(value: Value, buffer: str, layout: Strided | None) -> None:
+        is_only_reader = readers[value] == 1
+        while layout and isinstance(layer := value.layer, Reshaping | Transposing):
+            value = value.inputs[0]
+            is_only_reader &= readers[value] == 1
+            layout = (
+                layout.reshaped(value.shape)
+                if isinstance(layer, Reshaping)
+                else layout.transposed(np.argsort(layer.order).tolist())
+            )
+        if layout is None or value not in graph.orders or value in locations or isinstance(value.layer, Casting):
+            return
+        # Other readers expect the layout that was chosen for it.
+        innermost = [axis for axis in graph.orders[value] if value.shape[axis] > 1][-1:]
+        needed = required_order(value)
+        if layout.runs_along(needed[-1]) if needed else is_only_reader or all(map(layout.runs_along, innermost)):
+            locations[value] = Location(buffer, layout)
+
+    for name, value in graph.outputs.items():
+        locate(value, name, Strided.dense(value.shape))
+    for number, value in reversed(list(enumerate(graph.layers()))):
+        if isinstance(value.layer, Joining):
+            buffer, layout = locations.setdefault(
+                value, Location(f"\0join {number}", Strided.dense(value.shape, graph.orders[value]))
+            )
+            for part, place in parts_of(value, layout):
+                locate(part, buffer, place)
+    return graph._replace(locations=locations)

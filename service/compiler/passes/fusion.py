@@ -1,0 +1,50 @@
+"""Fuses activations and residuals into the convolutions before them, and other functions into chains."""
+
+from collections import Counter
+from dataclasses import replace
+
+from ...graph.layers import Chain, Convolving
+from ...graph.values import LayerGraph, Value
+from ...kernels.network.elementwise import MAX_LINKS
+from ...kernels.network.functions import ACTIVATIONS, IDENTITY
+from ...kernels.network.window import Epilogue
+from .patterns import only_function
+
+
+def _epilogue(value: Value, readers: Counter[Value]) -> Value | None:
+    if not (function := only_function(value)):
+        return None
+    for place, source in enumerate(value.inputs):
+        if not isinstance(layer := source.layer, Convolving) or readers[source] > 1:
+            continue
+        activation, adds = layer.epilogue
+        if function.name in ACTIVATIONS and activation == IDENTITY:
+            return replace(source, layer=replace(layer, epilogue=Epilogue(function, adds)))
+        is_residual = (
+            function.name == "add" and function.has_tensor and all(each.shape == value.shape for each in value.inputs)
+        )
+        if is_residual and not adds:
+            fused = replace(layer, epilogue=Epilogue(activation, 1 if activation == IDENTITY else 2))
+            return replace(source, layer=fused, inputs=(*source.inputs, value.inputs[1 - place]))
+    return None
+
+
+def _chain(value: Value, readers: Counter[Value]) -> Value | None:
+    if not (function := only_function(value)):
+        return None
+    for place, source in enumerate(value.inputs):
+        # A smaller source would be computed again for each place that it is broadcast to.
+        if (
+            isinstance(layer := source.layer, Chain)
+            and readers[source] == 1
+            and source.shape == value.shape
+            and len(layer.functions) < MAX_LINKS
+        ):
+            last = function._replace(is_reversed=function.is_reversed != bool(place))
+            others = value.inputs[:place] + value.inputs[place + 1 :]
+            return replace(value, layer=Chain((*layer.functions, last)), inputs=source.inputs + others)
+    return None
+
+
+def fuse(graph: LayerGraph) -> LayerGraph:
+    return graph.rewritten(_epilogue).rewritten(_chain)

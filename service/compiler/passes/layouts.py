@@ -1,0 +1,52 @@
+"""Chooses where each value's axes lie in memory.
+
+Convolutions, pools and resizing have channels last. Every other layer takes any layout and passes its input's on, so a
+network is converted only at its edges.
+"""
+
+from ...graph.layers import (
+    CHANNELS_LAST,
+    Attending,
+    Chain,
+    Convolving,
+    Joining,
+    Multiplying,
+    Pooling,
+    Resizing,
+    ViewLayer,
+)
+from ...graph.values import LayerGraph, Value
+from ...kernels.network.strided import Strided
+from ...tensor import Shape
+
+
+def required_order(value: Value) -> Shape | None:
+    """For a layer whose kernel needs the last of these axes to lie side by side, in its source and its target."""
+    if isinstance(value.layer, Convolving) and value.layer.window is None:
+        return tuple(range(value.rank))
+    return CHANNELS_LAST if isinstance(value.layer, Convolving | Pooling | Resizing) else None
+
+
+def _leader(value: Value) -> Value | None:
+    """The input whose layout the result follows."""
+    if isinstance(value.layer, Multiplying):
+        return None
+    # Attention then leaves its heads where they were split from, and joining them again moves nothing.
+    inputs = value.inputs[2:] if isinstance(value.layer, Attending) else value.inputs
+    if not isinstance(value.layer, Attending | Chain | Joining):
+        inputs = inputs[:1]
+    variables = [each for each in inputs if not each.is_constant and each.rank == value.rank]
+    return max(variables, key=lambda each: each.spec.size, default=None)
+
+
+def choose_layouts(graph: LayerGraph) -> LayerGraph:
+    layouts = {value: Strided.dense(value.shape) for value in graph.inputs.values()}
+    orders: dict[Value, Shape] = {}
+    for value in graph.layers():
+        if isinstance(value.layer, ViewLayer):
+            layouts[value] = value.layer.view(layouts[value.inputs[0]]) or Strided.dense(value.shape)
+        else:
+            leader = _leader(value)
+            orders[value] = required_order(value) or (layouts[leader].order if leader else tuple(range(value.rank)))
+            layouts[value] = Strided.dense(value.shape, orders[value])
+    return graph._replace(orders=orders)

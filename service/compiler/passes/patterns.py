@@ -1,0 +1,104 @@
+"""Recognises what exporters write out in parts: activations, layer normalisation and attention."""
+
+from collections import Counter
+
+import numpy as np
+
+from ...graph.expressions import filled, unary
+from ...graph.layers import Attending, Chain, Multiplying, Reducing
+from ...graph.values import LayerGraph, Value, apply
+from ...kernels.network.functions import Function
+from ...tensor import Array
+
+# Exporters spell each activation in several ways, so one is known by its values: densely where they bend, and far out.
+_PROBES = np.concatenate([np.linspace(-8, 8, 257), np.geomspace(9, 1e12, 24), -np.geomspace(9, 1e12, 24)])
+_ACTIVATIONS = {name: Function(name).apply(_PROBES) for name in ("silu", "hard_swish", "gelu", "gelu_tanh")}
+# GELU by tanh is the longest.
+_MAX_PARTS = 10
+
+
+def only_function(value: Value) -> Function | None:
+    return value.layer.functions[0] if isinstance(value.layer, Chain) and len(value.layer.functions) == 1 else None
+
+
+def _is(value: Value, name: str, has_tensor: bool = False) -> bool:
+    function = only_function(value)
+    return function is not None and (function.name, function.has_tensor, function.is_reversed) == (
+        name,
+        has_tensor,
+        False,
+    )
+
+
+def recognise_activations(graph: LayerGraph) -> LayerGraph:
+    # For each value, the earlier ones that it is a function of alone, and that function on the probes.
+    functions: dict[Value, dict[Value, Array]] = {}
+
+    def rule(value: Value, readers: Counter[Value]) -> Value | None:
+        if not isinstance(value.layer, Chain):
+            return None
+        known = [{each: _PROBES, **functions.get(each, {})} for each in value.inputs]
+        roots = [root for root in known[0] if all(root in each for each in known) and root.shape == value.shape]
+        functions[value] = {root: value.layer.define(*(each[root] for each in known)) for root in roots[:_MAX_PARTS]}
+        for root, found in functions[value].items():
+            for name, expected in _ACTIVATIONS.items():
+                if (np.abs(found - expected) <= 1e-6 * (1 + np.abs(expected))).all():
+                    return unary(name, root)
+        return None
+
+    return graph.rewritten(rule)
+
+
+def _mean_of(value: Value) -> tuple[Value, int] | None:
+    layer = value.layer
+    return (value.inputs[0], layer.axis) if isinstance(layer, Reducing) and layer.mode == "mean" else None
+
+
+def _layer_normalisation(value: Value, readers: Counter[Value]) -> Value | None:
+    """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon), where the difference may be written twice."""
+
+    def centred(apart: Value) -> tuple[Value, int] | None:
+        mean = _mean_of(apart.inputs[1]) if _is(apart, "subtract", True) else None
+        return mean if mean and mean[0] is apart.inputs[0] else None
+
+    if not (_is(value, "divide", True) and _is(value.inputs[1], "sqrt") and (found := centred(value.inputs[0]))):
+        return None
+    steadied = value.inputs[1].inputs[0]
+    if not (
+        (epsilon := only_function(steadied)) and _is(steadied, "add") and (variance := _mean_of(steadied.inputs[0]))
+    ):
+        return None
+    (source, axis), (square, along) = found, variance
+    if not (along == axis and _is(square, "multiply", True) and all(centred(each) == found for each in square.inputs)):
+        return None
+    places = source.shape[axis : axis + 1]
+    return apply(Reducing("layer_norm", axis, epsilon.alpha), source, filled(places, 1), filled(places, 0))
+
+
+def _attention(value: Value, readers: Counter[Value]) -> Value | None:
+    if not isinstance(value.layer, Multiplying):
+        return None
+    weights, values = value.inputs
+    if weights.layer != Reducing("softmax", weights.rank - 1, 1.0) or readers[weights] > 1:
+        return None
+
+    def unscaled(scaled: Value, scale: float) -> tuple[Value, float]:
+        while (function := only_function(scaled)) and function.alpha > 0 and readers[scaled] == 1:
+            if not (_is(scaled, "multiply") or _is(scaled, "divide")):
+                break
+            scaled, scale = (
+                scaled.inputs[0],
+                scale * function.alpha if function.name == "multiply" else scale / function.alpha,
+            )
+        return scaled, scale
+
+    scores, scale = unscaled(weights.inputs[0], 1.0)
+    if not isinstance(scores.layer, Multiplying) or readers[scores] > 1:
+        return None
+    queries, scale = unscaled(scores.inputs[0], scale)
+    keys, scale = unscaled(scores.inputs[1], scale)
+    return apply(Attending(scale), queries, keys, values) if 1e-12 < scale < 1e12 else None
+
+
+def recognise_patterns(graph: LayerGraph) -> LayerGraph:
+    return recognise_activations(graph).rewritten(_layer_normalisation).rewritten(_attention)

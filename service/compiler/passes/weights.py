@@ -1,0 +1,69 @@
+"""Folds padding, batch normalisation, biases and scales into the weights of the layer beside them."""
+
+from collections import Counter
+from dataclasses import replace
+
+from ...graph.expressions import binary, broadcast, filled, join, reshape
+from ...graph.layers import Convolving, Padding, Reducing
+from ...graph.values import LayerGraph, Value, apply
+from ...kernels.network.window import NO_EPILOGUE
+from .patterns import only_function
+
+
+def _padding_into_convolution(value: Value, readers: Counter[Value]) -> Value | None:
+    layer = value.layer
+    if not (isinstance(layer, Convolving) and layer.window and isinstance(padding := value.inputs[0].layer, Padding)):
+        return None
+    if padding.filler or any(padding.before[:2] + padding.after[:2]):
+        return None
+    before, after = (
+        (own[0] + more[2], own[1] + more[3])
+        for own, more in ((layer.window.before, padding.before), (layer.window.after, padding.after))
+    )
+    window = layer.window._replace(before=before, after=after)
+    return apply(replace(layer, window=window), value.inputs[0].inputs[0], *value.inputs[1:])
+
+
+def _padding_as_joins(value: Value, readers: Counter[Value]) -> Value | None:
+    """Whatever is left of it."""
+    if not isinstance(layer := value.layer, Padding):
+        return None
+    padded = value.inputs[0]
+    for axis in reversed(range(value.rank)):
+        first, last = (
+            filled((*padded.shape[:axis], margin[axis], *padded.shape[axis + 1 :]), layer.filler)
+            for margin in (layer.before, layer.after)
+        )
+        padded = join([first, padded, last], axis)
+    return padded
+
+
+def _scales_and_biases(value: Value, readers: Counter[Value]) -> Value | None:
+    function = only_function(value)
+    if not function or function.is_reversed or function.name not in ("add", "subtract", "multiply", "divide"):
+        return None
+    source, layer = value.inputs[0], value.inputs[0].layer
+    if isinstance(layer, Convolving) and layer.epilogue == NO_EPILOGUE:
+        axis = layer.channel_axis % value.rank
+    elif isinstance(layer, Reducing) and layer.mode == "layer_norm":
+        axis = layer.axis
+    else:
+        return None
+    other = value.inputs[1] if function.has_tensor else filled((), function.alpha)
+    shape = (1,) * (value.rank - other.rank) + other.shape
+    if readers[source] > 1 or source.shape != value.shape or not other.is_constant or other.spec.size != shape[axis]:
+        return None
+    # Multiplying each weight by 0 or infinity is not the same as multiplying their sum.
+    if not (abs(other.known) < 1e18).all() or (function.name == "divide" and not (abs(other.known) > 1e-18).all()):
+        return None
+    *rest, scales, biases = source.inputs
+    numbers = broadcast(reshape(other, (other.spec.size,)), scales.shape)
+    if function.name in ("multiply", "divide"):
+        scales = binary(function.name, scales, numbers)
+    folded = apply(layer, *rest, scales, binary(function.name, biases, numbers))
+    folded.name = source.name
+    return folded
+
+
+def fold_into_weights(graph: LayerGraph) -> LayerGraph:
+    return graph.rewritten(_padding_into_convolution).rewritten(_padding_as_joins).rewritten(_scales_and_biases)

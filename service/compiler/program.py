@@ -1,0 +1,47 @@
+"""A request's buffers and steps. Choosing a kernel for each step, and a place for each buffer, makes it a plan."""
+
+from typing import NamedTuple
+
+from ..errors import ServiceError
+from ..graph.nodes import Node
+from ..kernels.primitive import Arrays, Specs, Step
+from ..plan import Constant
+from ..tensor import TensorSpec
+
+
+class Output(NamedTuple):
+    """Outputs may share a buffer with each other or with an input, under different shapes."""
+
+    buffer: str
+    spec: TensorSpec
+    # The buffer that says how many of its rows are in use, where that depends on the data.
+    rows: str | None
+
+
+class Typed(NamedTuple):
+    node: Node
+    # Of its inputs.
+    specs: Specs
+
+
+class Program(NamedTuple):
+    buffers: dict[str, TensorSpec]
+    steps: tuple[Step, ...]
+    # Those that are needed.
+    inputs: tuple[str, ...]
+    constants: dict[str, Constant]
+    outputs: dict[str, Output]
+    # The node that writes each count.
+    counts: dict[str, str]
+    nodes: tuple[Typed, ...]
+    # The nodes that read a request's own tensors, and so can refuse their values.
+    checks: tuple[Typed, ...]
+    dropped: tuple[str, ...]
+
+    def check_values(self, on_host: Arrays) -> None:
+        for node, specs in self.checks:
+            if inputs := {name: on_host[value] for name, value in node.reads.items() if value in on_host}:
+                try:
+                    node.primitive.check_values(node.params, specs, inputs)
+                except ServiceError as error:
+                    raise node.blamed(error) from None

@@ -1,0 +1,158 @@
+"""A graph compiled for some shapes, and the executable that serves it now."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from operator import is_
+from time import monotonic
+
+from ..compiler.lower import lower
+from ..compiler.schedule import Schedule, Timing, schedule
+from ..errors import ServiceError, invalid
+from ..kernels import PRIMITIVES
+from ..kernels.measurements import Measurements
+from ..kernels.primitive import Specs, Views
+from ..kernels.selector import Candidate, Choice, choose, rank, require_known_variant
+from ..kernels.variant import Operation
+from ..plan import DeviceTraits, KernelSpec, KernelState
+from ..runtime.cache import KernelCache, Pending
+from ..runtime.programs import Program
+from .requests import Request, require_keepable
+from .selection import NO_CHANGES, Changes, Selection
+
+# A command that runs a network a few times should not set a compiler going.
+RUNS_BEFORE_SPECIALISING = 8
+# Between looks for better kernels that are not being built.
+_PAUSE_SECONDS = 0.25
+
+
+class Compilation:
+    """Making one checks all that shapes can show, and touches no device. Threads that race only repeat some work."""
+
+    def __init__(
+        self, request: Request, specs: Specs, scalars: object, device: DeviceTraits, measurements: Measurements
+    ) -> None:
+        source, options = request.source, request.options
+        graph = source.graph(request.params, specs)
+        self.graph = graph if request.outputs is None else graph.only(request.outputs)
+        require_keepable(self.graph.outputs, options.keep)
+        if options.variant is not None:
+            if graph.primitive not in PRIMITIVES.values() or graph.primitive is None:
+                raise invalid(
+                    "options.variant", "variant is for a single primitive, and not for a pipeline or a model."
+                )
+            require_known_variant(options.variant, graph.primitive.variants)
+        # Asked for by itself, even a slice that takes everything runs its kernel.
+        self.program = program = lower(self.graph, specs, fuses=graph.primitive is None)
+        self.rankings = [rank(step, device, measurements, options.variant) for step in program.steps]
+        self._keep = tuple(options.keep)
+        self._timing: Timing = "launches" if options.profile else "whole" if source.resizable else "networks"
+        self._best = [ranking.candidates[0] for ranking in self.rankings]
+        # The specialised kernels of a network take long to work out, and need no more memory than the general ones.
+        self._first = [
+            min(each.candidates, key=lambda candidate: candidate.variant.specialised) for each in self.rankings
+        ]
+        self.schedule = schedule(program, self._first, self._keep, self._timing)
+
+        buffers = [output.buffer for output in program.outputs.values()]
+        # The outputs that share a buffer with an earlier one.
+        self.twins = [name for place, name in enumerate(program.outputs) if buffers.index(buffers[place]) < place]
+        # Outputs that share a buffer are each sent, or kept, whole.
+        self.output_bytes = sum(output.spec.nbytes for output in program.outputs.values())
+        self.constant_bytes = sum({each.key: each.spec.nbytes for each in program.constants.values()}.values())
+
+        self.selection: Selection | None = None
+        self.runs = 0
+        # The resident inputs of its last run, if that took the device for just a moment.
+        self.brief_with: object = None
+        self._last_changes: tuple[object, Changes] = None, NO_CHANGES
+        self._own_scalars = scalars
+        self._awaited: dict[KernelSpec, Pending] = {}
+        self._next_look: float | None = 0.0
+
+    def changes(self, request: Request, specs: Specs, scalars: object) -> Changes:
+        """Checks the request's scalars and resizable inputs, for which `scalars` stands."""
+        if scalars == self._own_scalars:
+            return NO_CHANGES
+        last = self._last_changes
+        if scalars != last[0]:
+            self._last_changes = last = scalars, self._lowered_again(request, specs)
+        return last[1]
+
+    def _lowered_again(self, request: Request, specs: Specs) -> Changes:
+        source = request.source
+        operations: dict[object, Operation] = {}
+        for compiled, node_specs in self.program.nodes:
+            node = source.rebound(compiled, request.params)
+            resized = {name: specs[value] for name, value in node.reads.items() if value in source.resizable}
+            if node is not compiled or resized:
+                node_specs = {**node_specs, **resized}
+                try:
+                    outputs = node.primitive.output_specs(node.params, node_specs)
+                    lowered = any(spec.size for spec in outputs.values()) and node.primitive.lower(
+                        node.params, node_specs
+                    )
+                except ServiceError as error:
+                    raise node.blamed(error) from None
+                if lowered and not isinstance(lowered, Views):
+                    operations |= {((node.name,), number): step.operation for number, step in enumerate(lowered)}
+        steps = enumerate(self.program.steps)
+        return {
+            place: operations[step.nodes, step.number]
+            for place, step in steps
+            if (step.nodes, step.number) in operations
+        }
+
+    def builds(self, cache: KernelCache) -> Iterator[list[Pending]]:
+        """Until there is a selection. The caller waits for what this yields, in its own way, and cancels nothing."""
+        held: dict[KernelSpec, Program | None] = {}
+        while self.selection is None:
+            candidates = [choice.serving for choice in self._choices(cache, held)]
+            trials = {spec: each.trial for each in candidates for spec in each.kernels if not held.get(spec)}
+            if trials:
+                yield (pending := cache.demand(trials))
+                held |= {spec: each.result() for spec, each in zip(trials, pending, strict=True)}
+            else:
+                self._select(candidates, held)
+
+    def improve(self, cache: KernelCache) -> None:
+        """Has better kernels built in the background, and swaps them in together once they all are."""
+        selection, awaited = self.selection, self._awaited
+        if self._next_look is None or selection is None:
+            return
+        if not (all(each.done() for each in awaited.values()) if awaited else monotonic() >= self._next_look):
+            return
+        held: dict[KernelSpec, Program | None] = {
+            spec: each.result() for spec, each in awaited.items() if each.result()
+        }
+        held |= selection.programs
+        choices = self._choices(cache, held)
+        candidates = [choice.serving for choice in choices]
+        if not all(map(is_, candidates, selection.candidates)):
+            self._select(candidates, held)
+        self._awaited = {
+            spec: cache.wish(spec, wanted.trial, serving.cost_ms - wanted.cost_ms)
+            for serving, wanted in choices
+            if wanted and (self.runs >= RUNS_BEFORE_SPECIALISING or not wanted.variant.specialised)
+            for spec in wanted.kernels
+        }
+        self._next_look = None if all(map(is_, candidates, self._best)) else monotonic() + _PAUSE_SECONDS
+
+    def _choices(self, cache: KernelCache, held: dict[KernelSpec, Program | None]) -> list[Choice]:
+        """What is built is added to `held`, where the cache cannot evict it. None there is a build that failed."""
+
+        def state(spec: KernelSpec) -> KernelState:
+            if spec not in held and (program := cache.get(spec)):
+                held[spec] = program
+            if spec in held:
+                return "built" if held[spec] else "set aside"
+            return "building" if (found := cache.state(spec)) == "built" else found
+
+        return [choose(ranking, state) for ranking in self.rankings]
+
+    def _select(self, candidates: Sequence[Candidate], held: Mapping[KernelSpec, Program | None]) -> None:
+        programs = {spec: program for each in candidates for spec in each.kernels if (program := held[spec])}
+        self.selection = Selection(self.program, candidates, programs, self._schedule_of(candidates))
+
+    def _schedule_of(self, candidates: Sequence[Candidate]) -> Schedule:
+        if all(map(is_, candidates, self._first)):
+            return self.schedule
+        return schedule(self.program, candidates, self._keep, self._timing)

@@ -1,0 +1,84 @@
+"""The one cache of what has been compiled."""
+
+import threading
+
+from cachetools import LRUCache
+
+from ..errors import Code, ServiceError
+from ..kernels.measurements import Measurements
+from ..kernels.primitive import Specs
+from ..runtime.devices import Device
+from ..settings import ServiceSettings
+from .compilation import Compilation
+from .requests import Request
+from .selection import Changes
+
+# In steps and nodes, with a pipeline's own constants counted by the page. A network of 100 launches weighs about 200.
+_CAPACITY = 8192
+_LEAST_WEIGHT = 8
+
+
+def _weight(compilation: Compilation) -> int:
+    program, constants = compilation.program, compilation.graph.constants.values()
+    size = 2 * len(program.steps) + len(program.nodes) + sum(array.nbytes for array in constants) // 4096
+    return min(max(size, _LEAST_WEIGHT), _CAPACITY // 2)
+
+
+class Executables:
+    """For any thread."""
+
+    def __init__(self, device: Device, measurements: Measurements, settings: ServiceSettings) -> None:
+        self._device = device
+        self._measurements = measurements
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._cache: LRUCache[object, Compilation] = LRUCache(_CAPACITY, _weight)
+
+    def __len__(self) -> int:
+        return len(self._cache)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._cache.clear()
+
+    def find(self, request: Request, specs: Specs, compiles: bool = True) -> tuple[Compilation, Changes] | None:
+        """`specs` has the resident inputs too. None only if it is not compiled yet, and was not to be."""
+        source, params, options = request.source, request.params, request.options
+        # As text, since equality would confuse 1 with true, and 0.0 with -0.0.
+        fixed = repr([item for item in params.items() if item[0] not in source.scalars]) if params else "[]"
+        scalars = [repr([item for item in params.items() if item[0] in source.scalars]) if params else "[]"]
+        shapes = dict(specs)
+        for name in source.resizable & specs.keys():
+            self._device.require_room(name, specs[name])
+            scalars.append(repr(shapes.pop(name)))
+        key = (source.key, fixed, options.variant, options.profile, request.outputs, *options.keep, *shapes.items())
+        with self._lock:
+            compilation = self._cache.get(key)
+        if compilation is None:
+            if not compiles:
+                return None
+            compilation = Compilation(request, specs, scalars, self._device.traits, self._measurements)
+            self._require_room(compilation)
+            with self._lock:
+                compilation = self._cache.setdefault(key, compilation)
+        return compilation, compilation.changes(request, specs, scalars)
+
+    def _require_room(self, compilation: Compilation) -> None:
+        program, settings, primitive = compilation.program, self._settings, compilation.graph.primitive
+        specs = [output.spec for output in program.outputs.values()]
+        outputs = f"The output, {specs[0]}, takes" if len(specs) == 1 else "The outputs take"
+        if any(output.rows for output in program.outputs.values()):
+            outputs = "At their capacity, which a lower max_detections or packed masks would shrink, the outputs take"
+        intermediates = compilation.schedule.memory.intermediate_bytes
+        standing = compilation.constant_bytes + intermediates
+        for what, size, limit, whose in (
+            (outputs, compilation.output_bytes, settings.max_output_bytes, "the limit is"),
+            ("The intermediate results take", intermediates, settings.max_intermediate_bytes, "the limit is"),
+            ("The weights and intermediate results take", standing, settings.max_model_bytes, "--max-model-bytes is"),
+            ("The weights and intermediate results take", standing, self._device.memory_bytes, "the device has"),
+        ):
+            if size > limit:
+                message = f"{what} {size} bytes, and {whose} {limit}."
+                raise ServiceError(Code.TOO_LARGE, message, primitive.size_field if primitive else None)
+        for name, spec in compilation.schedule.plan.buffers.items():
+            self._device.require_room(name, spec)

@@ -1,0 +1,46 @@
+"""A prediction as a request, and its reply."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
+
+from ..errors import invalid
+from ..graph.nodes import SingleNode
+from ..kernels import INTERNAL
+from ..kernels.primitive import Arrays
+from ..models.model import Model
+from ..models.prediction_graph import IMAGE
+from ..models.predictor import Task
+from ..tensor import Shape, TensorSpec
+from .calls import Result
+from .requests import NO_OPTIONS, Request
+
+# It has the one input that a request for a prediction may bring.
+PHOTOGRAPH = SingleNode(INTERNAL["prepare_photograph"])
+
+
+def request_for(image: TensorSpec) -> Request:
+    return Request(PHOTOGRAPH, {}, NO_OPTIONS, {IMAGE: image})
+
+
+class Prediction(NamedTuple):
+    model: str
+    kind: str
+    task: Task
+
+    @classmethod
+    def of(cls, model: Model, params: Mapping[str, Any]) -> "Prediction":
+        predictor, task = model.task_of(params)
+        return cls(model.name, predictor.task, task)
+
+    def request(self, given: Request) -> Request:
+        """`given` has the image and the options."""
+        if given.options.keep:
+            raise invalid("options.keep", "A prediction has no outputs to keep.")
+        specs = {**given.specs, **{name: TensorSpec.of(array) for name, array in self.task.arrays.items()}}
+        return given._replace(source=self.task.graph, params=self.task.params, specs=specs)
+
+    def reply(self, image: Shape, result: Result, profiled: bool = False) -> dict[str, Any]:
+        report = {key: value for key, value in result.report.items() if key != "kernels" or profiled}
+        predictions = self.task.predictions(cast(Arrays, result.outputs))
+        size = {"height": image[0], "width": image[1]}
+        return {"model": self.model, "task": self.kind, "image": size, "predictions": predictions, **report}

@@ -1,0 +1,281 @@
+"""The layers that networks are reduced to. Axes are in ONNX's order, wherever the elements lie in memory."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from ..kernels.cast.operation import convert
+from ..kernels.network.convolution import convolve
+from ..kernels.network.elementwise import apply_chain
+from ..kernels.network.functions import Function
+from ..kernels.network.pool import PoolMode, pool
+from ..kernels.network.reduction import NORMALISATIONS, Mode, reduce
+from ..kernels.network.resize import resize_along
+from ..kernels.network.strided import Strided
+from ..kernels.network.window import NO_EPILOGUE, Epilogue, Window
+from ..tensor import Array, Shape, TensorSpec
+from .values import Layer
+
+CHANNELS_LAST = (0, 2, 3, 1)
+CHANNELS_FIRST = (0, 3, 1, 2)
+
+
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise ValueError(rule)
+
+
+def _one_type(specs: tuple[TensorSpec, ...]) -> str:
+    dtypes = dict.fromkeys(spec.dtype for spec in specs)
+    require(len(dtypes) == 1, f"its inputs must have one type, and they have {' and '.join(dtypes)}")
+    return specs[0].dtype
+
+
+class ViewLayer(Layer):
+    """It only says where its input's elements are, so it needs no launch."""
+
+    @abstractmethod
+    def view(self, layout: Strided) -> Strided | None: ...
+
+
+@dataclass(frozen=True)
+class Transposing(ViewLayer):
+    order: Shape
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        dtype, shape = specs[0]
+        require(sorted(self.order) == [*range(len(shape))], f"{list(self.order)} is no order of {len(shape)} axes")
+        return TensorSpec(dtype, tuple(shape[axis] for axis in self.order))
+
+    def define(self, *arrays: Array) -> Array:
+        return arrays[0].transpose(self.order)
+
+    def view(self, layout: Strided) -> Strided:
+        return layout.transposed(self.order)
+
+
+@dataclass(frozen=True)
+class Reshaping(ViewLayer):
+    shape: Shape
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        fits = min(self.shape, default=0) >= 0 and prod(self.shape) == specs[0].size
+        require(fits, f"{specs[0]} cannot have the shape {list(self.shape)}")
+        return TensorSpec(specs[0].dtype, self.shape)
+
+    def define(self, *arrays: Array) -> Array:
+        return arrays[0].reshape(self.shape)
+
+    def view(self, layout: Strided) -> Strided | None:
+        return layout.reshaped(self.shape)
+
+
+@dataclass(frozen=True)
+class Slicing(ViewLayer):
+    ranges: tuple[range, ...]
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        for taken, length in zip(self.ranges, specs[0].shape, strict=True):
+            require(not taken or (0 <= taken[0] < length and 0 <= taken[-1] < length), f"it reaches outside {specs[0]}")
+        return TensorSpec(specs[0].dtype, tuple(map(len, self.ranges)))
+
+    def define(self, *arrays: Array) -> Array:
+        return arrays[0][
+            tuple(slice(each.start, each.stop if each.stop >= 0 else None, each.step) for each in self.ranges)
+        ]
+
+    def view(self, layout: Strided) -> Strided:
+        return layout.sliced(self.ranges)
+
+
+@dataclass(frozen=True)
+class Broadcasting(ViewLayer):
+    shape: Shape
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        require(np.broadcast_shapes(specs[0].shape, self.shape) == self.shape, f"{specs[0]} does not broadcast")
+        return TensorSpec(specs[0].dtype, self.shape)
+
+    def define(self, *arrays: Array) -> Array:
+        return np.broadcast_to(arrays[0], self.shape)
+
+    def view(self, layout: Strided) -> Strided:
+        return layout.broadcast(self.shape)
+
+
+@dataclass(frozen=True)
+class Joining(Layer):
+    axis: int
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        axis, first = self.axis, specs[0].shape
+        others = {(len(shape), shape[:axis], shape[axis + 1 :]) for _, shape in specs}
+        require(len(others) == 1, f"only axis {axis} may differ among {', '.join(map(str, specs[:8]))}")
+        return TensorSpec(
+            _one_type(specs), (*first[:axis], sum(each.shape[axis] for each in specs), *first[axis + 1 :])
+        )
+
+    def define(self, *arrays: Array) -> Array:
+        return np.concatenate(arrays, self.axis)
+
+
+@dataclass(frozen=True)
+class Padding(Layer):
+    before: Shape
+    after: Shape
+    filler: float
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        return TensorSpec(specs[0].dtype, tuple(map(sum, zip(specs[0].shape, self.before, self.after, strict=True))))
+
+    def define(self, *arrays: Array) -> Array:
+        return np.pad(arrays[0], list(zip(self.before, self.after, strict=True)), constant_values=self.filler)
+
+
+@dataclass(frozen=True)
+class Casting(Layer):
+    dtype: str
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        return TensorSpec(self.dtype, specs[0].shape)
+
+    def define(self, *arrays: Array) -> Array:
+        return convert(np.asarray(arrays[0], order="C"), self.dtype)
+
+
+@dataclass(frozen=True)
+class Chain(Layer):
+    """Its inputs are the first value, and then an operand for each function that has a tensor."""
+
+    functions: tuple[Function, ...]
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        return TensorSpec(_one_type(specs), np.broadcast_shapes(*(spec.shape for spec in specs)))
+
+    def define(self, *arrays: Array) -> Array:
+        return apply_chain(self.functions, arrays[0], arrays[1:])
+
+
+@dataclass(frozen=True)
+class Convolving(Layer):
+    """Its inputs are the source, the constant weights, a scale and a bias for each channel, and perhaps a residual.
+
+    With no window, it is a product with constant weights along the last axis, of a source of any rank.
+    """
+
+    window: Window | None
+    groups: int = 1
+    epilogue: Epilogue = NO_EPILOGUE
+
+    @property
+    def channel_axis(self) -> int:
+        return -1 if self.window is None else 1
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        source, weights, _, biases = specs[:4]
+        channels, depth = weights.shape[:2]
+        fits = (
+            self.groups > 0 and depth * self.groups == source.shape[self.channel_axis] and channels % self.groups == 0
+        )
+        require(
+            fits and biases.shape == (channels,), f"weights of {weights} and biases of {biases} do not fit {source}"
+        )
+        if self.window is None:
+            return TensorSpec(_one_type(specs), (*source.shape[:-1], channels))
+        sides = self.window.sides(source.shape[2:])
+        require(min(sides) > 0, f"its window is larger than {source} with its padding")
+        return TensorSpec(_one_type(specs), (source.shape[0], channels, *sides))
+
+    def define(self, *arrays: Array) -> Array:
+        source, weights, scales, biases, *residual = arrays
+        if self.window is None:
+            sums = source @ weights[:, :, 0, 0].T * scales + biases
+        else:
+            sums = convolve(source.transpose(CHANNELS_LAST), weights, self.window, self.groups) * scales + biases
+            sums = sums.transpose(CHANNELS_FIRST)
+        return self.epilogue.apply(sums, residual[0] if residual else None)
+
+
+@dataclass(frozen=True)
+class Pooling(Layer):
+    window: Window
+    sides: Shape
+    mode: PoolMode
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        require(min(self.sides) > 0, f"its window is larger than {specs[0]} with its padding")
+        return TensorSpec(specs[0].dtype, (*specs[0].shape[:2], *self.sides))
+
+    def define(self, *arrays: Array) -> Array:
+        pooled = pool(arrays[0].transpose(CHANNELS_LAST), self.window, self.sides, self.mode)
+        return pooled.transpose(CHANNELS_FIRST).astype(arrays[0].dtype)
+
+
+@dataclass(frozen=True)
+class Resizing(Layer):
+    """Its inputs are the images, and a constant table of neighbours: for `height` rows, and then for the columns."""
+
+    height: int
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        return TensorSpec(specs[0].dtype, (*specs[0].shape[:2], self.height, specs[1].shape[0] - self.height))
+
+    def define(self, *arrays: Array) -> Array:
+        images, table = arrays
+        return resize_along(resize_along(images, table[self.height :], 3), table[: self.height], 2)
+
+
+@dataclass(frozen=True)
+class Reducing(Layer):
+    """It keeps its axis. A layer normalisation also has a scale and a bias for each place along that."""
+
+    mode: Mode
+    axis: int
+    number: float = 0.0
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        dtype, shape = specs[0]
+        return (
+            specs[0]
+            if self.mode in NORMALISATIONS
+            else TensorSpec(dtype, (*shape[: self.axis], 1, *shape[self.axis + 1 :]))
+        )
+
+    def define(self, *arrays: Array) -> Array:
+        found = reduce(arrays[0], self.mode, (self.axis,), self.number)
+        if self.mode == "layer_norm":
+            scales, biases = (each.reshape(-1, *[1] * (found.ndim - 1 - self.axis)) for each in arrays[1:])
+            found = found * scales + biases
+        return found
+
+
+@dataclass(frozen=True)
+class Multiplying(Layer):
+    """Of matrices, in batches that broadcast."""
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        left, right = specs
+        require(left.shape[-1] == right.shape[-2], f"{left} cannot be multiplied by {right}")
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        return TensorSpec(_one_type(specs), (*batch, left.shape[-2], right.shape[-1]))
+
+    def define(self, *arrays: Array) -> Array:
+        product: Array = arrays[0] @ arrays[1]
+        return product
+
+
+@dataclass(frozen=True)
+class Attending(Layer):
+    """softmax(scale * queries @ keys) @ values, where the keys are in columns."""
+
+    scale: float
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        return Multiplying().infer(Multiplying().infer(*specs[:2]), specs[2])
+
+    def define(self, *arrays: Array) -> Array:
+        queries, keys, values = arrays
+        mixed: Array = reduce(queries @ keys, "softmax", (-1,), self.scale) @ values
+        return mixed

@@ -1,0 +1,51 @@
+"""The table of ONNX's operators. Each is a function of its node and inputs, with attributes as keywords."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..values import Value
+
+Translation = TypeVar("Translation", bound=Callable[..., Value | Sequence[Value]])
+
+
+class OnnxNode(NamedTuple):
+    name: str
+    operator: str
+    opset: int
+    # An absent one is the empty string.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+
+
+class Operator(NamedTuple):
+    translate: Callable[..., Value | Sequence[Value]]
+    # How many of its first inputs may depend on the network's. The others must be constants, or follow from shapes.
+    variables: int
+    outputs: int
+    # The values that it takes, for attributes of which ONNX allows more.
+    choices: Mapping[str, Collection[object]]
+    attributes: frozenset[str]
+
+
+ANY = 2**31
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    *names: str, variables: int = 1, outputs: int = 1, **choices: Collection[object]
+) -> Callable[[Translation], Translation]:
+    def register(translate: Translation) -> Translation:
+        code = translate.__code__
+        attributes = frozenset(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])
+        OPERATORS.update(dict.fromkeys(names, Operator(translate, variables, outputs, choices, attributes)))
+        return translate
+
+    return register
+
+
+def integers(value: Value | None, attribute: Sequence[int] | None = None) -> list[int] | None:
+    """Of what older opsets have as an attribute, and newer ones as an input."""
+    if value is None:
+        return None if attribute is None else list(attribute)
+    return [int(each) for each in value.known.reshape(-1)[:4096]]

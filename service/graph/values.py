@@ -1,0 +1,133 @@
+"""A network whose shapes are all known, as values that each come from one layer."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels.network.strided import Strided
+from ..tensor import DTYPES, Array, Shape, TensorSpec, as_bytes
+
+
+class Layer(ABC):
+    """Its `repr` says all that it does."""
+
+    @abstractmethod
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        """Raises a ValueError that says what does not fit."""
+
+    @abstractmethod
+    def define(self, *arrays: Array) -> Array:
+        """The meaning, in NumPy. It folds constants and checks passes, and never sees a request's values."""
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An input, a constant, or a layer's result."""
+
+    spec: TensorSpec
+    layer: Layer | None = None
+    inputs: tuple["Value", ...] = ()
+    name: str = ""
+    # A constant's elements, and a key that is the same whenever they are.
+    array: Array | None = None
+    key: bytes = b""
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.array is not None
+
+    @property
+    def known(self) -> Array:
+        if self.array is None:
+            raise ValueError("one of its inputs must be a constant, but depends on the network's inputs")
+        return self.array
+
+
+def constant(array: Array | np.generic, key: bytes | None = None) -> Value:
+    spec = TensorSpec.of(array := np.asarray(array))
+    if key is None:
+        key = sha256(repr(spec).encode() + as_bytes(np.ascontiguousarray(array)).data).digest()
+    return Value(spec, array=array, key=key)
+
+
+def apply(layer: Layer, *inputs: Value) -> Value:
+    """Whatever does not depend on the network's inputs is folded here, since later shapes may depend on it."""
+    spec = layer.infer(*(each.spec for each in inputs))
+    spec.require_within_limits("Its result")
+    if not spec.size:
+        return constant(np.empty(spec.shape, DTYPES[spec.dtype]))
+    if not all(each.is_constant for each in inputs):
+        return Value(spec, layer, inputs)
+    key = sha256(repr(layer).encode() + b"".join(each.key for each in inputs)).digest()
+    return constant(layer.define(*(each.known for each in inputs)), key)
+
+
+class Location(NamedTuple):
+    buffer: str
+    layout: Strided
+
+
+class LayerGraph(NamedTuple):
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+    # Once layouts are chosen: for each computed value, its axes from the outermost in memory to the innermost.
+    orders: Mapping[Value, Shape] = MappingProxyType({})
+    # Once copies are removed: the values that are written straight into a part of another, or into an output.
+    locations: Mapping[Value, Location] = MappingProxyType({})
+
+    def layers(self) -> list[Value]:
+        """The values of the layers that the outputs need, each after its inputs."""
+        order: list[Value] = []
+        seen: set[Value] = set()
+        pending = [(value, False) for value in reversed(list(self.outputs.values()))]
+        while pending:
+            value, is_ready = pending.pop()
+            if is_ready:
+                order.append(value)
+            elif value.layer and value not in seen:
+                seen.add(value)
+                pending += [(value, True), *((each, False) for each in reversed(value.inputs))]
+        return order
+
+    def readers(self) -> Counter[Value]:
+        """How often each value is read. Being an output counts."""
+        return Counter([*self.outputs.values(), *(each for value in self.layers() for each in value.inputs)])
+
+    def rewritten(self, rule: Callable[[Value, Counter[Value]], Value | None]) -> "LayerGraph":
+        """`rule` sees each value with its inputs rewritten, and how often those are read, and may give its equal."""
+        readers, new = self.readers(), dict[Value, Value]()
+        for old in self.layers():
+            inputs = tuple(new.get(each, each) for each in old.inputs)
+            value = old if inputs == old.inputs else replace(old, inputs=inputs)
+            value = rule(value, readers) or value
+            if value is not old:
+                assert value.spec == old.spec
+                value.name = value.name or old.name
+                new[old] = value
+                readers[value] += readers[old]
+        return LayerGraph(self.inputs, {name: new.get(value, value) for name, value in self.outputs.items()})
+
+    def evaluate(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        arrays = {self.inputs[name]: array for name, array in inputs.items()}
+
+        def array_of(value: Value) -> Array:
+            return value.known if value.is_constant else arrays[value]
+
+        for value in self.layers():
+            assert value.layer is not None
+            arrays[value] = value.layer.define(*map(array_of, value.inputs))
+        return {name: array_of(value) for name, value in self.outputs.items()}

@@ -1,0 +1,50 @@
+"""The half that both kinds of mask share: resizing each one's small grid into its box."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ...tensor import Array, Shape, TensorSpec
+from ..grid import Grid
+from ..primitive import OUTPUT, Specs, rows_of
+from ..variant import ceiling, divisor, pack
+from .letterbox import Span, resample
+from .operation import KernelCall
+
+PACKED = "Eight pixels in each `uint8` along a row, as `numpy.packbits` gives them, and not one `bool` each."
+
+# Of `Placement` in masks.cl.
+_PLACEMENT_WORDS = 10
+
+
+def masks_spec(rows: int, size: Shape, packed: bool) -> TensorSpec:
+    height, width = size
+    spec = TensorSpec("uint8", (rows, height, ceiling(width, 8))) if packed else TensorSpec("bool", (rows, *size))
+    spec.require_within_limits(f"Room for {rows} masks, which a lower max_detections or packed would shrink")
+    return spec
+
+
+def scratch_specs(rows: int, grid: Shape) -> Specs:
+    return {"grids": TensorSpec("float32", (rows, *grid)), "placements": TensorSpec("uint32", (rows, _PLACEMENT_WORDS))}
+
+
+def paint_call(output: TensorSpec, grid: Shape, threshold: float) -> KernelCall:
+    rows, height, row_bytes = output.shape
+    divisors = *divisor(row_bytes), *divisor(height), *divisor(ceiling(row_bytes, 64))
+    arguments = pack(*divisors, rows, output.dtype == "uint8", *grid[::-1], threshold)
+    reads = ["grids", "placements", rows_of("boxes")]
+    return KernelCall("mask_paint", reads, {OUTPUT: output}, Grid(rows, ceiling(output.nbytes, 4096)), arguments)
+
+
+def paint(
+    grids: Iterable[tuple[int, Array, Span, Span]], rows: int, size: Shape, packed: bool, threshold: float
+) -> Array:
+    """In NumPy, from each painted row's number, grid, and spans down and across."""
+    masks = np.zeros((rows, *size), bool)
+    with np.errstate(all="ignore"):
+        for row, grid, down, across in grids:
+            if down.first < down.end and across.first < across.end:
+                masks[row, down.first : down.end, across.first : across.end] = resample(
+                    grid, down, across
+                ) > np.float32(threshold)
+    return np.packbits(masks, axis=2) if packed else masks

@@ -1,0 +1,140 @@
+"""The operation behind most detection primitives: a few launches with scratch between them, checked as a whole."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ...fields import validated
+from ...plan import COUNT_SPEC, DeviceTraits
+from ...tensor import Array, TensorSpec
+from ..cast.operation import Conversion
+from ..cast.variants import CAST_VARIANTS
+from ..grid import Grid
+from ..primitive import COUNT, Arrays, Parameters, ParametersType, Primitive, Specs, Step, Views, port_of, rows_of
+from ..variant import Operation, Stage, Stages, Tuning, Variant
+
+
+class KernelCall(NamedTuple):
+    """A launch in the primitive's own names. What it writes is scratch, unless the primitive has such an output."""
+
+    # Names the kernel, and its file.
+    kernel: str
+    reads: Sequence[str | None]
+    writes: Specs
+    grid: Grid
+    arguments: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Detection(Operation):
+    has_modes = True
+    primitive: "DetectionPrimitive[Any]"
+    params: Parameters
+    specs: Specs
+    # A miniature's, since few of these primitives do anything with random ones.
+    values: Arrays | None = None
+
+    @cached_property
+    def calls(self) -> list[KernelCall]:
+        return self.primitive.calls(self.params, self.specs)
+
+    @cached_property
+    def written(self) -> Specs:
+        return {name: spec for call in self.calls for name, spec in call.writes.items()}
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*self.specs, *map(rows_of, self.specs))
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return (*self.primitive.outputs, *[COUNT] * self.counts_rows)
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(COUNT_SPEC if name == COUNT else self.written[name] for name in self.writes)
+
+    @property
+    def counts_rows(self) -> bool:
+        return COUNT in self.written
+
+    @property
+    def traffic(self) -> int:
+        return sum(spec.nbytes for spec in self.written.values())
+
+    @property
+    def shape_class(self) -> str:
+        return self.primitive.name
+
+    @property
+    def tolerance(self) -> float:
+        return self.primitive.tolerance
+
+    def miniatures(self) -> Iterator["Detection"]:
+        for sample in self.primitive.samples(np.random.default_rng(0)):
+            params = validated(self.primitive.parameters, sample.params)
+            yield Detection(self.primitive, params, sample.specs, sample.inputs)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        assert self.values is not None
+        return list(map(self.values.get, self.reads))
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> tuple[Array, ...]:
+        given = {name: array for name, array in zip(self.reads, inputs, strict=True) if array is not None}
+        answers = self.primitive.defined(self.params, given)
+        return tuple(answers[name] for name in self.primitive.outputs)
+
+
+class General(Variant[Detection]):
+    name = "general"
+    summary = "Any request: in work-groups that share local memory on a GPU, and in vector loops on each core of a CPU."
+    made_for = ("cpu", "gpu")
+    general = True
+
+    def efficiency(self, operation: Detection, device: DeviceTraits) -> float:
+        return 0.8
+
+    def dispatch(self, operation: Detection, device: DeviceTraits, tuning: Tuning) -> Stages:
+        reads, writes = operation.reads, operation.writes
+        scratch = {name: spec for name, spec in operation.written.items() if name not in writes}
+        written = {name: position for position, name in enumerate((*writes, *scratch), len(reads))}
+        known: dict[str | None, int] = {name: position for position, name in enumerate(reads)}
+        stages = []
+        for call in operation.calls:
+            buffers = (*map(known.get, call.reads), *(written[name] for name in call.writes))
+            stages.append(Stage(call.grid.dispatch(f"detection/{call.kernel}.cl", device, call.arguments), buffers))
+            known.update({name: written[name] for name in call.writes})
+        return Stages(tuple(stages), tuple(scratch.values()))
+
+
+def casts_to(kernel_dtypes: Mapping[str, tuple[str, ...]], specs: Specs) -> tuple[list[Step], Specs]:
+    """The steps that give each input one of its kernel's types, the first unless it has another, and what results."""
+    casts, converted = [], dict(specs)
+    for name, spec in specs.items():
+        dtypes = kernel_dtypes.get(port_of(name), (spec.dtype,))
+        if spec.dtype not in dtypes:
+            converted[name] = TensorSpec(dtypes[0], spec.shape)
+            if spec.size:
+                casts.append(Step(Conversion(spec.dtype, dtypes[0], spec.size), CAST_VARIANTS, (name,), (name,)))
+    return casts, converted
+
+
+class DetectionPrimitive(Primitive[ParametersType]):
+    variants = (General(),)
+    kernel_dtypes: ClassVar[Mapping[str, tuple[str, ...]]]
+    tolerance: ClassVar[float] = 0.0
+
+    @abstractmethod
+    def calls(self, params: ParametersType, specs: Specs) -> list[KernelCall]:
+        """For inputs that have the kernels' types."""
+
+    def lower(self, params: ParametersType, specs: Specs) -> list[Step] | Views:
+        casts, converted = casts_to(self.kernel_dtypes, specs)
+        operation = Detection(self, params, converted)
+        for spec in operation.written.values():
+            spec.require_within_limits("An intermediate result", self.size_field)
+        return [*casts, Step(operation, self.variants, operation.reads, operation.writes)]

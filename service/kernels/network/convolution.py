@@ -1,0 +1,161 @@
+"""Convolution, and with it every product with constant weights, with what follows it fused."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...tensor import Array, Shape, TensorSpec
+from ..variant import ceiling
+from .functions import ACTIVATIONS, Function
+from .operation import NetworkOperation
+from .strided import Strided
+from .window import NO_EPILOGUE, Epilogue, Window
+
+# Channels are padded to whole pairs of blocks, which the widest vectors take at once.
+_BLOCK = 16
+
+
+def convolve(images: Array, weights: Array, window: Window, groups: int) -> Array:
+    """`weights` is [channels, source channels in a group, height, width], as ONNX has it."""
+    channels, depth = weights.shape[:2]
+    sums = np.zeros((len(images), *window.sides(images.shape[1:3]), groups, channels // groups), np.float32)
+    grouped = images.reshape(*images.shape[:3], groups, depth)
+    for row, column, targets, sources in window.overlaps(images.shape[1:3], sums.shape[1:3]):
+        taps = weights[:, :, row, column].reshape(groups, -1, depth)
+        sums[targets] += np.einsum("nyxgd,gcd->nyxgc", grouped[sources], taps, optimize=depth > 1)
+    return sums.reshape(*sums.shape[:3], channels)
+
+
+@dataclass(frozen=True)
+class Convolution(NetworkOperation):
+    """Its inputs are the source, the packed weights and the residual."""
+
+    name = "convolution"
+    source: Strided
+    target: Strided
+    window: Window
+    groups: int = 1
+    epilogue: Epilogue = NO_EPILOGUE
+    residual: Strided | None = None
+
+    @property
+    def depth(self) -> int:
+        return self.source.shape[3] // self.groups
+
+    @property
+    def channels(self) -> int:
+        """In each group."""
+        return self.target.shape[3] // self.groups
+
+    @property
+    def pixels(self) -> int:
+        return self.target.size // self.target.shape[3]
+
+    @property
+    def terms(self) -> int:
+        return self.depth * self.window.taps
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.depth == self.channels == 1
+
+    @property
+    def traffic(self) -> int:
+        return super().traffic + self.packed_spec.nbytes
+
+    @property
+    def arithmetic(self) -> int:
+        return 2 * self.target.size * self.terms
+
+    @property
+    def _padded(self) -> Shape:
+        """Groups and channels, as the weights are packed."""
+        groups, channels = (1, self.groups) if self.is_depthwise else (self.groups, self.channels)
+        return groups, 2 * _BLOCK * ceiling(channels, 2 * _BLOCK)
+
+    @property
+    def packed_spec(self) -> TensorSpec:
+        groups, channels = self._padded
+        return TensorSpec("float32", (groups * channels * (self.terms + 1) + self.depth,))
+
+    def _views(self, packed: Array) -> tuple[Array, Array]:
+        """The weights as [groups, blocks, channels in a block, depth, height, width], and the biases."""
+        groups, channels = self._padded
+        block, end = channels if self.is_depthwise else _BLOCK, groups * channels * self.terms
+        weights = packed[:end].reshape(groups, -1, *self.window.size, self.depth, block).transpose(0, 1, 5, 4, 2, 3)
+        return weights, packed[end : end + groups * channels].reshape(groups, channels)
+
+    def packed(self, weights: Array, biases: Array) -> Array:
+        """Every variant reads this one form, so a model's weights are held once."""
+        packed = np.zeros(self.packed_spec.shape, np.float32)
+        (groups, channels), (own_weights, own_biases) = self._padded, self._views(packed)
+        grouped = weights.reshape(groups, -1, *weights.shape[1:])
+        if spare := channels - grouped.shape[1]:
+            grouped = np.concatenate([grouped, np.zeros((groups, spare, *weights.shape[1:]), np.float32)], axis=1)
+        own_weights[...] = grouped.reshape(own_weights.shape)
+        own_biases[:, : len(biases) // groups] = biases.reshape(groups, -1)
+        return packed
+
+    def miniatures(self) -> Iterator["Convolution"]:
+        yield self._on_small_images()
+        yield from CONVOLUTIONS
+
+    def _on_small_images(self) -> "Convolution":
+        """With the same alignments, and tiles of pixels both inside the images and across their edges."""
+        sides = [
+            min(self.window.reach(axis), 64) + self.window.strides[axis] * more for axis, more in enumerate((3, 17))
+        ]
+        shape = (2, *self.window.sides(tuple(sides)), self.target.shape[3])
+
+        def like(own: Strided, shape: Shape) -> Strided:
+            is_aligned = not any(each % 4 for each in (own.start, *own.steps[:3]))
+            return Strided.among_others(
+                shape, 0, 0 if own.steps[2] == shape[3] else -shape[3] % 4 + 4 + (not is_aligned)
+            )
+
+        source = like(self.source, (2, *sides, self.source.shape[3]))
+        return replace(
+            self, source=source, target=like(self.target, shape), residual=self.residual and like(self.residual, shape)
+        )
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        weights = random.standard_normal((self.target.shape[3], self.depth, *self.window.size), np.float32)
+        packed = self.packed(
+            weights * np.float32(2 / self.terms**0.5), random.standard_normal(len(weights), np.float32)
+        )
+        return [self.source.random(random), packed, self.residual.random(random) if self.residual else None]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        source, packed, residual = inputs
+        assert source is not None
+        assert packed is not None
+        (groups, channels), (weights, biases) = self._padded, self._views(packed)
+        used = self.target.shape[3] // groups
+        weights = weights.reshape(groups, channels, *weights.shape[3:])[:, :used].reshape(-1, *weights.shape[3:])
+        sums = convolve(self.source.within(source), weights, self.window, self.groups) + biases[:, :used].reshape(-1)
+        added = self.residual.within(residual) if self.residual and residual is not None else None
+        return self.target.laid_out(self.epilogue.apply(sums, added))
+
+
+def _sample(source: Shape, channels: int, window: Window, groups: int, margin: int, epilogue: Epilogue) -> Convolution:
+    target = Strided.among_others((source[0], *window.sides(source[1:3]), channels), margin, margin)
+    residual = Strided.dense(target.shape) if epilogue.adds else None
+    return Convolution(Strided.among_others(source, margin, 0), target, window, groups, epilogue, residual)
+
+
+_PADDED = Window((3, 3), before=(1, 1), after=(1, 1))
+_UNEVEN = Window((2, 3), (2, 1), (1, 2), (0, 3), (1, 1))
+
+CONVOLUTIONS = (
+    _sample((1, 5, 15, 8), 40, _PADDED, 1, 0, Epilogue(Function("silu"), 2)),
+    _sample((2, 6, 4, 6), 10, _UNEVEN, 2, 1, Epilogue(Function("relu"), 1)),
+    _sample((1, 2, 3, 136), 20, Window(), 1, 4, NO_EPILOGUE),
+    _sample((1, 4, 9, 43), 43, _PADDED, 43, 0, Epilogue(Function("relu"), 1)),
+    _sample((2, 6, 4, 8), 8, _UNEVEN, 8, 1, Epilogue(Function("hard_swish"), 2)),
+    *(
+        _sample((1, 1, 3, 4), 4, Window(), groups, 0, Epilogue(Function(name, 0.2, 0.6)))
+        for name in ACTIVATIONS
+        for groups in (1, 4)
+    ),
+)

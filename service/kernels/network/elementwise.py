@@ -1,0 +1,96 @@
+"""A chain of functions of single elements, in one launch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import Array
+from ..grid import Grid
+from ..variant import ceiling, divisor, pack
+from .functions import BINARY, CODES, Function
+from .operation import SingleKernel
+from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+
+MAX_LINKS = 5
+_CPU_PIECE = 64
+
+
+def apply_chain(chain: Sequence[Function], values: Array, operands: Iterable[Array]) -> Array:
+    """There is an operand for each function that has a tensor."""
+    others = iter(operands)
+    for function in chain:
+        values = function.apply(values, next(others) if function.has_tensor else None)
+    return values
+
+
+@dataclass(frozen=True)
+class Elementwise(SingleKernel):
+    """Its inputs are the source and MAX_LINKS operands, which are None for functions with no tensor."""
+
+    name = "elementwise"
+    # All have the target's shape.
+    source: Strided
+    target: Strided
+    chain: tuple[Function, ...]
+    operands: tuple[Strided, ...]
+
+    def _by_link(self, operands: Iterable[Strided]) -> list[Strided | None]:
+        others = iter(operands)
+        own = [next(others) if function.has_tensor else None for function in self.chain]
+        return own + [None] * (MAX_LINKS - len(own))
+
+    def dispatch(self, device: DeviceTraits) -> Dispatch:
+        target, source, *operands = merged([self.target, self.source, *self.operands])
+        *outer, length = target.shape
+        require_outer_axes(len(outer))
+
+        def access(tensor: Strided) -> list[int]:
+            return access_fields(tensor.start, tensor.steps[:-1], tensor.steps[-1])
+
+        in_row = ceiling(length, _CPU_PIECE if device.kind == "cpu" else 1)
+        pieces = target.size // length * in_row
+        fields: list[float] = [*outer_fields(tuple(outer)), *divisor(in_row), pieces, length, len(self.chain)]
+        fields += access(source) + access(target)
+        for function, operand in zip((*self.chain, *[Function()] * MAX_LINKS), self._by_link(operands), strict=False):
+            name, alpha, beta, has_tensor, is_reversed = function
+            fields += CODES[name], has_tensor, is_reversed, float(alpha), float(beta), *access(operand or target)
+        return Grid(ceiling(pieces, 512), ceiling(pieces, 256)).dispatch(
+            "network/elementwise.cl", device, pack(*fields)
+        )
+
+    def miniatures(self) -> Iterator["Elementwise"]:
+        return iter(CHAINS)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        return [each.random(random) if each else None for each in (self.source, *self._by_link(self.operands))]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        buffers = [each for each in inputs if each is not None]
+        source, *operands = map(Strided.within, (self.source, *self.operands), buffers)
+        return self.target.laid_out(apply_chain(self.chain, source, operands))
+
+
+def _samples() -> Iterator[Elementwise]:
+    shape = (2, 3, 75)
+    whole, turned = Strided.among_others(shape, 1, 1), Strided.dense(shape, (0, 2, 1))
+    column, row = Strided.dense((3, 1)).broadcast(shape), Strided.dense((75,)).broadcast(shape)
+    chain = (
+        Function("add", has_tensor=True),
+        Function("subtract", 2.0, is_reversed=True),
+        Function("multiply", has_tensor=True),
+        Function("tanh"),
+        Function("subtract", has_tensor=True, is_reversed=True),
+    )
+    yield Elementwise(whole, whole, chain, (column, turned, row))
+    yield Elementwise(whole, turned, (), ())
+    line = Strided.dense((19,))
+    for name in CODES:
+        # These take only numbers that are well above 0.
+        safe = (Function("absolute"), Function("add", 0.5)) * (name in ("log", "sqrt", "power", "divide"))
+        function = Function(name, 0.2, 0.6, name in BINARY, name == "divide")
+        yield Elementwise(line, line, (*safe, function), (line,) * function.has_tensor)
+
+
+CHAINS = tuple(_samples())

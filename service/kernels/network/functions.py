@@ -1,0 +1,90 @@
+"""The functions of single elements, in the order of activation.cl's and elementwise.cl's numbers."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...tensor import Array
+
+
+def _erf(values: Array) -> Array:
+    """NumPy has none. A table of Python's is within 1e-8."""
+    points = np.linspace(0, 4.5, 2**14)
+    found: Array = np.copysign(np.interp(np.abs(values), points, list(map(math.erf, points))), values)
+    return found
+
+
+def _logistic(values: Array) -> Array:
+    shares: Array = 1 / (1 + np.exp(-values))
+    return shares
+
+
+def _quotient(left: Array, right: Array) -> Array:
+    """Integers are truncated, as in C."""
+    found: Array = left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
+    return found
+
+
+_Unary = Callable[[Array, float, float], Array]
+
+# Those that a convolution can end with.
+ACTIVATIONS: dict[str, _Unary] = {
+    "identity": lambda x, alpha, beta: x,
+    "relu": lambda x, alpha, beta: np.maximum(x, 0),
+    "clip": lambda x, alpha, beta: np.clip(x, alpha, beta),
+    "leaky_relu": lambda x, alpha, beta: np.where(x < 0, alpha * x, x),
+    "sigmoid": lambda x, alpha, beta: _logistic(x),
+    "silu": lambda x, alpha, beta: x * _logistic(x),
+    "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+    "hard_swish": lambda x, alpha, beta: x * np.clip(x / 6 + 0.5, 0, 1),
+    "gelu": lambda x, alpha, beta: x * (1 + _erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x, alpha, beta: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "tanh": lambda x, alpha, beta: np.tanh(x),
+}
+_OTHERS: dict[str, Callable[[Array], Array]] = {
+    "negate": np.negative,
+    "absolute": np.abs,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "erf": _erf,
+    "sin": np.sin,
+    "cos": np.cos,
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+BINARY: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": _quotient,
+    "power": np.power,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+}
+CODES = {name: code for code, name in enumerate((*ACTIVATIONS, *_OTHERS, *BINARY))}
+
+
+class Function(NamedTuple):
+    name: str = "identity"
+    alpha: float = 0.0
+    beta: float = 0.0
+    # A binary one's other operand is a tensor, or else `alpha`. It comes second, unless the function is reversed.
+    has_tensor: bool = False
+    is_reversed: bool = False
+
+    def apply(self, values: Array, other: Array | None = None) -> Array:
+        with np.errstate(all="ignore"):
+            if self.name in BINARY:
+                other = np.array(self.alpha, values.dtype) if other is None else other
+                left, right = (other, values) if self.is_reversed else (values, other)
+                return np.asarray(BINARY[self.name](left, right), left.dtype)
+            if self.name in _OTHERS:
+                return np.asarray(_OTHERS[self.name](values), values.dtype)
+            return np.asarray(ACTIVATIONS[self.name](values, self.alpha, self.beta), values.dtype)
+
+
+IDENTITY = Function()

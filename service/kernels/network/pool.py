@@ -1,0 +1,69 @@
+"""The maximum or the mean of each window."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import Array, Shape
+from .operation import SingleKernel
+from .strided import Strided
+from .window import Window, grid_of_vectors, window_arguments
+
+PoolMode = Literal["max", "mean", "mean with padding"]
+
+
+def pool(images: Array, window: Window, sides: Shape, mode: PoolMode) -> Array:
+    """`sides` may count windows that hang over the padding's end."""
+    source = images.shape[1:3]
+    result = np.full((len(images), *sides, images.shape[3]), -np.inf if mode == "max" else 0, np.float32)
+    for _, _, targets, sources in window.overlaps(source, sides):
+        (np.fmax if mode == "max" else np.add)(result[targets], images[sources], out=result[targets])
+    if mode == "max":
+        return result
+    if mode == "mean with padding":
+        source = tuple(map(sum, zip(source, window.before, window.after, strict=True)))
+        window = window._replace(before=(0, 0))
+    counts = np.zeros((1, *sides, 1), np.float32)
+    for _, _, targets, _ in window.overlaps(source, sides):
+        counts[targets] += 1
+    means: Array = result / np.maximum(counts, 1)
+    return means
+
+
+@dataclass(frozen=True)
+class Pool(SingleKernel):
+    name = "pool"
+    source: Strided
+    target: Strided
+    window: Window
+    mode: PoolMode
+
+    def dispatch(self, device: DeviceTraits) -> Dispatch:
+        own = (self.mode != "max", self.mode == "mean with padding", *self.window.after)
+        arguments = window_arguments(self.source, self.target, self.window, own)
+        return grid_of_vectors(self.target, self.window.taps).dispatch("network/pool.cl", device, arguments)
+
+    def miniatures(self) -> Iterator["Pool"]:
+        return iter(POOLS)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        return [self.source.random(random)]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        assert inputs[0] is not None
+        return self.target.laid_out(pool(self.source.within(inputs[0]), self.window, self.target.shape[1:3], self.mode))
+
+
+_MODES: tuple[PoolMode, ...] = ("max", "mean", "mean with padding")
+POOLS = tuple(
+    Pool(
+        Strided.among_others((2, 6, 7, 11), 1, 2),
+        Strided.among_others((2, 4, 3, 11), 3, 0),
+        Window((3, 2), (2, 3), (1, 2), (1, 1), (1, 0)),
+        mode,
+    )
+    for mode in _MODES
+)

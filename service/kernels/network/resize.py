@@ -1,0 +1,59 @@
+"""Resizing images by nearest neighbours or bilinearly. A table says which neighbours, so any rule for them serves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import Array
+from .operation import SingleKernel
+from .strided import Strided
+from .window import Window, grid_of_vectors, window_arguments
+
+
+def neighbours(positions: Array, length: int) -> Array:
+    """Rows of `Neighbours` in resize.cl, for positions along an axis of the source."""
+    inside = np.clip(positions, 0, length - 1)
+    low = inside.astype(np.int32)
+    return np.stack([low, np.minimum(low + 1, length - 1), (inside - low).astype(np.float32).view(np.int32)], axis=1)
+
+
+def resize_along(values: Array, table: Array, axis: int) -> Array:
+    low, high = (values.take(table[:, column], axis) for column in (0, 1))
+    weights = np.ascontiguousarray(table[:, 2]).view(np.float32).reshape(-1, *[1] * (values.ndim - 1 - axis))
+    if not weights.any():
+        return low
+    with np.errstate(invalid="ignore"):
+        return np.where(weights == 0, low, (1 - weights) * low + weights * high).astype(values.dtype)
+
+
+@dataclass(frozen=True)
+class Resize(SingleKernel):
+    """Its inputs are the source and the table, which has the target's rows and then its columns."""
+
+    name = "resize"
+    source: Strided
+    target: Strided
+
+    def dispatch(self, device: DeviceTraits) -> Dispatch:
+        arguments = window_arguments(self.source, self.target, Window(), ())
+        return grid_of_vectors(self.target, 2).dispatch("network/resize.cl", device, arguments)
+
+    def miniatures(self) -> Iterator["Resize"]:
+        return iter(RESIZES)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        sides = zip(self.source.shape[1:3], self.target.shape[1:3], strict=True)
+        tables = [neighbours(random.integers(-1, 3 * side, count) / 3, side) for side, count in sides]
+        return [self.source.random(random), np.concatenate(tables)]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        source, table = inputs
+        assert source is not None
+        assert table is not None
+        rows, columns = np.split(table, [self.target.shape[1]])
+        return self.target.laid_out(resize_along(resize_along(self.source.within(source), columns, 2), rows, 1))
+
+
+RESIZES = (Resize(Strided.among_others((2, 4, 5, 11), 1, 2), Strided.among_others((2, 7, 9, 11), 3, 0)),)

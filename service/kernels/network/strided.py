@@ -1,0 +1,139 @@
+"""Where a tensor's elements lie in a flat buffer. Layouts, slices, transposes and broadcasts are all just steps."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ...errors import invalid
+from ...tensor import Array, Shape, TensorSpec
+from ..copy.view import Axis, View
+from ..variant import divisor
+
+# As in rows.cl.
+OUTER_AXES = 5
+
+
+class Strided(NamedTuple):
+    shape: Shape
+    steps: Shape
+    start: int
+    # The elements in the whole buffer.
+    extent: int
+
+    @classmethod
+    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> "Strided":
+        """`order` is the axes from the outermost in memory to the innermost."""
+        steps, size = [0] * len(shape), 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            steps[axis], size = size, size * shape[axis]
+        return cls(shape, tuple(steps), 0, size)
+
+    @classmethod
+    def among_others(cls, shape: Shape, before: int, after: int) -> "Strided":
+        """Row-major, with elements that are not its own on each side of its last axis."""
+        wider = cls.dense((*shape[:-1], before + shape[-1] + after))
+        return wider._replace(shape=shape, start=before)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def buffer(self) -> TensorSpec:
+        return TensorSpec("float32", (self.extent,))
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """As `dense` takes it. An axis of length 1 has no say, and stays behind the one that it follows."""
+        keys, last = [], float("inf")
+        for length, step in zip(self.shape, self.steps, strict=True):
+            keys.append(last := abs(step) if length > 1 else last)
+        return tuple(sorted(range(len(keys)), key=lambda axis: -keys[axis]))
+
+    @property
+    def view(self) -> View:
+        return View.of(self.start, map(Axis, self.shape, self.steps))
+
+    def runs_along(self, axis: int) -> bool:
+        return self.steps[axis] == 1 or self.shape[axis] == 1
+
+    def transposed(self, order: Sequence[int]) -> "Strided":
+        return self._replace(
+            shape=tuple(self.shape[axis] for axis in order), steps=tuple(self.steps[axis] for axis in order)
+        )
+
+    def sliced(self, ranges: Sequence[range]) -> "Strided":
+        pairs = list(zip(ranges, self.steps, strict=True))
+        start = self.start + sum(taken.start * step for taken, step in pairs)
+        return Strided(
+            tuple(map(len, ranges)),
+            tuple(taken.step * step if len(taken) > 1 else step for taken, step in pairs),
+            start,
+            self.extent,
+        )
+
+    def broadcast(self, shape: Shape) -> "Strided":
+        own = [step * (length > 1) for length, step in zip(self.shape, self.steps, strict=True)]
+        return self._replace(shape=shape, steps=(*[0] * (len(shape) - len(own)), *own))
+
+    def reshaped(self, shape: Shape) -> "Strided | None":
+        """None where no steps express it."""
+        runs, steps = list(self.view.axes), []
+        left, step = runs.pop()
+        for length in reversed(shape):
+            if left == 1 and length > 1:
+                left, step = runs.pop()
+            if left % length:
+                return None
+            steps.append(step)
+            left, step = left // length, step * length
+        return self._replace(shape=shape, steps=tuple(reversed(steps)))
+
+    def within(self, buffer: Array) -> Array:
+        return as_strided(buffer[self.start :], self.shape, [step * buffer.itemsize for step in self.steps])
+
+    def laid_out(self, values: Array) -> Array:
+        """The whole buffer. Elsewhere it has zeros, which a check's untouched bytes are close to."""
+        buffer = np.zeros(self.extent, np.float32)
+        self.within(buffer)[...] = values
+        return buffer
+
+    def random(self, random: np.random.Generator) -> Array:
+        return random.standard_normal(self.extent, np.float32)
+
+
+def merged(tensors: Sequence[Strided]) -> list[Strided]:
+    """Tensors of one shape, on as few axes as they all allow and at least one, in the first one's order in memory."""
+    axes: list[tuple[int, Shape]] = []
+    for axis in tensors[0].order:
+        length, steps = tensors[0].shape[axis], tuple(tensor.steps[axis] for tensor in tensors)
+        if axes and axes[-1][1] == tuple(length * step for step in steps):
+            axes[-1] = axes[-1][0] * length, steps
+        elif length != 1:
+            axes.append((length, steps))
+    axes = axes or [(1, (0,) * len(tensors))]
+    shape = tuple(length for length, _ in axes)
+    return [
+        each._replace(shape=shape, steps=tuple(steps[place] for _, steps in axes)) for place, each in enumerate(tensors)
+    ]
+
+
+def require_outer_axes(count: int) -> None:
+    if count > OUTER_AXES:
+        raise invalid(
+            None, f"It works along {count + 1} axes that cannot be merged, and the limit is {OUTER_AXES + 1}."
+        )
+
+
+def outer_fields(shape: Shape) -> list[int]:
+    """The fields of `Outer` in rows.cl."""
+    padded = [*reversed(shape), *[1] * (OUTER_AXES - len(shape))]
+    return [*(field for length in padded for field in divisor(length)), len(shape)]
+
+
+def access_fields(start: int, outer_steps: Shape, step: int) -> list[int]:
+    """The fields of `Access` in rows.cl."""
+    return [start, step, *reversed(outer_steps), *[0] * (OUTER_AXES - len(outer_steps))]

@@ -1,0 +1,114 @@
+"""Windows that slide over images, which here are always [images, height, width, channels]."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...tensor import Array, Shape
+from ..grid import Grid
+from ..variant import ceiling, divisor, pack
+from .functions import CODES, IDENTITY, Function
+from .strided import Strided
+
+Pair = tuple[int, int]
+
+
+class Window(NamedTuple):
+    """Each pair is down, and across."""
+
+    size: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    before: Pair = (0, 0)
+    after: Pair = (0, 0)
+
+    @property
+    def taps(self) -> int:
+        return self.size[0] * self.size[1]
+
+    def reach(self, axis: int) -> int:
+        return (self.size[axis] - 1) * self.dilations[axis] + 1
+
+    def sides(self, source: Shape) -> Pair:
+        """How many whole windows fit."""
+        down, across = (
+            (source[axis] + self.before[axis] + self.after[axis] - self.reach(axis)) // self.strides[axis] + 1
+            for axis in (0, 1)
+        )
+        return down, across
+
+    def overlaps(self, source: Shape, target: Shape) -> Iterator[tuple[int, int, tuple[slice, ...], tuple[slice, ...]]]:
+        """For each tap that ever lies on the source: its row and column, those targets, and what they read."""
+
+        def along(axis: int) -> Iterator[tuple[int, slice, slice]]:
+            stride = self.strides[axis]
+            for tap in range(self.size[axis]):
+                shift = tap * self.dilations[axis] - self.before[axis]
+                first, end = max(ceiling(-shift, stride), 0), min(ceiling(source[axis] - shift, stride), target[axis])
+                if first < end:
+                    yield tap, slice(first, end), slice(first * stride + shift, (end - 1) * stride + shift + 1, stride)
+
+        for row, rows, source_rows in along(0):
+            for column, columns, source_columns in along(1):
+                yield row, column, (slice(None), rows, columns), (slice(None), source_rows, source_columns)
+
+
+class Epilogue(NamedTuple):
+    """What follows a convolution's bias in the same launch."""
+
+    activation: Function = IDENTITY
+    # A residual is absent (0), or is added before the activation (1) or after it (2).
+    adds: int = 0
+
+    def apply(self, sums: Array, residual: Array | None) -> Array:
+        if residual is None:
+            return self.activation.apply(sums)
+        result: Array = (
+            self.activation.apply(sums + residual) if self.adds == 1 else self.activation.apply(sums) + residual
+        )
+        return result
+
+
+NO_EPILOGUE = Epilogue()
+
+
+def window_arguments(
+    source: Strided,
+    target: Strided,
+    window: Window,
+    own: Shape,
+    groups: int = 1,
+    epilogue: Epilogue = NO_EPILOGUE,
+    residual: Strided | None = None,
+) -> bytes:
+    """The fields of `Window` in window.cl. `own` is up to four, whose meaning is the kernel's."""
+    images, height, width, channels = target.shape
+    depth, activation = source.shape[3] // groups, epilogue.activation
+    return pack(
+        *(field for each in (source, target, residual or target) for field in (each.start, *each.steps[:3])),
+        images * height * width,
+        *divisor(height),
+        *divisor(width),
+        *source.shape[1:3],
+        *window.before,
+        *divisor(depth),
+        *divisor(window.size[1]),
+        groups,
+        depth,
+        channels // groups,
+        *window.size,
+        *window.strides,
+        *window.dilations,
+        epilogue.adds,
+        CODES[activation.name],
+        float(np.float32(activation.alpha)),
+        float(np.float32(activation.beta)),
+        *own,
+        *[0] * (4 - len(own)),
+    )
+
+
+def grid_of_vectors(target: Strided, taps: int) -> Grid:
+    """For a kernel that uses `EACH_VECTOR`."""
+    return Grid(ceiling(target.size * taps, 2**16), ceiling(target.size, 256))

@@ -1,0 +1,65 @@
+"""Finding the files that --models names."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import SetupError, clipped
+from ..graph.onnx.file import require_onnx_suffix
+from .evidence import CONFIGURATIONS
+
+HUB = "hf://"
+
+
+class ModelFile(NamedTuple):
+    path: Path
+    # Where its configuration may be.
+    folders: list[Path]
+
+
+def _from_hub(address: str) -> ModelFile:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    parts = address.removeprefix(HUB).split("/")
+    if len(parts) < 3 or not all(parts):
+        raise SetupError(f"{address} must be like {HUB}OWNER/REPOSITORY/FILE.onnx.")
+    repository, file = "/".join(parts[:2]), "/".join(parts[2:])
+    require_onnx_suffix(Path(file))
+    try:
+        path = Path(hf_hub_download(repository, file))
+        for companion in (f"{file}.data", f"{file}_data", f"{file.removesuffix('.onnx')}.yaml", *CONFIGURATIONS):
+            with suppress(EntryNotFoundError):
+                hf_hub_download(repository, companion)
+    except Exception as error:
+        raise SetupError(f"{address} cannot be fetched: {clipped(str(error), 300)}") from None
+    return ModelFile(path, [path.parent, path.parents[len(parts) - 3]])
+
+
+def _files_of(given: str) -> list[ModelFile]:
+    if given.startswith(HUB):
+        return [_from_hub(given)]
+    path = Path(given).expanduser()
+    if not path.is_dir():
+        return [ModelFile(path, [path.parent])]
+    try:
+        # Hidden files are editors' locks, macOS's metadata and the like.
+        visible = sorted(each for each in path.iterdir() if each.name[0] != ".")
+    except OSError as error:
+        raise SetupError(f"The models' folder cannot be read: {error}") from None
+    if not (found := [ModelFile(each, [path]) for each in visible if each.suffix.lower() == ".onnx"]):
+        for each in visible:
+            require_onnx_suffix(each)
+    return found
+
+
+def model_files(given: Iterable[str]) -> dict[str, ModelFile]:
+    """By name, from files, folders and addresses on the hub."""
+    named: dict[str, ModelFile] = {}
+    for file in (file for each in given for file in _files_of(each)):
+        if not file.path.stem.isprintable():
+            raise SetupError(f"The model {str(file.path)!r} needs a printable name.")
+        if (earlier := named.setdefault(file.path.stem, file)).path.resolve() != file.path.resolve():
+            raise SetupError(f"The models {earlier.path} and {file.path} have the same name.")
+    return named

@@ -1,0 +1,70 @@
+"""Draws detections on their photograph."""
+
+from collections.abc import Mapping, Sequence
+from colorsys import hsv_to_rgb
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..errors import SetupError
+from ..tensor import Array
+
+_GOLDEN_TURN = 0.618
+
+
+def draw_predictions(photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image:
+    if predictions and "box" not in predictions[0]:
+        picture = Image.fromarray(photograph)
+        text, font = (
+            "\n".join(f"{each['label']}: {each['score']:.2f}" for each in predictions),
+            ImageFont.load_default(max(picture.width // 32, 10)),
+        )
+        ImageDraw.Draw(picture).multiline_text((6, 6), text, "white", font, stroke_width=2, stroke_fill="black")
+        return picture
+    columns = {"boxes": "box", "scores": "score", "classes": "class"}
+    found = {name: np.array([each[key] for each in predictions]) for name, key in columns.items()}
+    return Image.fromarray(draw(photograph, found, [each["label"] for each in predictions]))
+
+
+def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = ()) -> Array:
+    """Takes `boxes`, and whichever of `scores`, `classes`, `keypoints` and `masks` there are."""
+    if found.get("batch_indices", np.zeros(0)).any():
+        raise SetupError("--draw takes one photograph, but these detections are of several images.")
+    picture, boxes = Image.fromarray(photograph), found["boxes"].reshape(-1, 4)
+    pen, line = ImageDraw.Draw(picture), max(round(max(picture.size) / 320), 1)
+    font = ImageFont.load_default(8 + 3 * line)
+    classes = found.get("classes", np.zeros(len(boxes), int)).tolist()
+    colours = [_colour(label) for label in classes]
+    for mask, colour in zip(found.get("masks", ()), colours, strict=False):
+        picture.paste(colour, mask=Image.fromarray(_pixels(mask, picture.size) * np.uint8(110)))
+    # The best come first, and must end up on top.
+    for row in reversed(range(len(boxes))):
+        corners = _near(boxes[row].reshape(2, 2), picture.size)
+        (left, top), (right, bottom) = np.sort(corners, axis=0).tolist()
+        pen.rectangle((left, top, right, bottom), outline=colours[row], width=line)
+        for x, y in _near(found["keypoints"][row], picture.size).tolist() if "keypoints" in found else ():
+            pen.ellipse((x - line, y - line, x + line, y + line), colours[row])
+        words = [" ".join(names[row].split()) if names else str(classes[row])] if "classes" in found else []
+        if label := ": ".join([*words, f"{found['scores'][row]:.2f}"] if "scores" in found else words):
+            place = max(left, 0) + line, max(top, 0) + line
+            pen.rectangle(pen.textbbox(place, label, font, "lt", stroke_width=line), colours[row])
+            pen.text(place, label, "black", font, "lt")
+    return np.asarray(picture)
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    return tuple(round(255 * share) for share in hsv_to_rgb((label * _GOLDEN_TURN + 0.3) % 1, 0.75, 1))
+
+
+def _near(points: Array, size: tuple[int, int]) -> Array:
+    """Pillow overflows on wild coordinates."""
+    near: Array = np.nan_to_num(points.astype(np.float64)).clip(-100, np.add(size, 100))
+    return near
+
+
+def _pixels(mask: Array, size: tuple[int, int]) -> Array:
+    width, height = size
+    if mask.shape != (height, width if mask.dtype == bool else -(-width // 8)):
+        raise SetupError(f"--draw needs masks of the photograph's size: give mask_size=[{height},{width}].")
+    return mask if mask.dtype == bool else np.unpackbits(mask, axis=1, count=width)

@@ -1,0 +1,100 @@
+"""Checking a kernel against a known answer, and remembering on disk that it passed."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from time import perf_counter, time
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from ..errors import ServiceError, clipped
+from ..plan import KernelSpec, Trial
+from .context import DeviceContext
+from .disk import discard_programs, driver_files
+from .executor import Executor
+from .files import write_atomically
+from .programs import Program
+
+logger = logging.getLogger("clserve")
+
+
+class Check(NamedTuple):
+    subject: KernelSpec
+    trial: Trial
+    # Of each kernel in the trial.
+    sources: Mapping[KernelSpec, str]
+
+
+class Verdict(NamedTuple):
+    fault: str | None
+    # A wrong answer would be wrong again. Any other fault may have a passing cause, such as a full disk.
+    is_wrong: bool
+    seconds: float
+
+
+class Passes:
+    """One file for each kernel that has passed on this device and driver.
+
+    PoCL trusts what it has stored, and aborts on damage, so the file also has a digest of each of the driver's own.
+    """
+
+    def __init__(self, context: DeviceContext) -> None:
+        self._device = context.device
+        self._folder = context.cache_folder
+
+    def _path(self, spec: KernelSpec, source: str) -> Path:
+        identity = f"{self._device} {self._device.handle.version} {spec.entry} {source}"
+        return self._folder / "passed" / hashlib.sha256(identity.encode()).hexdigest()
+
+    def has(self, spec: KernelSpec, source: str) -> bool:
+        path = self._path(spec, source)
+        try:
+            digests = json.loads(path.read_bytes())
+            if all(_digest(Path(file)) == digest for file, digest in digests.items()):
+                os.utime(path)
+                return True
+            discard_programs(map(Path, digests))
+        except (OSError, ValueError, AttributeError):
+            pass
+        return False
+
+    def add(self, spec: KernelSpec, source: str, built_after: float) -> None:
+        try:
+            files = driver_files(self._folder, spec.entry, built_after) if self._device.compiles_at_launch else []
+            if files or not self._device.compiles_at_launch:
+                digests = {str(file): _digest(file) for file in files}
+                write_atomically(self._path(spec, source), json.dumps(digests).encode())
+        except OSError as error:
+            logger.debug("That %s passed its check cannot be stored: %s", spec, error)
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+class Checker:
+    """For one thread."""
+
+    def __init__(self, context: DeviceContext) -> None:
+        self._context = context
+        self._executor = Executor(context)
+        self._passes = Passes(context)
+        self.programs: dict[KernelSpec, Program] = {}
+        self._began: dict[KernelSpec, float] = {}
+
+    def verdict(self, check: Check) -> Verdict:
+        started = perf_counter()
+        try:
+            for spec in check.sources.keys() - self.programs.keys():
+                self._began[spec] = time()
+                self.programs[spec] = self._context.build(spec, check.sources[spec])
+            fault = self._executor.fault(check.trial, self.programs)
+        except (cl.Error, ServiceError) as error:
+            return Verdict(clipped(str(error), 1000), False, perf_counter() - started)
+        if fault is None:
+            self._passes.add(check.subject, check.sources[check.subject], self._began[check.subject])
+        return Verdict(fault, fault is not None, perf_counter() - started)

@@ -1,0 +1,179 @@
+"""Runs executables, whether to serve, to check a kernel or to time one."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyopencl as cl
+
+from ..errors import Code, ServiceError
+from ..plan import Constant, KernelSpec, Plan, Trial
+from ..tensor import Array, TensorSpec, as_bytes, viewed_as
+from .block import Block
+from .context import DeviceContext
+from .executable import NO_SCALARS, Executable, Scalars, Slot
+from .memory import Memory
+from .programs import Program
+from .run import GuardError, Outcome, Queues, Run
+
+logger = logging.getLogger("clserve")
+
+Value = TypeVar("Value")
+Programs = Mapping[KernelSpec, Program]
+Inputs = Mapping[str, Array | Block]
+
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+
+class Executor:
+    """For any thread. Runs are queued one at a time, and each has memory of its own until it is finished."""
+
+    def __init__(self, context: DeviceContext, pool_bytes: int = 0) -> None:
+        self.context = context
+        self.memory = Memory(context, pool_bytes)
+        timed = cl.CommandQueue(context.handle, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._queues = Queues(timed, timed if context.device.traits.kind == "cpu" else cl.CommandQueue(context.handle))
+        self._constants: WeakValueDictionary[bytes, Block] = WeakValueDictionary()
+        self._queueing, self._loading = threading.Lock(), threading.Lock()
+        self.guard_bytes = 1024
+        self.lost = False
+
+    def load(self, plan: Plan, programs: Programs, guarded: bool = False) -> Executable:
+        def bound() -> Executable:
+            needed = plan.constants.items()
+            constants: dict[Slot, Block] = {name: self._constant(each) for name, each in needed if each.spec.size}
+            return Executable(plan, programs, constants, self.guard_bytes if guarded else None)
+
+        with self._loading:
+            return self._with_recovery(bound)
+
+    def _constant(self, constant: Constant) -> Block:
+        block = self._constants.get(constant.key)
+        if block is None:
+            block = self.memory.allocate(constant.spec.nbytes)
+            self._write(block, constant.make())
+            self._constants[constant.key] = block
+        return block
+
+    def _write(self, block: Block, array: Array) -> None:
+        if block.memory.buffer:
+            cl.enqueue_copy(self._queues.timed, block.memory.buffer, as_bytes(np.ascontiguousarray(array)))
+
+    def constant_bytes(self) -> int:
+        blocks = [reference() for reference in self._constants.valuerefs()]
+        return sum(block.memory.buffer.size for block in blocks if block and block.memory.buffer)
+
+    def start(self, executable: Executable, inputs: Inputs, scalars: Scalars = NO_SCALARS) -> Run:
+        def queued() -> Run:
+            run = Run(executable, self._queues, self.memory)
+            try:
+                with self._queueing:
+                    run.start(inputs, scalars)
+            except BaseException:
+                self._drain()
+                raise
+            return run
+
+        return self._with_recovery(queued)
+
+    def finish(self, run: Run) -> Outcome:
+        def finished() -> Outcome:
+            try:
+                return run.finish()
+            except BaseException:
+                self._drain()
+                raise
+
+        return self._with_recovery(finished, attempts=1)
+
+    def _drain(self) -> None:
+        """Commands still under way must not outlive the memory that they use."""
+        for queue in self._queues:
+            queue.finish()
+
+    def run(self, executable: Executable, inputs: Inputs, scalars: Scalars = NO_SCALARS) -> Outcome:
+        return self.finish(self.start(executable, inputs, scalars))
+
+    def fault(self, trial: Trial, programs: Programs) -> str | None:
+        """What the kernels get wrong, if anything."""
+        try:
+            return trial.fault(self.run(self.load(trial.plan, programs, guarded=True), trial.inputs).outputs)
+        except GuardError as error:
+            return str(error)
+
+    def time_ms(self, executable: Executable, inputs: Inputs, repeats: int) -> float:
+        """Its launches alone: the mean of a batch run back to back, after one run that warms the caches.
+
+        By the host's clock, since stamping each launch with the device's adds microseconds to it.
+        """
+        queue, run = self._queues.untimed, self.start(executable, inputs)
+        self.finish(run)
+        with self._queueing:
+            started = perf_counter()
+            for launch in executable.launches * repeats:
+                cl.enqueue_nd_range_kernel(queue, *launch)
+            queue.finish()
+            return (perf_counter() - started) * 1e3 / repeats
+
+    def stage(self, spec: TensorSpec) -> Array:
+        return self._with_recovery(lambda: self.memory.stage(spec))
+
+    def keep(self, staged: Array) -> Block:
+        """The caller gives up the array, which a device that shares the host's memory goes on using."""
+
+        def kept() -> Block:
+            if self.memory.shared and staged.size:
+                return self.memory.wrap(staged, writable=False)
+            block = self.memory.reserve(staged.nbytes)
+            self._write(block, staged)
+            return block
+
+        return self._with_recovery(kept)
+
+    def fetch(self, block: Block, spec: TensorSpec) -> Array:
+        """It may be the block's own memory, so the caller must not write to it."""
+
+        def fetched() -> Array:
+            buffer, host = block.memory.buffer, block.memory.host
+            array = self.memory.stage(spec) if host is None else viewed_as(as_bytes(host)[: spec.nbytes], spec)
+            if buffer and array.size:
+                cl.enqueue_copy(self._queues.timed, as_bytes(array), buffer)
+            return array
+
+        return self._with_recovery(fetched)
+
+    def _with_recovery(self, work: Callable[[], Value], attempts: int = 2) -> Value:
+        for _ in range(attempts):
+            try:
+                return work()
+            except MemoryError:
+                pass
+            except cl.Error as error:
+                if error.code not in _OUT_OF_MEMORY:
+                    if self._responds():
+                        raise
+                    self.lost = True
+                    logger.error("The device no longer responds, after: %s", error)
+                    raise device_lost() from error
+            self.memory.free_idle()
+        raise ServiceError(Code.OVERLOADED, "There is no free memory for this request now; try again.")
+
+    def _responds(self) -> bool:
+        """OpenCL has no code for a lost device, so only new work tells it from a fault of ours."""
+        try:
+            sent, received = np.arange(16, dtype=np.uint8), np.zeros(16, np.uint8)
+            buffer = cl.Buffer(self.context.handle, cl.mem_flags.READ_WRITE, sent.nbytes)
+            queue = cl.CommandQueue(self.context.handle)
+            cl.enqueue_copy(queue, buffer, sent)
+            cl.enqueue_copy(queue, received, buffer)
+        except cl.Error:
+            return False
+        return bool((sent == received).all())
+
+
+def device_lost() -> ServiceError:
+    return ServiceError(Code.DEVICE_LOST, "The device is lost, and the server must be restarted.")

@@ -1,0 +1,116 @@
+"""Pooled memory: blocks for kernels, and staging, which is the host memory that a device reads fastest."""
+
+import mmap
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import cast
+
+import numpy as np
+import pyopencl as cl
+
+from ..tensor import DTYPES, Array, TensorSpec, as_bytes
+from .block import NOTHING, Allocation, Block
+from .context import DeviceContext
+from .pool import Pool, PoolUse
+
+_HUGE_PAGE_BYTES = 2**21
+_FLAGS = cl.mem_flags
+
+
+class Memory:
+    """For any thread."""
+
+    def __init__(self, context: DeviceContext, idle_limit: int) -> None:
+        traits = context.device.traits
+        self.shared = traits.shares_host_memory
+        self._context = context.handle
+        self._alignment = context.device.handle.mem_base_addr_align // 8
+        self._mapping_queue = cl.CommandQueue(context.handle)
+        self._lent: dict[int, tuple[object, int, Allocation]] = {}
+        self._host = Pool(self._pages if self.shared else self._pinned, idle_limit, traits.max_buffer_bytes)
+        self._device = Pool(self._on_device, idle_limit, traits.max_buffer_bytes)
+        self._blocks = self._host if self.shared else self._device
+
+    def _pages(self, size: int) -> Allocation:
+        return self._around(page_aligned(size), _FLAGS.READ_WRITE)
+
+    def _pinned(self, size: int) -> Allocation:
+        buffer = cl.Buffer(self._context, _FLAGS.READ_WRITE | _FLAGS.ALLOC_HOST_PTR, size)
+        access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
+        mapped = cl.enqueue_map_buffer(self._mapping_queue, buffer, access, 0, (size,), np.dtype(np.uint8))[0]
+        return Allocation(buffer, mapped)
+
+    def _on_device(self, size: int) -> Allocation:
+        return Allocation(cl.Buffer(self._context, _FLAGS.READ_WRITE, size))
+
+    def _around(self, host: Array, access: int) -> Allocation:
+        return Allocation(cl.Buffer(self._context, access | _FLAGS.USE_HOST_PTR, hostbuf=as_bytes(host)), host)
+
+    def reserve(self, size: int) -> Block:
+        if not size:
+            return Block(NOTHING)
+        memory = self._blocks.take(size)
+        return Block(memory, partial(self._blocks.give_back, size, memory))
+
+    def allocate(self, size: int) -> Block:
+        """Apart from the pools and their budget."""
+        return Block((self._pages if self.shared else self._on_device)(size))
+
+    def wrap(self, host: Array, writable: bool) -> Block:
+        """Where memory is shared: the array itself, or a copy if a kernel could not use it as it lies."""
+        if not host.flags.c_contiguous or host.ctypes.data % self._alignment:
+            given, host = host, self.stage(TensorSpec.of(host))
+            host[...] = given
+        return Block(self._around(host, _FLAGS.READ_WRITE if writable else _FLAGS.READ_ONLY))
+
+    def stage(self, spec: TensorSpec) -> Array:
+        if size := spec.nbytes:
+            return self._lend(self._host.take(size), spec, size)
+        return np.empty(spec.shape, DTYPES[spec.dtype])
+
+    def stage_idle(self, spec: TensorSpec) -> Array | None:
+        """Only what needs no call to the driver."""
+        size = spec.nbytes
+        memory = self._host.take_idle(size)
+        return None if memory is None else self._lend(memory, spec, size)
+
+    def _lend(self, memory: Allocation, spec: TensorSpec, size: int) -> Array:
+        """The memory returns when the last view of it dies, since ASGI never says when a socket has let go.
+
+        NumPy makes every view refer to the first array that is not itself a view of one, hence the memoryview.
+        """
+        assert memory.host is not None
+        root = np.frombuffer(memory.host.data, DTYPES[spec.dtype], spec.size)
+        watcher = weakref.ref(root, self._take_back)
+        self._lent[id(watcher)] = watcher, size, memory
+        return root.reshape(spec.shape)
+
+    def _take_back(self, watcher: object) -> None:
+        _, size, memory = self._lent.pop(id(watcher))
+        self._host.give_back(size, memory)
+
+    def use(self) -> dict[str, PoolUse]:
+        return {"host": self._host.use(), "device": self._device.use()}
+
+    def bound(self, in_flight: int, kept: Callable[[], int]) -> None:
+        """Idle memory then counts against the budget too. What is kept on the device does not."""
+        self._host.ceiling = lambda: in_flight
+        self._blocks.ceiling = lambda: in_flight + kept()
+
+    def free_idle(self) -> None:
+        self._host.empty()
+        self._device.empty()
+
+
+def page_aligned(size: int) -> Array:
+    """Straight from the system, to which it then returns: malloc's heap would keep it, and break the memory budget."""
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(str(error)) from None
+    if size >= _HUGE_PAGE_BYTES:
+        with suppress(AttributeError, OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)

@@ -1,0 +1,221 @@
+"""One run of an executable: its uploads, launches and downloads, from when they are queued until they have ended."""
+
+import os
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from ..plan import RESULTS
+from ..tensor import DTYPES, Array, TensorSpec, as_bytes
+from .block import NOTHING, Block
+from .executable import Executable, Result, Scalars, Slot
+from .memory import Memory
+
+# A kept result that fills under half of a larger block than this moves to a block of its own size.
+_LOOSE_BYTES = 2**16
+# Fills the guards, and everything else before a guarded run, so that a byte left unwritten shows.
+_POISON = 0xA5
+_START: Any = cl.profiling_info.START
+_END: Any = cl.profiling_info.END
+_enqueue = cl.enqueue_nd_range_kernel
+
+
+class GuardError(Exception):
+    """A kernel wrote where it must not."""
+
+
+class Queues(NamedTuple):
+    """A launch that the device times takes a GPU's driver half as long again to queue."""
+
+    timed: cl.CommandQueue
+    untimed: cl.CommandQueue
+
+
+class Outcome(NamedTuple):
+    outputs: dict[str, Array]
+    kept: dict[str, Block]
+    # For each count, the rows in use and whether a capacity cut candidates.
+    counts: dict[str, list[int]]
+    span_ms: list[float]
+    upload_ms: float
+    download_ms: float
+
+
+class Run:
+    """It holds all the memory that its commands use, so it must be finished, not dropped."""
+
+    def __init__(self, executable: Executable, queues: Queues, memory: Memory) -> None:
+        self._executable = executable
+        self._queues = queues
+        self._memory = memory
+        self._blocks: dict[Slot, Block] = {}
+        self._arrays: dict[Slot, Array] = {}
+        self._before: dict[Slot, Array] = {}
+        # A transfer's event is kept until it ends, or its destructor would wait with the GIL held.
+        self._uploads: list[cl.Event] = []
+        self._spans: list[tuple[Any, Any]] = []
+        self._downloads: list[cl.Event] = []
+        self._last: cl.Event | None = None
+
+    def start(self, inputs: Mapping[str, Array | Block], scalars: Scalars) -> None:
+        executable, memory, blocks, arrays = self._executable, self._memory, self._blocks, self._arrays
+        in_place, kept = memory.shared and executable.guard_bytes is None, executable.plan.kept
+        for name, spec, slot, _, count in executable.large:
+            # Otherwise only the rows in use are fetched, once their number is known.
+            if count is None or (in_place and name not in kept):
+                arrays[name] = array = memory.stage(spec)
+                if in_place and name not in kept and slot in executable.scratch:
+                    blocks[slot] = memory.wrap(array, writable=True)
+        for slot, size in executable.scratch.items():
+            if slot not in blocks:
+                blocks[slot] = memory.reserve(size) if executable.guard_bytes is None else memory.allocate(size)
+        if executable.guard_bytes is not None:
+            self._poison(inputs)
+        else:
+            for name in executable.inputs:
+                given = inputs[name]
+                if isinstance(given, Block):
+                    blocks[name] = given
+                elif in_place and name not in kept:
+                    blocks[name] = memory.wrap(given, writable=False)
+                else:
+                    blocks[name] = memory.reserve(given.nbytes)
+                    self._upload(name, as_bytes(np.ascontiguousarray(given)))
+        executable.bind(blocks, scalars)
+        self._launch()
+        if RESULTS in blocks:
+            arrays[RESULTS] = memory.stage(TensorSpec("uint8", (executable.scratch[RESULTS],)))
+            self._download(arrays[RESULTS], RESULTS, 0)
+        for name, _, slot, offset, _ in executable.large:
+            if name in arrays:
+                self._download(arrays[name], slot, offset)
+
+    def _upload(self, slot: Slot, source: Array) -> None:
+        self._last = cl.enqueue_copy(self._queues.timed, self._buffer(slot), source, is_blocking=False)
+        self._uploads.append(self._last)
+
+    def _download(self, array: Array, slot: Slot, offset: int) -> None:
+        """Reading a buffer into its own host memory copies nothing; it is how OpenCL makes the contents current."""
+        if array.size:
+            source = self._buffer(slot)
+            self._last = cl.enqueue_copy(
+                self._queues.timed, as_bytes(array), source, src_offset=offset, is_blocking=False
+            )
+            self._downloads.append(self._last)
+
+    def _block(self, slot: Slot) -> Block:
+        return self._blocks.get(slot) or self._executable.constants.get(slot) or Block(NOTHING)
+
+    def _buffer(self, slot: Slot) -> cl.Buffer:
+        buffer = self._block(slot).memory.buffer
+        assert buffer is not None
+        return buffer
+
+    def _launch(self) -> None:
+        (timed, untimed), launches = self._queues, self._executable.launches
+        for span in self._executable.spans:
+            first = last = _enqueue(timed, *launches[span.start])
+            if len(span) > 2 and untimed is not timed:
+                timed.flush()
+                last = _enqueue(untimed, *launches[span.start + 1], None, [first])
+                for launch in launches[span.start + 2 : span.stop - 1]:
+                    last = _enqueue(untimed, *launch)
+                untimed.flush()
+                last = _enqueue(timed, *launches[span.stop - 1], None, [last])
+            else:
+                for launch in launches[span.start + 1 : span.stop]:
+                    last = _enqueue(timed, *launch)
+            self._spans.append((first, last))
+            self._last = last
+
+    def ends_within(self, seconds: float) -> bool:
+        """Watches without sleeping, since being woken takes longer than a brief run does."""
+        self._queues.timed.flush()
+        limit = perf_counter() + seconds
+        while self._last and self._last.command_execution_status > cl.command_execution_status.COMPLETE:
+            if perf_counter() > limit:
+                return False
+            # The driver's thread may have been woken on this very core.
+            os.sched_yield()
+        return True
+
+    def finish(self) -> Outcome:
+        executable, arrays = self._executable, self._arrays
+        self._wait()
+        if executable.guard_bytes is not None:
+            self._check_guards()
+        counts = {each.name: self._read(each, None).tolist() for each in executable.counts}
+        outputs = {}
+        for each in executable.small:
+            outputs[each.name] = self._read(each, counts[each.rows][0] if each.rows else None)
+        for name, spec, slot, offset, count in executable.large:
+            if count is None:
+                outputs[name] = arrays[name]
+            elif name in arrays:
+                # A few rows must not hold on to room for hundreds.
+                rows = arrays[name][: counts[count][0]]
+                outputs[name] = rows.copy() if 2 * len(rows) < spec.shape[0] else rows
+            else:
+                outputs[name] = self._memory.stage(spec.with_rows(counts[count][0]))
+                self._download(outputs[name], slot, offset)
+        kept = {name: self._kept(name, counts) for name in executable.plan.kept}
+        self._wait()
+        spans = [
+            (last.get_profiling_info(_END) - first.get_profiling_info(_START)) / 1e6 for first, last in self._spans
+        ]
+        return Outcome(outputs, kept, counts, spans, _total_ms(self._uploads), _total_ms(self._downloads))
+
+    def _wait(self) -> None:
+        last, self._last = self._last, None
+        if last:
+            last.wait()
+
+    def _read(self, result: Result, rows: int | None) -> Array:
+        """A copy of something small."""
+        _, spec, slot, offset, _ = result
+        array: Array = np.ndarray(spec.shape, DTYPES[spec.dtype], self._arrays[slot], offset)
+        return (array if rows is None else array[:rows]).copy()
+
+    def _kept(self, name: str, counts: Mapping[str, list[int]]) -> Block:
+        block, plan = self._block(name), self._executable.plan
+        capacity = plan.buffers[name]
+        if name not in plan.counted or capacity.nbytes <= _LOOSE_BYTES:
+            return block
+        size = capacity.with_rows(counts[plan.counted[name]][0]).nbytes
+        if 2 * size >= capacity.nbytes:
+            return block
+        tight = self._memory.reserve(size)
+        if tight.memory.buffer:
+            copied = cl.enqueue_copy(self._queues.timed, tight.memory.buffer, self._buffer(name), byte_count=size)
+            # The queue keeps a device's own memory safe until the copy ends; the host's may be refilled at once.
+            if self._memory.shared:
+                self._last = copied
+        return tight
+
+    def _poison(self, inputs: Mapping[str, Array | Block]) -> None:
+        guard = self._executable.guard_bytes or 0
+        for slot, size in self._executable.scratch.items():
+            self._before[slot] = image = np.full(size, _POISON, np.uint8)
+            if isinstance(given := inputs.get(str(slot)), np.ndarray):
+                image[guard : size - guard] = as_bytes(np.ascontiguousarray(given))
+            self._upload(slot, image)
+
+    def _check_guards(self) -> None:
+        guard = self._executable.guard_bytes or 0
+        for slot, before in self._before.items():
+            after = np.empty_like(before)
+            cl.enqueue_copy(self._queues.timed, after, self._buffer(slot))
+            changed = after != before
+            if slot not in self._executable.inputs:
+                changed[guard : len(changed) - guard] = False
+            if changed.any():
+                raise GuardError(f"byte {int(changed.argmax()) - guard} of {slot} was overwritten")
+            if slot in self._executable.plan.counts:
+                self._arrays[slot] = after
+
+
+def _total_ms(events: list[Any]) -> float:
+    return sum([event.get_profiling_info(_END) - event.get_profiling_info(_START) for event in events], 0.0) / 1e6

@@ -1,0 +1,32 @@
+"""Parameters as people type them, on a command line or in a query."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from ..errors import clipped, invalid
+
+# These may be given several times, and then add up.
+_LISTS = ("classes",)
+
+
+def typed(text: str) -> object:
+    """JSON if it is that, and otherwise text."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def parameters_of(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for name, text in pairs:
+        value = typed(text)
+        if name in _LISTS:
+            # A label may look like a number.
+            params.setdefault(name, []).extend(
+                value if isinstance(value, list) else [value if isinstance(value, str) else text]
+            )
+        elif params.setdefault(name, value) is not value:
+            raise invalid(f"params.{clipped(name)}", f"Parameter {clipped(name)!r} is given twice.")
+    return params

@@ -1,0 +1,165 @@
+"""The operations of networks against their NumPy definitions, in each form. `make oclgrind` runs this file too."""
+
+import numpy as np
+import pytest
+
+from clserve.kernels.network.convolution import Convolution
+from clserve.kernels.network.convolution_variants import CONVOLUTION_VARIANTS, TILES
+from clserve.kernels.network.elementwise import Elementwise
+from clserve.kernels.network.functions import ACTIVATIONS, Function
+from clserve.kernels.network.matrix_product import MatrixProduct
+from clserve.kernels.network.operation import GENERAL
+from clserve.kernels.network.pool import Pool
+from clserve.kernels.network.reduction import NORMALISATIONS, Reduction
+from clserve.kernels.network.resize import Resize
+from clserve.kernels.network.strided import Strided
+from clserve.kernels.network.table import NETWORK_OPERATIONS
+from clserve.kernels.network.window import Epilogue, Window
+from clserve.kernels.selector import Candidate
+
+
+def pick(random, *choices):
+    return choices[random.integers(len(choices))]
+
+
+def lengths(random, count, most):
+    return tuple(random.integers(1, most + 1, count).tolist())
+
+
+def images(random, shape):
+    return Strided.among_others(shape, pick(random, 0, 0, 4, 1), pick(random, 0, 0, 4, 3))
+
+
+def anyhow(random, shape):
+    """In any order, and perhaps backwards and with gaps."""
+    strides = [pick(random, 1, 1, 1, 2, -1) for _ in shape]
+    whole = Strided.dense(
+        tuple(length * abs(each) for length, each in zip(shape, strides, strict=True)), random.permutation(len(shape))
+    )
+    return whole.sliced([range(length)[::each] for length, each in zip(whole.shape, strides, strict=True)])
+
+
+def windowed(random):
+    while True:
+        pads = [tuple(each - 1 for each in lengths(random, 2, 3)) for _ in range(2)]
+        window, sides = (
+            Window(lengths(random, 2, 3), lengths(random, 2, 2), lengths(random, 2, 2), *pads),
+            lengths(random, 2, 9),
+        )
+        if min(window.sides(sides)) > 0:
+            return window, (pick(random, 1, 2), *sides)
+
+
+def convolution(
+    random, kinds=((1, 3, 16), (1, 8, 36), (1, 20, 7), (3, 2, 5), (2, 4, 8), (3, 1, 2), (37, 1, 1), (64, 1, 1))
+):
+    (window, source), (groups, depth, channels) = windowed(random), pick(random, *kinds)
+    target = (source[0], *window.sides(source[1:]), groups * channels)
+    epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2))
+    residual = images(random, target) if epilogue.adds else None
+    return Convolution(
+        images(random, (*source, groups * depth)), images(random, target), window, groups, epilogue, residual
+    )
+
+
+def pool(random):
+    (window, source), channels = windowed(random), pick(random, 1, 8, 19)
+    target = images(random, (source[0], *window.sides(source[1:]), channels))
+    return Pool(images(random, (*source, channels)), target, window, pick(random, "max", "mean", "mean with padding"))
+
+
+def resize(random):
+    channels = pick(random, 1, 8, 19)
+    return Resize(*(images(random, (2, *lengths(random, 2, 7), channels)) for _ in range(2)))
+
+
+def elementwise(random):
+    shape = (*lengths(random, random.integers(4), 4), pick(random, 1, 8, 70))
+    names = [pick(random, "add", "subtract", "maximum", "prelu", "tanh", "negate") for _ in range(random.integers(6))]
+    chain = tuple(
+        Function(
+            name, 0.5, 0, name not in ("tanh", "negate") and pick(random, True, True, False), pick(random, True, False)
+        )
+        for name in names
+    )
+    shapes = [tuple(pick(random, length, length, 1) for length in shape) for each in chain if each.has_tensor]
+    operands = tuple(anyhow(random, each).broadcast(shape) for each in shapes)
+    return Elementwise(anyhow(random, shape), anyhow(random, shape), chain, operands)
+
+
+def reduction(random):
+    shape = (*lengths(random, random.integers(3), 10), pick(random, 1, 2, 16, 37, 300))
+    mode = pick(random, "sum", "mean", "max", "min", "softmax", "layer_norm")
+    return Reduction(
+        anyhow(random, shape), anyhow(random, shape if mode in NORMALISATIONS else (*shape[:-1], 1)), mode, 0.5
+    )
+
+
+def matrix_product(random):
+    batch, (rows, depth, columns) = lengths(random, random.integers(3), 2), lengths(random, 3, 40)
+    right = images(random, (*(pick(random, length, 1) for length in batch), depth, columns)).broadcast(
+        (*batch, depth, columns)
+    )
+    return MatrixProduct(anyhow(random, (*batch, rows, depth)), right, anyhow(random, (*batch, rows, columns)))
+
+
+def forms(harness):
+    """A form for CPUs needs a CPU's compiler."""
+    return [harness.device._replace(kind=kind) for kind in dict.fromkeys((harness.device.kind, "gpu"))]
+
+
+@pytest.mark.parametrize("name", NETWORK_OPERATIONS)
+def test_samples(harness, name):
+    samples, variants = NETWORK_OPERATIONS[name]
+    for device in forms(harness):
+        for candidate in {
+            each.kernels[0]: each for each in (Candidate.of(sample, variants[0], device) for sample in samples)
+        }.values():
+            assert harness.executor.fault(candidate.trial(*candidate.kernels), harness.programs([candidate])) is None
+
+
+@pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise, reduction, matrix_product])
+def test_random_operations(harness, draw):
+    random = np.random.default_rng(0)
+    for _ in range(8 if harness.simulated else 150):
+        operation = draw(random)
+        for device in forms(harness):
+            variant = (CONVOLUTION_VARIANTS if draw is convolution else GENERAL)[0]
+            assert harness.fault(Candidate.of(operation, variant, device)) is None, (operation, device.kind)
+
+
+@pytest.mark.parametrize("tile", range(len(TILES)))
+def test_every_tile(harness, tile):
+    random, device = np.random.default_rng(tile), harness.device._replace(kind="gpu")
+    for _ in range(2 if harness.simulated else 20):
+        operation = convolution(random, ((1, 3, 16), (1, 44, 72), (2, 9, 5)))
+        assert harness.fault(Candidate.of(operation, CONVOLUTION_VARIANTS[0], device, {"tile": tile})) is None, (
+            operation
+        )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_specialised_kernel_is_checked_on_small_images_and_serves_any(harness, seed):
+    random = np.random.default_rng(seed)
+    operation = convolution(random, [((1, 3, 16), (1, 8, 32), (2, 5, 7), (40, 1, 1))[seed]])
+    for device in forms(harness):
+        candidate = Candidate.of(operation, CONVOLUTION_VARIANTS[1], device)
+        assert harness.fault(candidate) is None, operation
+        trial = candidate.trial(*candidate.kernels)
+        assert trial.plan.buffers["input 0"] != operation.source.buffer
+        assert harness.executor.fault(trial, harness.programs([candidate])) is None
+
+
+def test_a_reshape_takes_the_same_elements_or_is_refused():
+    random, expressed = np.random.default_rng(0), 0
+    for _ in range(2000):
+        layout = anyhow(random, tuple(pick(random, 1, 2, 4, 6) for _ in range(random.integers(4))))
+        shape, left = [], layout.size
+        for _ in range(random.integers(4)):
+            shape.append(pick(random, *(factor for factor in range(1, 9) if left % factor == 0)))
+            left //= shape[-1]
+        buffer = np.arange(layout.extent)
+        if reshaped := layout.reshaped((*shape, left)):
+            expressed += 1
+            assert (reshaped.within(buffer) == layout.within(buffer).reshape(reshaped.shape)).all()
+    assert 500 < expressed < 2000
