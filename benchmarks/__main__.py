@@ -21,6 +21,7 @@ kind = find_device(DeviceSettings(device=options.device)).traits.kind
 for name, module, flags in (
     ("kernels", "kernels", []),
     ("sweep", "kernels", ["--sweep", "--no-compile", "--rounds", "5"]),
+    ("networks", "networks", []),
     ("resident", "resident", []),
     ("detection", "detection", []),
     ("transport", "transport", transport_flags),

@@ -46,10 +46,11 @@ def one_of(kind: str, names: tuple[str, ...], aliases: Mapping[str, str] | None 
 DType = Annotated[str, Field(json_schema_extra={"enum": list(DTYPES)}), one_of("type", tuple(DTYPES), DTYPE_ALIASES)]
 
 
+# Building every model's validator on import would be a tenth of a short command's time.
 class Model(BaseModel):
     """Frozen, with no unknown fields. A null stands for a field left out, as many clients' serialisers write it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -16,6 +16,8 @@ KernelState = Literal["absent", "building", "built", "set aside"]
 COUNT_SPEC = TensorSpec("uint32", (2,))
 # Names the arena in which small results lie side by side, for one download.
 RESULTS = 0
+# It has room for the counts of the largest graph, and for a few thousand boxes.
+MAX_RESULT_BYTES = 2**18
 
 
 class DeviceTraits(NamedTuple):

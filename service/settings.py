@@ -67,7 +67,7 @@ class DeviceSettings(BaseSettings):
     """What every command that opens a device needs."""
 
     model_config = SettingsConfigDict(
-        env_prefix=ENVIRONMENT_PREFIX, env_ignore_empty=True, frozen=True, str_strip_whitespace=True
+        env_prefix=ENVIRONMENT_PREFIX, env_ignore_empty=True, frozen=True, str_strip_whitespace=True, defer_build=True
     )
 
     device: str = Field("auto", description="auto, gpu, cpu, an index, or part of a name from `clserve devices`.")

@@ -5,10 +5,6 @@ from time import monotonic
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
-from rich.table import Table
-from rich.text import Text
 
 from ..settings import DeviceSettings, PipelineSettings, Settings
 from .options import with_settings
@@ -95,6 +91,10 @@ def devices(settings: DeviceSettings) -> None:
 @with_settings(DeviceSettings)
 def doctor(settings: DeviceSettings) -> None:
     """Check every kernel variant against NumPy on the device."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     from ..core.device_setup import open_context
     from ..core.doctor import examine
 
@@ -122,6 +122,10 @@ def tune(
     ] = 600,
 ) -> None:
     """Measure the kernel variants, and store the winners for this device."""
+    from rich.console import Console
+    from rich.progress import track
+    from rich.table import Table
+
     from ..core.device_setup import open_context
     from ..core.tuner import Tuner
 

@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from ..client import Predictions, ServiceError, SetupError
 from ..settings import PipelineSettings
@@ -89,25 +86,27 @@ def _printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in str(text))
 
 
-def _show(console: Console, path: Path, found: Predictions) -> None:
-    size, timing = "{width}x{height}".format(**found.image), found.timing
-    console.print(Text(f"{_printable(path)}: {size}, {timing['kernel_ms']:.1f} ms on {found.device}"), soft_wrap=True)
-    table = Table("Label", "Score", *["x1", "y1", "x2", "y2"] * (found.task == "detect"), box=None)
-    for column in table.columns[1:]:
-        column.justify = "right"
+def _as_table(path: Path, found: Predictions) -> str:
+    """Plain text, since rich takes half a second over a crowd."""
+    size = "{width}x{height}".format(**found.image)
+    lines = [f"{_printable(path)}: {size}, {found.timing['kernel_ms']:.1f} ms on {found.device}"]
+    rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * (found.task == "detect"))]
     for each in found.predictions:
-        table.add_row(
-            Text(_printable(each["label"])), f"{each['score']:.3f}", *(f"{edge:.0f}" for edge in each.get("box", ()))
+        rows.append(
+            (_printable(each["label"]), f"{each['score']:.3f}", *(f"{edge:z.0f}" for edge in each.get("box", ())))
         )
-    console.print(table if found.predictions else " Nothing was found.")
+    width = max(len(row[0]) for row in rows)
+    for label, *numbers in rows if found.predictions else [("Nothing was found.",)]:
+        lines.append(f"  {label:{width}}" + "".join(f" {number:>6}" for number in numbers))
     if found.truncated:
-        console.print(" There were more candidates than max_candidates allows.", style="yellow")
+        lines.append("  There were more candidates than max_candidates allows.")
+    return "\n".join(lines)
 
 
-def _as_json(path: Path, found: Predictions) -> bytes:
+def _as_json(path: Path, found: Predictions) -> str:
     keys = ("model", "task", "image", "predictions", "device", "timing", *["truncated"] * bool(found.truncated))
     file = str(path).encode(errors="replace").decode()
-    return orjson.dumps({"file": file} | {key: getattr(found, key) for key in keys}, option=orjson.OPT_APPEND_NEWLINE)
+    return orjson.dumps({"file": file} | {key: getattr(found, key) for key in keys}).decode()
 
 
 def _parameters(texts: list[str]) -> dict[str, Any]:
@@ -130,7 +129,7 @@ def predict(
     as_json: bool,
 ) -> bool:
     """Whether every photograph could be read and drawn."""
-    photographs, console, is_whole = _photographs(images), Console(), True
+    photographs, is_whole = _photographs(images), True
     settings, name = with_model(settings, model) if url is None else (settings, model)
     with open_client(settings, url, api_key) as client:
         values, pictures = _parameters(params), _picture_paths(folder, photographs) if folder else None
@@ -155,8 +154,5 @@ def predict(
                 is_whole = False
                 print(f"clserve: {_printable(path)}: {error}", file=sys.stderr)
                 continue
-            if as_json:
-                print(_as_json(path, found).decode(), end="", flush=True)
-            else:
-                _show(console, path, found)
+            print((_as_json if as_json else _as_table)(path, found), flush=True)
     return is_whole

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ..plan import RESULTS, Launch, Place
+from ..plan import MAX_RESULT_BYTES, RESULTS, Launch, Place
 
 # The widest vector that a kernel loads is 128 bytes. Twice that is what GPUs align their own buffers to.
 ALIGNMENT = 256
-_RESULT_BYTES = 2**18
 # Offsets are 32 bits.
 _MAX_ARENA_BYTES = 2**31
 
@@ -19,7 +18,7 @@ def place_results(sizes: Mapping[str, int], counts: Collection[str]) -> tuple[di
     """The counts, and as many of the smallest other results as fit, for one download. Also gives its bytes."""
     places, end = {}, 0
     for name in sorted(sizes, key=lambda name: (name not in counts, sizes[name])):
-        if name in counts or _aligned(end) + sizes[name] <= _RESULT_BYTES:
+        if _aligned(end) + sizes[name] <= MAX_RESULT_BYTES:
             places[name], end = Place(RESULTS, _aligned(end)), _aligned(end) + sizes[name]
     return (places, end) if counts or len(places) > 1 else ({}, 0)
 

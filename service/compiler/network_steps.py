@@ -59,9 +59,10 @@ class _Steps:
         target: str,
         variants: tuple[Variant[Any], ...] = GENERAL,
     ) -> None:
+        layer = f"{self._layer} (copy)" if isinstance(operation, Copy) else self._layer
         operation.output.require_within_limits(f"The result of {self._layer!r}")
         constants = {name: self._constants[name] for name in reads if name in self._constants}
-        self.steps.append(Step(operation, variants, tuple(reads), (target,), constants=constants, layer=self._layer))
+        self.steps.append(Step(operation, variants, tuple(reads), (target,), constants=constants, layer=layer))
 
     def _constant(self, form: object, values: Sequence[Value], spec: TensorSpec, make: Callable[[], Array]) -> str:
         key = sha256(repr(form).encode() + b"".join(value.key for value in values)).digest()

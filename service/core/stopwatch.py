@@ -17,7 +17,7 @@ class Stopwatch:
         """By default, the inputs are random."""
         self._executor = executor
         self._reads: list[str | None] = []
-        self._specs, self.inputs = {}, {}
+        self._specs, self._inputs = {}, {}
         for array in operation.random_inputs(np.random.default_rng(0)) if inputs is None else inputs:
             self._reads.append(None if array is None else (name := f"input {len(self._reads)}"))
             if array is not None:
@@ -25,14 +25,17 @@ class Stopwatch:
                 # The same kind of memory as serves requests, since page size alone changes a CPU's times.
                 staged = executor.stage(self._specs[name])
                 staged[...] = array
-                self.inputs[name] = executor.keep(staged)
+                self._inputs[name] = executor.keep(staged)
 
-    def load(self, candidate: Candidate, programs: Programs, fetches: bool = False) -> Executable:
-        """Its first output is named "0"."""
+    def _load(self, candidate: Candidate, programs: Programs, fetches: bool = False) -> Executable:
         written = {str(place): spec for place, spec in enumerate((*candidate.operation.outputs, *candidate.scratch))}
         launches = tuple(candidate.launches([*self._reads, *written]))
-        plan = Plan(self._specs | written, launches, self.inputs, ["0"] if fetches else [])
+        plan = Plan(self._specs | written, launches, self._inputs, ["0"] if fetches else [])
         return self._executor.load(plan, programs)
 
     def time_ms(self, candidate: Candidate, programs: Programs, repeats: int) -> float:
-        return self._executor.time_ms(self.load(candidate, programs), self.inputs, repeats)
+        return self._executor.time_ms(self._load(candidate, programs), self._inputs, repeats)
+
+    def output(self, candidate: Candidate, programs: Programs) -> Array:
+        """The first."""
+        return self._executor.run(self._load(candidate, programs, fetches=True), self._inputs).outputs["0"]

@@ -9,6 +9,7 @@ import pyopencl as cl
 from ..plan import RESULTS, Dispatch, KernelSpec, Plan
 from ..tensor import TensorSpec
 from .block import Block
+from .memory import STANDING_BYTES
 from .programs import Program
 
 # An arena's number, or the name of a buffer that has memory of its own.
@@ -56,11 +57,15 @@ class Executable:
             if spec.size
         }
         self.inputs = [name for name in plan.inputs if name in self._places]
-        # What each run borrows, with its bytes.
+        # What each run borrows from the pools, with its bytes.
         self.scratch: dict[Slot, int] = dict(() if guarded else plan.arenas.items())
         for name, (slot, _) in self._places.items():
             if slot == name and name not in constants and (guarded or name not in plan.inputs):
                 self.scratch[name] = plan.buffers[name].nbytes + 2 * guard
+        self.result_bytes = self.scratch.get(RESULTS, 0)
+        standing = [arena for arena, most in STANDING_BYTES.items() if self.scratch.get(arena, most + 1) <= most]
+        self.has_small_arenas = bool(standing)
+        self.scratch = {slot: size for slot, size in self.scratch.items() if slot not in standing}
         self.counts = [self._result(name) for name in plan.counts]
         results = [self._result(name) for name in plan.outputs]
         self.small = [each for each in results if each.slot == RESULTS]

@@ -2,14 +2,16 @@
 
 import mmap
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
 
+from ..plan import MAX_RESULT_BYTES, RESULTS
 from ..tensor import DTYPES, Array, TensorSpec, as_bytes
 from .block import NOTHING, Allocation, Block
 from .context import DeviceContext
@@ -17,6 +19,18 @@ from .pool import Pool, PoolUse
 
 _HUGE_PAGE_BYTES = 2**21
 _FLAGS = cl.mem_flags
+
+# By arena: for results, and for the first of the others.
+STANDING_BYTES = {RESULTS: MAX_RESULT_BYTES, RESULTS + 1: 2**22}
+_MAX_STANDING = 4
+
+
+class SmallArenas(NamedTuple):
+    """What most pipelines need, ready as one. Borrowing each part from a pool would take as long as their kernels."""
+
+    blocks: dict[int | str, Block]
+    # For the download of the results.
+    host: Array
 
 
 class Memory:
@@ -32,6 +46,16 @@ class Memory:
         self._host = Pool(self._pages if self.shared else self._pinned, idle_limit, traits.max_buffer_bytes)
         self._device = Pool(self._on_device, idle_limit, traits.max_buffer_bytes)
         self._blocks = self._host if self.shared else self._device
+        self.small_arenas: deque[SmallArenas] = deque(maxlen=_MAX_STANDING)
+
+    def take_small_arenas(self) -> SmallArenas:
+        """They go back by being added to `small_arenas`."""
+        try:
+            return self.small_arenas.pop()
+        except IndexError:
+            host = (self._pages if self.shared else self._pinned)(STANDING_BYTES[RESULTS]).host
+            assert host is not None
+            return SmallArenas({arena: self.allocate(size) for arena, size in STANDING_BYTES.items()}, host)
 
     def _pages(self, size: int) -> Allocation:
         return self._around(page_aligned(size), _FLAGS.READ_WRITE)

@@ -9,10 +9,10 @@ import numpy as np
 import pyopencl as cl
 
 from ..plan import RESULTS
-from ..tensor import DTYPES, Array, TensorSpec, as_bytes
+from ..tensor import DTYPES, Array, as_bytes
 from .block import NOTHING, Block
 from .executable import Executable, Result, Scalars, Slot
-from .memory import Memory
+from .memory import Memory, SmallArenas
 
 # A kept result that fills under half of a larger block than this moves to a block of its own size.
 _LOOSE_BYTES = 2**16
@@ -59,6 +59,7 @@ class Run:
         self._spans: list[tuple[Any, Any]] = []
         self._downloads: list[cl.Event] = []
         self._last: cl.Event | None = None
+        self._small: SmallArenas | None = None
 
     def start(self, inputs: Mapping[str, Array | Block], scalars: Scalars) -> None:
         executable, memory, blocks, arrays = self._executable, self._memory, self._blocks, self._arrays
@@ -72,6 +73,9 @@ class Run:
         for slot, size in executable.scratch.items():
             if slot not in blocks:
                 blocks[slot] = memory.reserve(size) if executable.guard_bytes is None else memory.allocate(size)
+        if executable.has_small_arenas:
+            self._small = memory.take_small_arenas()
+            self._blocks = blocks = self._small.blocks | blocks
         if executable.guard_bytes is not None:
             self._poison(inputs)
         else:
@@ -86,8 +90,9 @@ class Run:
                     self._upload(name, as_bytes(np.ascontiguousarray(given)))
         executable.bind(blocks, scalars)
         self._launch()
-        if RESULTS in blocks:
-            arrays[RESULTS] = memory.stage(TensorSpec("uint8", (executable.scratch[RESULTS],)))
+        if size := executable.result_bytes:
+            assert self._small is not None
+            arrays[RESULTS] = self._small.host[:size]
             self._download(arrays[RESULTS], RESULTS, 0)
         for name, _, slot, offset, _ in executable.large:
             if name in arrays:
@@ -163,6 +168,8 @@ class Run:
                 self._download(outputs[name], slot, offset)
         kept = {name: self._kept(name, counts) for name in executable.plan.kept}
         self._wait()
+        if self._small:
+            self._memory.small_arenas.append(self._small)
         spans = [
             (last.get_profiling_info(_END) - first.get_profiling_info(_START)) / 1e6 for first, last in self._spans
         ]
