@@ -1,9 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+DEMO = examples/output/detr
 KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_network.py
 
-.PHONY: serve test lint oclgrind test-peers benchmarks fuzz
+.PHONY: demo serve test lint oclgrind test-peers benchmarks benchmark-networks fuzz
+
+demo: $(VENV)/.demo $(DEMO)/detr-resnet-50.onnx
+	$(BIN)/clserve predict $(DEMO)/detr-resnet-50.onnx $(or $(PHOTO),$(DEMO)/motorcycle.jpg) -o examples/output
+
+$(DEMO)/detr-resnet-50.onnx: | $(VENV)/.demo
+	$(BIN)/python examples/detr_onnx.py $(DEMO)
 
 serve: $(VENV)/.server
 	$(BIN)/clserve serve $(ARGS)
@@ -35,6 +42,9 @@ fuzz: $(VENV)/.test $(VENV)/.fuzz
 
 benchmarks: $(VENV)/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+benchmark-networks: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.networks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

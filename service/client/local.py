@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
+from ..core.parser import remember
 from ..core.predictions import Prediction, request_for
 from ..core.requests import NO_OPTIONS, Options, Request, Upload, list_entries, port_named
 from ..core.service import Service
@@ -26,13 +27,18 @@ from .calls import Arguments, Collection, Result, Several, json_of, result_of
 from .predictions import decoded
 
 _MAX_INLINE_PIPELINES = 64
+# Callers repeat them, and validating them is a tenth of a brief call's time.
+_options: dict[bytes, Options] = {}
 
 
 def request_of(source: Source, arguments: Arguments) -> tuple[Request, dict[str, Array]]:
     """With the arrays that come with it."""
     arrays, refs = {}, {}
     for name, given in arguments.inputs.items():
-        port = port_named(source, name)
+        port = source.ports.get(name) or port_named(source, name)
+        if type(given) is Handle and not port.variadic:
+            refs[name] = given.ref
+            continue
         if isinstance(given, Several) and not port.variadic:
             raise invalid(f"inputs.{name}", f"inputs.{name} takes one tensor.")
         for entry, each in list_entries(port, given).items() if port.variadic else ((name, given),):
@@ -45,7 +51,10 @@ def request_of(source: Source, arguments: Arguments) -> tuple[Request, dict[str,
                 arrays[entry] = array_of(json_of(each), port.bare_dtype, None, f"inputs.{entry}")
     if not isinstance(arguments.params, dict):
         raise invalid("params", "params should be an object.")
-    options = validated(Options, arguments.options, "options") if arguments.options else NO_OPTIONS
+    options = NO_OPTIONS
+    if arguments.options:
+        key = repr(arguments.options).encode()
+        options = _options.get(key) or remember(_options, key, validated(Options, arguments.options, "options"))
     specs = {name: TensorSpec.of(array) for name, array in arrays.items()}
     return Request(source, arguments.params, options, specs, refs), arrays
 

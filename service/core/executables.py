@@ -45,12 +45,17 @@ class Executables:
         """`specs` has the resident inputs too. None only if it is not compiled yet, and was not to be."""
         source, params, options = request.source, request.params, request.options
         # As text, since equality would confuse 1 with true, and 0.0 with -0.0.
-        fixed = repr([item for item in params.items() if item[0] not in source.scalars]) if params else "[]"
-        scalars = [repr([item for item in params.items() if item[0] in source.scalars]) if params else "[]"]
-        shapes = dict(specs)
-        for name in source.resizable & specs.keys():
-            self._device.require_room(name, specs[name])
-            scalars.append(repr(shapes.pop(name)))
+        if source.scalars.isdisjoint(params):
+            fixed, scalars = repr(params), ["{}"]
+        else:
+            fixed = repr({name: value for name, value in params.items() if name not in source.scalars})
+            scalars = [repr({name: value for name, value in params.items() if name in source.scalars})]
+        shapes = specs
+        if source.resizable:
+            shapes = {name: spec for name, spec in specs.items() if name not in source.resizable}
+            for name in source.resizable & specs.keys():
+                self._device.require_room(name, specs[name])
+                scalars.append(repr(specs[name]))
         key = (source.key, fixed, options.variant, options.profile, request.outputs, *options.keep, *shapes.items())
         with self._lock:
             compilation = self._cache.get(key)

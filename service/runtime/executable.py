@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from ..plan import RESULTS, Dispatch, KernelSpec, Plan
-from ..tensor import TensorSpec
+from ..tensor import Array, TensorSpec
 from .block import Block
 from .memory import STANDING_BYTES
 from .programs import Program
@@ -16,6 +16,8 @@ from .programs import Program
 Slot = int | str
 # By launch, what replaces the plan's own dispatch of the same kernel.
 Scalars = Mapping[int, Dispatch]
+# A kernel that has its arguments, with its global and local sizes.
+BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
 
 NO_SCALARS: Scalars = {}
 # Of `Offsets` in common.cl.
@@ -70,9 +72,11 @@ class Executable:
         results = [self._result(name) for name in plan.outputs]
         self.small = [each for each in results if each.slot == RESULTS]
         self.large = [each for each in results if each.slot != RESULTS]
+        # Of the counts and the small results, in the memory that they were last downloaded to.
+        self.views: tuple[Array | None, Mapping[str, Array]] = None, {}
         self.spans = plan.spans or tuple(range(number, number + 1) for number in range(len(plan.launches)))
 
-        self.launches: list[tuple[cl.Kernel, tuple[int], tuple[int]]] = []
+        self.launches: list[BoundLaunch] = []
         self._uses: dict[Slot, list[tuple[cl.Kernel, int]]] = {}
         for dispatch, names in plan.launches:
             program = programs[dispatch.kernel]

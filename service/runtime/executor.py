@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from time import perf_counter
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -68,32 +69,22 @@ class Executor:
         return sum(block.memory.buffer.size for block in blocks if block and block.memory.buffer)
 
     def start(self, executable: Executable, inputs: Inputs, scalars: Scalars = NO_SCALARS) -> Run:
-        def queued() -> Run:
+        for _ in range(2):
             run = Run(executable, self._queues, self.memory)
             try:
                 with self._queueing:
                     run.start(inputs, scalars)
-            except BaseException:
-                self._drain()
-                raise
-            return run
-
-        return self._with_recovery(queued)
+                return run
+            except BaseException as error:
+                self._recover_from(error)
+        raise _no_memory()
 
     def finish(self, run: Run) -> Outcome:
-        def finished() -> Outcome:
-            try:
-                return run.finish()
-            except BaseException:
-                self._drain()
-                raise
-
-        return self._with_recovery(finished, attempts=1)
-
-    def _drain(self) -> None:
-        """Commands still under way must not outlive the memory that they use."""
-        for queue in self._queues:
-            queue.finish()
+        try:
+            return run.finish()
+        except BaseException as error:
+            self._recover_from(error)
+        raise _no_memory()
 
     def run(self, executable: Executable, inputs: Inputs, scalars: Scalars = NO_SCALARS) -> Outcome:
         return self.finish(self.start(executable, inputs, scalars))
@@ -146,21 +137,27 @@ class Executor:
 
         return self._with_recovery(fetched)
 
-    def _with_recovery(self, work: Callable[[], Value], attempts: int = 2) -> Value:
-        for _ in range(attempts):
+    def _with_recovery(self, work: Callable[[], Value]) -> Value:
+        for _ in range(2):
             try:
                 return work()
-            except MemoryError:
-                pass
-            except cl.Error as error:
-                if error.code not in _OUT_OF_MEMORY:
-                    if self._responds():
-                        raise
-                    self.lost = True
-                    logger.error("The device no longer responds, after: %s", error)
-                    raise device_lost() from error
-            self.memory.free_idle()
-        raise ServiceError(Code.OVERLOADED, "There is no free memory for this request now; try again.")
+            except (MemoryError, cl.Error) as error:
+                self._recover_from(error)
+        raise _no_memory()
+
+    def _recover_from(self, error: BaseException) -> None:
+        """Raises it again, unless it was for want of memory, of which there may now be more."""
+        if isinstance(error, cl.Error) and error.code not in _OUT_OF_MEMORY and not self._responds():
+            self.lost = True
+            logger.error("The device no longer responds, after: %s", error)
+            raise device_lost() from error
+        # Commands still under way must not outlive the memory that they use.
+        for queue in self._queues:
+            with suppress(cl.Error):
+                queue.finish()
+        if not (isinstance(error, MemoryError) or (isinstance(error, cl.Error) and error.code in _OUT_OF_MEMORY)):
+            raise error
+        self.memory.free_idle()
 
     def _responds(self) -> bool:
         """OpenCL has no code for a lost device, so only new work tells it from a fault of ours."""
@@ -173,6 +170,10 @@ class Executor:
         except cl.Error:
             return False
         return bool((sent == received).all())
+
+
+def _no_memory() -> ServiceError:
+    return ServiceError(Code.OVERLOADED, "There is no free memory for this request now; try again.")
 
 
 def device_lost() -> ServiceError:

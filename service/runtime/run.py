@@ -11,7 +11,7 @@ import pyopencl as cl
 from ..plan import RESULTS
 from ..tensor import DTYPES, Array, as_bytes
 from .block import NOTHING, Block
-from .executable import Executable, Result, Scalars, Slot
+from .executable import BoundLaunch, Executable, Scalars, Slot
 from .memory import Memory, SmallArenas
 
 # A kept result that fills under half of a larger block than this moves to a block of its own size.
@@ -58,7 +58,7 @@ class Run:
         self._uploads: list[cl.Event] = []
         self._spans: list[tuple[Any, Any]] = []
         self._downloads: list[cl.Event] = []
-        self._last: cl.Event | None = None
+        self._pending: list[cl.Event] = []
         self._small: SmallArenas | None = None
 
     def start(self, inputs: Mapping[str, Array | Block], scalars: Scalars) -> None:
@@ -99,17 +99,17 @@ class Run:
                 self._download(arrays[name], slot, offset)
 
     def _upload(self, slot: Slot, source: Array) -> None:
-        self._last = cl.enqueue_copy(self._queues.timed, self._buffer(slot), source, is_blocking=False)
-        self._uploads.append(self._last)
+        event = cl.enqueue_copy(self._queues.timed, self._buffer(slot), source, is_blocking=False)
+        self._uploads.append(event)
+        self._pending.append(event)
 
     def _download(self, array: Array, slot: Slot, offset: int) -> None:
         """Reading a buffer into its own host memory copies nothing; it is how OpenCL makes the contents current."""
         if array.size:
             source = self._buffer(slot)
-            self._last = cl.enqueue_copy(
-                self._queues.timed, as_bytes(array), source, src_offset=offset, is_blocking=False
-            )
-            self._downloads.append(self._last)
+            event = cl.enqueue_copy(self._queues.timed, as_bytes(array), source, src_offset=offset, is_blocking=False)
+            self._downloads.append(event)
+            self._pending.append(event)
 
     def _block(self, slot: Slot) -> Block:
         return self._blocks.get(slot) or self._executable.constants.get(slot) or Block(NOTHING)
@@ -120,27 +120,29 @@ class Run:
         return buffer
 
     def _launch(self) -> None:
-        (timed, untimed), launches = self._queues, self._executable.launches
+        timed, launches = self._queues.timed, self._executable.launches
         for span in self._executable.spans:
             first = last = _enqueue(timed, *launches[span.start])
-            if len(span) > 2 and untimed is not timed:
-                timed.flush()
-                last = _enqueue(untimed, *launches[span.start + 1], None, [first])
-                for launch in launches[span.start + 2 : span.stop - 1]:
-                    last = _enqueue(untimed, *launch)
-                untimed.flush()
-                last = _enqueue(timed, *launches[span.stop - 1], None, [last])
-            else:
-                for launch in launches[span.start + 1 : span.stop]:
-                    last = _enqueue(timed, *launch)
+            if len(span) > 1:
+                self._pending.append(first)
+                last = self._launch_rest(first, launches[span.start + 1 : span.stop])
             self._spans.append((first, last))
-            self._last = last
+            self._pending.append(last)
+
+    def _launch_rest(self, last: cl.Event, launches: list[BoundLaunch]) -> cl.Event:
+        """Of a span, whose first and last launches are all that the device need time."""
+        timed, untimed = self._queues
+        timed.flush()
+        for number, launch in enumerate(launches[:-1]):
+            last = _enqueue(untimed, *launch, None, None if number else [last])
+        untimed.flush()
+        return _enqueue(timed, *launches[-1], None, [last])
 
     def ends_within(self, seconds: float) -> bool:
         """Watches without sleeping, since being woken takes longer than a brief run does."""
         self._queues.timed.flush()
         limit = perf_counter() + seconds
-        while self._last and self._last.command_execution_status > cl.command_execution_status.COMPLETE:
+        while self._pending and self._pending[-1].command_execution_status > cl.command_execution_status.COMPLETE:
             if perf_counter() > limit:
                 return False
             # The driver's thread may have been woken on this very core.
@@ -152,10 +154,7 @@ class Run:
         self._wait()
         if executable.guard_bytes is not None:
             self._check_guards()
-        counts = {each.name: self._read(each, None).tolist() for each in executable.counts}
-        outputs = {}
-        for each in executable.small:
-            outputs[each.name] = self._read(each, counts[each.rows][0] if each.rows else None)
+        counts, outputs = self._small_results()
         for name, spec, slot, offset, count in executable.large:
             if count is None:
                 outputs[name] = arrays[name]
@@ -166,7 +165,7 @@ class Run:
             else:
                 outputs[name] = self._memory.stage(spec.with_rows(counts[count][0]))
                 self._download(outputs[name], slot, offset)
-        kept = {name: self._kept(name, counts) for name in executable.plan.kept}
+        kept = {name: self._kept(name, counts) for name in executable.plan.kept} if executable.plan.kept else {}
         self._wait()
         if self._small:
             self._memory.small_arenas.append(self._small)
@@ -176,15 +175,26 @@ class Run:
         return Outcome(outputs, kept, counts, spans, _total_ms(self._uploads), _total_ms(self._downloads))
 
     def _wait(self) -> None:
-        last, self._last = self._last, None
-        if last:
-            last.wait()
+        """For every event, since NVIDIA's driver may have no times yet for one that is earlier than the last."""
+        if self._pending:
+            cl.wait_for_events(self._pending)
+            self._pending.clear()
 
-    def _read(self, result: Result, rows: int | None) -> Array:
-        """A copy of something small."""
-        _, spec, slot, offset, _ = result
-        array: Array = np.ndarray(spec.shape, DTYPES[spec.dtype], self._arrays[slot], offset)
-        return (array if rows is None else array[:rows]).copy()
+    def _small_results(self) -> tuple[dict[str, list[int]], dict[str, Array]]:
+        executable, host = self._executable, self._small.host if self._small else None
+        cached = executable.views
+        if host is None or cached[0] is not host:
+            views: Mapping[str, Array] = {
+                name: np.ndarray(spec.shape, DTYPES[spec.dtype], self._arrays[slot], offset)
+                for name, spec, slot, offset, _ in (*executable.counts, *executable.small)
+            }
+            executable.views = cached = host, views
+        views = cached[1]
+        counts = {each.name: views[each.name].tolist() for each in executable.counts}
+        return counts, {
+            name: (views[name][: counts[rows][0]] if rows else views[name]).copy()
+            for name, _, _, _, rows in executable.small
+        }
 
     def _kept(self, name: str, counts: Mapping[str, list[int]]) -> Block:
         block, plan = self._block(name), self._executable.plan
@@ -199,7 +209,7 @@ class Run:
             copied = cl.enqueue_copy(self._queues.timed, tight.memory.buffer, self._buffer(name), byte_count=size)
             # The queue keeps a device's own memory safe until the copy ends; the host's may be refilled at once.
             if self._memory.shared:
-                self._last = copied
+                self._pending.append(copied)
         return tight
 
     def _poison(self, inputs: Mapping[str, Array | Block]) -> None:
@@ -225,4 +235,7 @@ class Run:
 
 
 def _total_ms(events: list[Any]) -> float:
-    return sum([event.get_profiling_info(_END) - event.get_profiling_info(_START) for event in events], 0.0) / 1e6
+    total = 0
+    for event in events:
+        total += event.get_profiling_info(_END) - event.get_profiling_info(_START)
+    return total / 1e6

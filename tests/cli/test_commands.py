@@ -3,10 +3,11 @@ import subprocess
 import sys
 
 import pytest
+from numpy.random import default_rng
 from typer.testing import CliRunner
 
 from clserve.cli import app
-from clserve.kernels import PRIMITIVES
+from clserve.kernels import INTERNAL, PRIMITIVES
 from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.runtime import programs
 from clserve.settings import Settings
@@ -63,9 +64,9 @@ def test_doctor_passes_every_variant():
     finished = clserve("doctor")
     assert finished.returncode == 0, finished.stderr
     rows = [line for line in finished.stdout.splitlines() if "passed" in line or "does not apply" in line]
-    assert len(rows) == sum(len(primitive.variants) for primitive in PRIMITIVES.values()) + 2 + sum(
-        len(variants) for _, variants in NETWORK_OPERATIONS.values()
-    )
+    assert len(rows) == sum(len(primitive.variants) for primitive in PRIMITIVES.values()) + sum(
+        1 for each in INTERNAL.values() if any(each.samples(default_rng()))
+    ) + sum(len(variants) for _, variants in NETWORK_OPERATIONS.values())
 
 
 def test_doctor_fails_on_a_miscompiled_kernel(monkeypatch):

@@ -90,16 +90,39 @@ def test_pipelines(client):
     assert "crop_focus" in client.pipelines()
 
 
-def test_random_pipelines_with_resident_inputs_and_kept_outputs(server):
+def test_random_pipelines_again_and_again_with_resident_and_empty_inputs_and_kept_outputs(server):
     random = np.random.default_rng(9)
     with Client(server.url) as client:
-        for _ in range(60):
-            description, inputs, expected = random_pipeline(random)
+        for _ in range(80):
+            description, inputs, expected = random_pipeline(random, empties=True)
             keep = {name: name for name in expected if random.random() < 0.4}
-            result = client.pipeline(description, inputs | {"b": client.put("b", inputs["b"])}, keep=keep)
-            for name, array in expected.items():
-                output = client.get(result.kept[name]) if name in keep else result[name]
-                assert (TensorSpec.of(output), output.tobytes()) == (TensorSpec.of(array), array.tobytes()), description
+            given = {
+                name: client.put(name, array) if random.random() < 0.6 else array for name, array in inputs.items()
+            }
+            for _ in range(3):
+                result = client.pipeline(description, given, keep=keep)
+                for name, array in expected.items():
+                    output = client.get(result.kept[name]) if name in keep else result[name]
+                    assert (TensorSpec.of(output), output.tobytes()) == (TensorSpec.of(array), array.tobytes()), (
+                        description
+                    )
+
+
+def test_rows_of_an_empty_cast_by_resident_indices_are_zeros_every_time(client):
+    nodes = [
+        {"name": "floats", "primitive": "cast", "inputs": {"data": "table"}, "params": {"dtype": "float32"}},
+        {"name": "rows", "primitive": "gather", "inputs": {"data": "floats", "indices": "indices"}},
+    ]
+    pipeline = {"inputs": {"table": {}, "indices": {}}, "nodes": nodes, "outputs": {"rows": "rows"}}
+    inputs = {"table": np.zeros((0, 4), np.int32), "indices": client.put("indices", np.array([0, 1]))}
+    assert [client.pipeline(pipeline, inputs)["rows"].tolist() for _ in range(4)] == [[[0] * 4] * 2] * 4
+    client.delete("indices")
+
+
+def test_a_list_s_tensors_keep_their_order_in_whatever_forms_they_come(client):
+    parts = [np.float32([1]), client.put("part", np.float32([2])), [3], *(np.float32([each]) for each in range(4, 13))]
+    assert client.primitive("concat", {"data": parts})["output"].tolist() == list(range(1, 13))
+    client.delete("part")
 
 
 @pytest.mark.parametrize(

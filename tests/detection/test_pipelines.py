@@ -201,3 +201,14 @@ def test_mistakes_are_named_in_the_requests_own_terms(client, make, inputs, para
         client.pipeline(scene.pipeline, scene.inputs | inputs, scene.params | params)
     assert (refusal.value.status, refusal.value.field) == (422, field)
     assert words in refusal.value.message
+
+
+def test_a_result_of_one_mask_does_not_hold_room_for_hundreds():
+    name, inputs, params = scenes.yolo_segment(1)
+    with Client.local() as client:
+        best = float(client.pipeline(name, inputs, params)["scores"][0])
+        params = params | {"max_detections": 300, "score_threshold": best - 1e-6}
+        masks = [client.pipeline(name, inputs, params)["masks"] for _ in range(5)]
+        held = client._backend._service.executor.memory.use()["host"].used_bytes
+    assert {each.shape for each in masks} == {(1, 640, 640)}
+    assert held <= 1.2 * sum(each.nbytes for each in masks)

@@ -49,10 +49,13 @@ def _concat(array, random):
     return "concat", {"axis": int(random.integers(array.ndim))}
 
 
-def random_pipeline(random):
+def random_pipeline(random, empties=False):
     """The description, with its nodes shuffled; the inputs; and the outputs."""
     dtype = random.choice(["uint8", "float16", "float32", "int64"]).item()
-    shapes = {name: tuple(random.choice([2, 4, 4, 6, 8, 12], 4).tolist()) for name in "ab"}
+    shapes = {
+        name: tuple(random.choice([0, 2, 2, 4, 4, 4, 6, 8, 12] if empties else [2, 4, 4, 6, 8, 12], 4).tolist())
+        for name in "ab"
+    }
     inputs = {name: random_bits(TensorSpec(dtype, shape), random) for name, shape in shapes.items()}
     values, nodes = dict(inputs), []
     for number in range(random.integers(1, 10)):
