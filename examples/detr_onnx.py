@@ -5,7 +5,7 @@
 
 The weights are those of facebook/detr-resnet-50 (Apache 2.0), fetched from Hugging Face. Its two configuration files
 are copied beside the model, where clserve reads the labels and the images' preparation. The folder also gets a
-photograph to try, from the Middlebury stereo data that scikit-image ships.
+photograph to try, by Rachel Michetti (CC0), that scikit-image ships.
 """
 
 import argparse
@@ -21,17 +21,20 @@ from safetensors.numpy import load_file
 from skimage import data_dir
 
 REPOSITORY = "facebook/detr-resnet-50"
-SIDE, STRIDE = 800, 32
+SIZE, STRIDE = (768, 1024), 32
 WIDTH, HEADS, LAYERS, QUERIES = 256, 8, 6, 100
 BACKBONE = "model.backbone.conv_encoder.model"
 
 
-def sine_positions(cells: int) -> np.ndarray:
-    """[1, cells * cells, WIDTH]: half of the channels tell a cell's row, and half its column."""
-    channels = np.arange(WIDTH // 2)
-    angles = np.outer(np.arange(1, cells + 1) / cells * 2 * np.pi, 10000.0 ** (-(channels // 2) * 4 / WIDTH))
-    waves = np.where(channels % 2, np.cos(angles), np.sin(angles))
-    return np.concatenate([waves.repeat(cells, 0), np.tile(waves, (cells, 1))], 1)[None].astype(np.float32)
+def sine_positions(rows: int, columns: int) -> np.ndarray:
+    """[1, rows * columns, WIDTH]: half of the channels tell a cell's row, and half its column."""
+
+    def waves(count: int) -> np.ndarray:
+        channels = np.arange(WIDTH // 2)
+        angles = np.outer(np.arange(1, count + 1) / count * 2 * np.pi, 10000.0 ** (-(channels // 2) * 4 / WIDTH))
+        return np.where(channels % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
+
+    return np.concatenate([waves(rows).repeat(columns, 0), np.tile(waves(columns), (rows, 1))], 1)[None]
 
 
 class Detr:
@@ -100,7 +103,7 @@ class Detr:
         return self.norm(self.node("Add", tokens, update), f"{layer}.final_layer_norm")
 
     def transformer(self, memory: str) -> str:
-        positions = self.constant(sine_positions(SIDE // STRIDE))
+        positions = self.constant(sine_positions(*(side // STRIDE for side in SIZE)))
         for number in range(LAYERS):
             layer, placed = f"model.encoder.layers.{number}", self.node("Add", memory, positions)
             memory = self.feed_forward(self.attend(memory, placed, placed, memory, f"{layer}.self_attn"), layer)
@@ -124,7 +127,7 @@ class Detr:
         self.node("Sigmoid", self.linear(boxes, "bbox_predictor.layers.2"), output="pred_boxes")
 
         classes = len(self.weights["class_labels_classifier.bias"])
-        shapes = {"pixel_values": (1, 3, SIDE, SIDE), "logits": (1, QUERIES, classes), "pred_boxes": (1, QUERIES, 4)}
+        shapes = {"pixel_values": (1, 3, *SIZE), "logits": (1, QUERIES, classes), "pred_boxes": (1, QUERIES, 4)}
         pixels, *outputs = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shapes[name]) for name in shapes)
         graph = helper.make_graph(self.nodes, "detr", [pixels], outputs, self.constants)
         return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
@@ -140,7 +143,7 @@ def main() -> None:
     for name in ("config.json", "preprocessor_config.json"):
         shutil.copyfile(hf_hub_download(REPOSITORY, name), folder / name)
     model = Detr(load_file(hf_hub_download(REPOSITORY, "model.safetensors"))).model()
-    Image.open(Path(data_dir, "motorcycle_left.png")).save(folder / "motorcycle.jpg", quality=95)
+    Image.open(Path(data_dir, "coffee.png")).save(folder / "coffee.jpg", quality=95)
 
     # `make` takes any file of the final name for a whole one.
     partial = folder / "detr-resnet-50.partial"

@@ -12,7 +12,7 @@ spec:
     prometheus.kserve.io/path: /metrics
   containers:
     - name: kserve-container
-      image: clserve:0.1.0
+      image: clserve:0.2.0
       command: [clserve, serve]
       args: [--port=8080, --pipelines=/mnt/models, --drain-delay=5, --max-store-bytes=1GiB]
       env:

@@ -112,7 +112,7 @@ class Metrics(Collector):
             ("kernels_cached", "Kernels in memory.", cache["kernels"]),
             ("kernels_building", "Builds waiting or under way.", cache["building"]),
             ("kernels_set_aside", "Kernels that failed their check.", len(cache["set_aside"])),
-            ("plans_cached", "Memoised plans.", cache["plans"]),
+            ("plans_cached", "Executables in memory.", cache["plans"]),
             ("queue_depth", "Requests waiting for the device or running on it.", health["queue"]["depth"]),
             ("device_lost", "1 when the process must be restarted.", health["status"] == "lost"),
             ("admitted_bytes", "Memory granted to the requests in flight.", admission["bytes"]),

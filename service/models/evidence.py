@@ -68,7 +68,7 @@ def from_configurations(folders: list[Path]) -> list[Evidence]:
 
 
 def _in_levels(values: Any, gain: float = 255) -> object:
-    return [gain * each for each in values] if isinstance(values, list) else gain * values
+    return [round(gain * each, 8) for each in values] if isinstance(values, list) else round(gain * values, 8)
 
 
 def _configuration(config: Any) -> dict[str, Any]:

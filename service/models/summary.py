@@ -40,7 +40,7 @@ def _predictions(model: Model) -> dict[str, Any]:
         "task": predictor.task,
         "head": recipe.head,
         "outputs": dict(recipe.outputs),
-        "labels": {str(number): label for number, label in recipe.labels.items()},
+        "labels": {str(number): label for number, label in sorted(recipe.labels.items())},
         "params": predictor.params,
         "evidence": dict(recipe.sources),
     }

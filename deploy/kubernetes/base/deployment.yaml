@@ -20,7 +20,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: clserve
-          image: clserve:0.1.0
+          image: clserve:0.2.0
           ports:
             - {name: http, containerPort: 8000}
           env:

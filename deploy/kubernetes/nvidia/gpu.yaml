@@ -12,7 +12,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: clserve
-          image: clserve:0.1.0-nvidia
+          image: clserve:0.2.0-nvidia
           env:
             - {name: CLSERVE_DEVICE, value: gpu}
             # On the GPU, so it is no part of the container's memory.
