@@ -7,7 +7,7 @@ KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_network.py
 .PHONY: demo serve test lint oclgrind test-peers benchmarks benchmark-networks fuzz
 
 demo: $(VENV)/.demo $(DEMO)/detr-resnet-50.onnx
-	$(BIN)/clserve predict $(DEMO)/detr-resnet-50.onnx $(or $(PHOTO),$(DEMO)/coffee.jpg) -o examples/output
+	$(BIN)/clserve predict $(DEMO)/detr-resnet-50.onnx "$(or $(PHOTO),$(DEMO)/coffee.jpg)" -o examples/output
 
 $(DEMO)/detr-resnet-50.onnx: | $(VENV)/.demo
 	$(BIN)/python examples/detr_onnx.py $(DEMO)

@@ -2,7 +2,8 @@
 
 #include "network/lanes.cl"
 
-enum { IDENTITY, RELU, CLIP, LEAKY_RELU, LOGISTIC, SILU, HARD_SIGMOID, HARD_SWISH, GELU, GELU_TANH, TANH, ACTIVATIONS };
+enum { IDENTITY, RELU, CLIP, LEAKY_RELU, LOGISTIC, SILU, HARD_SIGMOID, HARD_SWISH, GELU, GELU_TANH, TANH, MISH,
+       ACTIVATIONS };
 
 // NaN passes through.
 #define CLAMPED(values, low, high) ((values) < (low) ? (Floats)(low) : (values) > (high) ? (Floats)(high) : (values))
@@ -51,6 +52,10 @@ INLINE Floats activated(Floats values, uint function, float alpha, float beta) {
     if (function == GELU) {
         const Floats tail = 0.5f * gaussian_tail(values * 0.70710678f);
         return values * (values < 0.0f ? tail : 1.0f - tail);
+    }
+    if (function == MISH) {
+        const Floats power = bounded_exp(values > 20.0f ? (Floats)20.0f : values), rise = power * (power + 2.0f);
+        return values * QUOTIENT(rise, rise + 2.0f);
     }
     const Floats cubic = 1.59576912f * (values + 0.044715f * values * values * values);
     const Floats power = function == LOGISTIC ? values : function == TANH ? 2.0f * values : cubic;

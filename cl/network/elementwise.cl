@@ -7,8 +7,8 @@
 // The vectors of a row that a work item takes.
 #define PARTS (ALONE ? 8 : 1)
 
-enum { NEGATE = ACTIVATIONS, ABSOLUTE, EXP, LOG, SQRT, ERF, SINE, COSINE, FLOOR, CEILING,
-       ADDITION, SUBTRACTION, PRODUCT, DIVISION, POWER, MAXIMUM, MINIMUM, PRELU };
+enum { NEGATE = ACTIVATIONS, ABSOLUTE, EXP, LOG, SQRT, ERF, SINE, COSINE, FLOOR, CEILING, ROUND, SOFTPLUS, ELU,
+       ADDITION, SUBTRACTION, PRODUCT, DIVISION, POWER, MAXIMUM, MINIMUM, PRELU, FLOORED_REST, TRUNCATED_REST };
 
 typedef struct {
     // With no tensor, the other operand is `alpha`.
@@ -37,6 +37,9 @@ INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
         case COSINE: return cos(values);
         case FLOOR: return floor(values);
         case CEILING: return ceil(values);
+        case ROUND: return rint(values);
+        case SOFTPLUS: return (values > 0.0f ? values : (Floats)0.0f) + log1p(bounded_exp(values > 0.0f ? -values : values));
+        case ELU: return values < 0.0f ? alpha * (bounded_exp(values) - 1.0f) : values;
         default: return activated(values, function, alpha, beta);
     }
 }
@@ -50,8 +53,11 @@ INLINE Floats of_two(Floats left, Floats right, uint function) {
         case POWER: return pow(left, right);
         case MAXIMUM: return left > right || left != left ? left : right;
         case MINIMUM: return left < right || left != left ? left : right;
-        default: return left < 0.0f ? left * right : left;
+        case PRELU: return left < 0.0f ? left * right : left;
     }
+    const Floats rest = fmod(left, right);
+    if (function == TRUNCATED_REST) return rest;
+    return rest == 0.0f ? (right < 0.0f ? (Floats)-0.0f : (Floats)0.0f) : (rest < 0.0f) != (right < 0.0f) ? rest + right : rest;
 }
 
 #define OPERAND(name) __global const float *restrict name

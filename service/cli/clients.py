@@ -17,8 +17,12 @@ def pairs_of(texts: list[str], form: str) -> Iterator[tuple[str, str]]:
         yield key.strip(), value
 
 
-def with_model(settings: PipelineSettings, model: str) -> tuple[PipelineSettings, str]:
-    """For a model in this process: settings that load it, and its name."""
+def with_model(settings: PipelineSettings, model: str, url: str | None = None) -> tuple[PipelineSettings, str]:
+    """Settings that load the model if it is to run in this process, and its name."""
+    if url is not None:
+        if "/" in model:
+            raise SetupError(f"With --url, give the name of a model on that server, such as {Path(model).stem!r}.")
+        return settings, model
     if Path(model).is_dir():
         raise SetupError(f"{model} is a folder, but the model must be one ONNX file.")
     return settings.model_copy(update={"models": (*settings.models, model)}), Path(model).stem

@@ -130,7 +130,7 @@ def predict(
 ) -> bool:
     """Whether every photograph could be read and drawn."""
     photographs, is_whole = _photographs(images), True
-    settings, name = with_model(settings, model) if url is None else (settings, model)
+    settings, name = with_model(settings, model, url)
     with open_client(settings, url, api_key) as client:
         values, pictures = _parameters(params), _picture_paths(folder, photographs) if folder else None
 

@@ -69,7 +69,9 @@ class Remote:
         path, headers = _path("models", name) + "/predict", _BINARY
         if isinstance(photograph, bytes):
             parts: Parts = [photograph]
-            query = urlencode({key: json_of(value) for key, value in params.items() if value is not None})
+            # In a query, a bare number would be read as a label.
+            listed = {"classes": [params["classes"]]} if isinstance(params.get("classes"), int) else {}
+            query = urlencode({key: json_of(value) for key, value in (params | listed).items() if value is not None})
             if len(query) > _MAX_QUERY_LENGTH:
                 return self.predict(name, decoded(photograph), params)
             path += f"?{query}" * bool(query)

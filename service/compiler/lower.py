@@ -44,6 +44,7 @@ class _Lowering:
         specs = {name: self.values[value].spec for name, value in node.reads.items()}
         outputs = node.primitive.output_specs(node.params, specs)
         rows = self._rows_taken(node, specs)
+        counted = [name for name, value in node.reads.items() if value in self.rows]
         if not any(spec.size for spec in outputs.values()):
             values = {name: _Value(spec, self._new_buffer(node.name, spec)) for name, spec in outputs.items()}
         elif isinstance(lowered := node.primitive.lower(node.params, specs), Views):
@@ -58,9 +59,10 @@ class _Lowering:
             if COUNT in names:
                 rows = names[COUNT]
                 self.counters[rows] = node.name
+        with_rows = node.primitive.counted_outputs(node.params, specs, counted) if rows else ()
         for name, value in values.items():
             self.values[node.values[name]] = value if self._fuses else _Value(value.spec, self.laid_out(value))
-            if rows and value.spec.shape[0]:
+            if rows and name in with_rows and value.spec.shape[0]:
                 self.rows[node.values[name]] = rows
         return specs
 

@@ -1,16 +1,19 @@
 """A network as a node of a graph."""
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Collection
+from functools import cached_property, reduce
 
 from pydantic import Field
 
 from ..errors import clipped, invalid
+from ..graph.budget import limited
+from ..graph.counted_rows import MixedRowsError, counted_outputs
 from ..graph.expressions import transpose
 from ..graph.layers import CHANNELS_FIRST
 from ..graph.onnx.file import OnnxFile, Port
 from ..graph.onnx.translation import translate, unsupported
 from ..graph.values import LayerGraph, Value
+from ..kernels.detection.values import require_inside
 from ..kernels.primitive import Arrays, Input, Layout, Parameters, Primitive, Specs, Step, Types
 from ..tensor import Shape, TensorSpec
 from .network_steps import steps_of
@@ -29,6 +32,9 @@ PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
     choose_layouts,
     remove_copies,
 )
+
+
+_WITHOUT_NMS = "Export it without its suppression, which clserve does itself: for Ultralytics, without nms=True."
 
 
 class NetworkParameters(Parameters):
@@ -54,14 +60,15 @@ class Network(Primitive[NetworkParameters]):
         self.outputs = tuple(file.outputs)
         self.edges = 64 + len(file.nodes)
         self.unsupported = unsupported(file)
+        self.weight_bytes = file.weight_bytes
         # Inferring and lowering each need the layers.
         self._last: tuple[object, LayerGraph] | None = None
 
     def require_supported(self) -> None:
         if self.unsupported:
-            raise invalid(
-                None, f"The model needs operators that are not supported: {clipped('; '.join(self.unsupported), 2000)}."
-            )
+            advice = f" {_WITHOUT_NMS}" * any(node.operator == "NonMaxSuppression" for node in self.file.nodes)
+            needs = clipped("; ".join(self.unsupported), 2000)
+            raise invalid(None, f"The model needs operators that are not supported: {needs}.{advice}")
 
     def layers(self, params: NetworkParameters, specs: Specs) -> LayerGraph:
         key, last = (params.layout, *specs.items()), self._last
@@ -74,7 +81,14 @@ class Network(Primitive[NetworkParameters]):
                 for name, value in inputs.items()
             }
             self._require_as_declared({name: value.shape for name, value in own.items()})
-            self._last = last = key, LayerGraph(inputs, translate(self.file, own))
+            with limited(self.weight_bytes):
+                graph = LayerGraph(inputs, translate(self.file, own))
+            try:
+                counted_outputs(graph)
+            except MixedRowsError as error:
+                cause = f"{str(error)!r} needs the length of a NonMaxSuppression's result, which depends on the data."
+                raise invalid(None, f"The model cannot run: {cause} {_WITHOUT_NMS}") from None
+            self._last = last = key, graph
         return last[1]
 
     def _require_as_declared(self, shapes: dict[str, Shape]) -> None:
@@ -95,7 +109,35 @@ class Network(Primitive[NetworkParameters]):
         return {name: value.spec for name, value in self.layers(params, specs).outputs.items()}
 
     def lower(self, params: NetworkParameters, specs: Specs) -> list[Step]:
-        return steps_of(reduce(lambda graph, improve: improve(graph), PASSES, self.layers(params, specs)))
+        graph = self.layers(params, specs)
+        with limited(self.weight_bytes):
+            return steps_of(reduce(lambda graph, improve: improve(graph), PASSES, graph))
+
+    def row_inputs(self, params: NetworkParameters, specs: Specs) -> Collection[str]:
+        return [name for name in specs if specs[name].shape and (self.ports[name].shape or (-1,))[0] == -1] or specs
+
+    def counted_outputs(self, params: NetworkParameters, specs: Specs, counted: Collection[str]) -> Collection[str]:
+        try:
+            return counted_outputs(self.layers(params, specs), counted)
+        except MixedRowsError as error:
+            cause = f"{str(error)!r} does not keep its rows apart, first and in order"
+            raise invalid(
+                f"inputs.{min(counted)}", f"The length of {min(counted)} depends on the data, but {cause}."
+            ) from None
+
+    def check_values(self, params: NetworkParameters, specs: Specs, inputs: Arrays) -> None:
+        for name, length in self._indexing_inputs.items():
+            require_inside(inputs, name, -length, length)
+
+    @cached_property
+    def _indexing_inputs(self) -> dict[str, int]:
+        """Those that choose from a table of weights, such as a text's tokens, with the table's length."""
+        weights = self.file.weights
+        return {
+            node.inputs[1]: weights[node.inputs[0]].shape[node.attributes.get("axis", 0)]
+            for node in self.file.nodes
+            if node.operator == "Gather" and node.inputs[0] in weights and node.inputs[1] in self.ports
+        }
 
     def define(self, params: NetworkParameters, inputs: Arrays) -> Arrays:
         return self.layers(params, {name: TensorSpec.of(array) for name, array in inputs.items()}).evaluate(inputs)

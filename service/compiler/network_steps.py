@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import invalid
-from ..graph import layers
+from ..graph import layers, typed_layers
 from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
 from ..kernels.cast.operation import Conversion
@@ -18,14 +18,18 @@ from ..kernels.network.convolution import Convolution
 from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from ..kernels.network.elementwise import MAX_LINKS, Elementwise
 from ..kernels.network.functions import Function
+from ..kernels.network.grid_sample import GridSample
+from ..kernels.network.indexing import Gather, Scatter
 from ..kernels.network.matrix_product import MatrixProduct
 from ..kernels.network.operation import GENERAL
 from ..kernels.network.pool import Pool
 from ..kernels.network.reduction import Reduction
 from ..kernels.network.resize import Resize
+from ..kernels.network.scans import Scan, TopK
 from ..kernels.network.strided import Strided, merged
+from ..kernels.network.typed import Combination
 from ..kernels.network.window import Window
-from ..kernels.primitive import Step
+from ..kernels.primitive import COUNT, Step
 from ..kernels.variant import Operation, Variant
 from ..plan import Constant
 from ..tensor import Array, Shape, TensorSpec
@@ -90,10 +94,15 @@ class _Steps:
                 target.buffer,
                 COPY_VARIANTS,
             )
-        elif TensorSpec(dtype, ()).width == 4:
+        else:
+            self._move(source, dtype, target)
+
+    def _move(self, source: Location, dtype: str, target: Location) -> None:
+        """Between any layouts."""
+        if dtype == "float32":
             self._chain((), [source], target)
         else:
-            raise invalid(None, f"{self._layer!r} cannot run: it repeats elements of {dtype}, and only floats can be.")
+            self._add(Combination(source.layout, target.layout, dtype), [source.buffer, None, None], target.buffer)
 
     def _dense(self, value: Value, order: Shape) -> Location:
         """From the start of a buffer, with no gaps."""
@@ -123,7 +132,7 @@ class _Steps:
         sources = [self._running(each, order) for each in (given, *added)]
         images = [each.layout.transposed(order) for each in (target, *sources)]
         if layer.window is None:
-            rows = merged([each._replace(shape=each.shape[:-1], steps=each.steps[:-1]) for each in images])
+            rows = merged([each.leading() for each in images])
             if rows[0].shape[3:]:
                 raise invalid(
                     None, f"{self._layer!r} cannot run: its rows lie along over 3 axes that cannot be merged."
@@ -177,15 +186,16 @@ class _Steps:
             case layers.Convolving():
                 self._convolution(value, layer, target)
             case layers.Chain():
-                # A constant operand lies as the target does.
-                spare = [value.rank - each.rank for each in value.inputs]
-                orders = [[axis - less for axis in target.layout.order if axis >= less] for less in spare]
-                self._chain(layer.functions, list(map(self._read, value.inputs, orders)), target)
+                self._chain(layer.functions, self._operands(value, target), target)
+            case layers.Sampling():
+                source, grid = self._running(first, CHANNELS_LAST), self._dense(value.inputs[1], (0, 1, 2, 3))
+                images = source.layout.transposed(CHANNELS_LAST), target.layout.transposed(CHANNELS_LAST)
+                self._add(GridSample(*images, layer.sampler), [source.buffer, grid.buffer], target.buffer)
             case layers.Joining():
                 for part, place in parts_of(value, target.layout):
                     source = self._read(part)
                     if source.buffer != target.buffer or source.layout.view != place.view:
-                        self._chain((), [source], Location(target.buffer, place))
+                        self._move(source, value.spec.dtype, Location(target.buffer, place))
             case layers.Pooling() | layers.Resizing():
                 source = self._running(first, CHANNELS_LAST)
                 images = source.layout.transposed(CHANNELS_LAST), target.layout.transposed(CHANNELS_LAST)
@@ -204,10 +214,61 @@ class _Steps:
                 self._product(self._read(first), value.inputs[1], target)
             case layers.Attending():
                 self._attention(value, layer, target)
-            case _:
-                assert isinstance(layer, layers.Casting)
+            case layers.Casting():
                 conversion = Conversion(first.spec.dtype, layer.dtype, value.spec.size)
                 self._add(conversion, [self._dense(first, order).buffer], target.buffer, CAST_VARIANTS)
+            case typed_layers.Calling():
+                self._call(value, layer, target)
+            case _:
+                self._add(*self._typed(value, target), target.buffer)
+
+    def _operands(self, value: Value, target: Location) -> list[Location]:
+        """A constant one lies as the target does."""
+        spare = [value.rank - each.rank for each in value.inputs]
+        orders = [[axis - less for axis in target.layout.order if axis >= less] for less in spare]
+        return list(map(self._read, value.inputs, orders))
+
+    def _rows(self, value: Value) -> str:
+        """A buffer that has it in row-major order."""
+        return self._dense(value, tuple(range(value.rank))).buffer
+
+    def _typed(self, value: Value, target: Location) -> tuple[Operation, list[str | None]]:
+        first, dtype, written = value.inputs[0], value.inputs[0].spec.dtype, target.layout
+        match layer := value.layer:
+            case typed_layers.Combining():
+                operands = self._operands(value, target)
+                left, *others = (each.layout.broadcast(value.shape) for each in operands)
+                reads = [*(each.buffer for each in operands), None][:3]
+                return Combination(left, written, dtype, layer.function, tuple(others)), reads
+            case typed_layers.Gathering():
+                # A constant table has the rows that are chosen outermost, so that each is read in one run.
+                source = self._read(first, (*range(value.rank, first.rank), *range(value.rank)))
+                tuples = self._read(value.inputs[1])
+                spread = [
+                    each.layout.broadcast(value.shape + each.layout.shape[value.rank :]) for each in (source, tuples)
+                ]
+                return Gather(spread[0], spread[1], written, dtype, value.inputs[1].spec.dtype), [
+                    source.buffer,
+                    tuples.buffer,
+                ]
+            case typed_layers.Scattering():
+                operation = Scatter(written, written, value.inputs[1].shape[0], dtype, layer.function)
+                return operation, list(map(self._rows, value.inputs))
+        assert isinstance(layer, typed_layers.Scanning | typed_layers.Ranking)
+        source, turned = self._read(first), _last(layer.axis, value.rank)
+        rows = source.layout.transposed(turned), written.transposed(turned)
+        if isinstance(layer, typed_layers.Ranking):
+            return TopK(*rows, dtype, layer.takes_least), [source.buffer]
+        return Scan(*rows, dtype, layer.function, layer.gives), [source.buffer]
+
+    def _call(self, value: Value, layer: typed_layers.Calling, target: Location) -> None:
+        buffers: dict[str | None, str] = dict(zip(layer.ports, map(self._rows, value.inputs), strict=True))
+        buffers |= {layer.primitive.outputs[0]: target.buffer, COUNT: COUNT}
+        steps = layer.primitive.lower(layer.params, layer.named(*(each.spec for each in value.inputs)))
+        assert isinstance(steps, list)
+        (step,) = steps
+        self._add(step.operation, list(map(buffers.get, step.reads)), target.buffer, step.variants)
+        self.steps[-1] = self.steps[-1]._replace(writes=tuple(map(buffers.get, step.writes)))
 
     def _whole(self, value: Value) -> str:
         """A constant with all of its elements, in their order."""

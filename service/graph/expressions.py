@@ -1,14 +1,18 @@
 """Short ways to write layers, which leave out those that would do nothing."""
 
 from collections.abc import Iterable, Sequence
-from math import prod
+from math import inf, prod
+from typing import Literal
 
 import numpy as np
 
 from ..kernels.network.functions import Function
+from ..kernels.network.indexing import are_inside
 from ..kernels.network.reduction import Mode
 from ..kernels.network.window import Window
+from ..scalars import integer_range
 from ..tensor import DTYPES
+from .budget import spend
 from .layers import (
     Broadcasting,
     Casting,
@@ -16,12 +20,14 @@ from .layers import (
     Convolving,
     Joining,
     Multiplying,
+    Padding,
     Reducing,
     Reshaping,
     Slicing,
     Transposing,
     require,
 )
+from .typed_layers import Combining, Gathering, Scanning
 from .values import Value, apply, constant
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
@@ -65,7 +71,75 @@ def join(parts: Sequence[Value], axis: int) -> Value:
 
 
 def cast(value: Value, dtype: str) -> Value:
+    if isinstance(value.layer, Casting) and value.layer.is_exact and value.inputs[0].spec.dtype == dtype:
+        return value.inputs[0]
     return value if dtype == value.spec.dtype else apply(Casting(dtype), value)
+
+
+def moved_last(value: Value, *axes: int) -> Value:
+    return transpose(value, (*(axis for axis in range(value.rank) if axis not in axes), *axes))
+
+
+def backwards(value: Value, *axes: int) -> Value:
+    return take(value, {axis: range(value.shape[axis])[::-1] for axis in axes})
+
+
+def padded(value: Value, margins: dict[int, tuple[int, int]], filler: float = 0) -> Value:
+    before, after = (tuple(margins.get(axis, (0, 0))[side] for axis in range(value.rank)) for side in (0, 1))
+    return apply(Padding(before, after, filler), value) if any(before + after) else value
+
+
+def places(length: int, axis: int = 0, rank: int = 1) -> Value:
+    """0, 1, 2 and so on, along one axis."""
+    spend(8 * length)
+    return constant(np.arange(length).reshape([length if each == axis else 1 for each in range(rank)]))
+
+
+def require_inside(tuples: Value, lengths: Sequence[int]) -> None:
+    """Where they are known already."""
+    if tuples.array is not None:
+        spend(tuples.spec.nbytes)
+        require(are_inside(tuples.array, tuple(lengths)).all(), f"an index is out of range for {list(lengths)}")
+
+
+def gathered(source: Value, tuples: Value) -> Value:
+    found = apply(Gathering(), source, tuples)
+    require_inside(tuples, source.shape[tuples.rank - 1 :])
+    return found
+
+
+def chosen_along(value: Value, indices: Value, axis: int) -> Value:
+    """As NumPy's `take`."""
+    before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+    source = reshape(moved_last(value, axis), (*before, 1, *after, length))
+    found = gathered(source, reshape(indices, (*[1] * axis, indices.spec.size, *[1] * len(after), 1)))
+    return reshape(found, (*before, *indices.shape, *after))
+
+
+def elements_along(value: Value, indices: Value, axis: int) -> Value:
+    """As NumPy's `take_along_axis`, where the indices may be shorter along the other axes."""
+    require(indices.rank == value.rank, f"its indices, {indices.spec}, must have the rank of {value.spec}")
+    value = take(value, {other: range(length) for other, length in enumerate(indices.shape) if other != axis})
+    shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :], value.shape[axis])
+    return gathered(reshape(moved_last(value, axis), shape), reshape(indices, (*indices.shape, 1)))
+
+
+def compared(function: str, left: Value, right: Value) -> Value:
+    return apply(Combining(function), left, right)
+
+
+def where(condition: Value, chosen: Value, other: Value) -> Value:
+    if condition.array is not None and (chosen.layer or other.layer):
+        shape = Combining("where").infer(chosen.spec, other.spec, condition.spec).shape
+        spend(condition.spec.size)
+        # Exporters mask attention even where the mask hides nothing.
+        if condition.array.all() or not condition.array.any():
+            return broadcast(chosen if condition.array.any() else other, shape)
+    return apply(Combining("where"), chosen, other, condition)
+
+
+def number_like(value: Value, number: float) -> Value:
+    return filled((), number, value.spec.dtype)
 
 
 def unary(name: str, value: Value, alpha: float = 0.0, beta: float = 0.0) -> Value:
@@ -75,10 +149,13 @@ def unary(name: str, value: Value, alpha: float = 0.0, beta: float = 0.0) -> Val
 def binary(name: str, left: Value, right: Value) -> Value:
     """The operand that has the result's shape comes first in the chain, and one number becomes an argument."""
     shape = Chain(()).infer(left.spec, right.spec).shape
+    if "float" not in left.spec.dtype:
+        return apply(Combining(name), left, right)
     is_reversed = not right.is_constant and (left.is_constant or left.shape != shape)
     own, other = (right, left) if is_reversed else (left, right)
     is_reversed &= name not in ("add", "multiply", "maximum", "minimum")
     if other.array is not None and not own.is_constant and own.shape == shape and other.spec.size:
+        spend(other.spec.size)
         if not is_reversed and name in _NEUTRAL and (other.array == _NEUTRAL[name]).all():
             return own
         if other.spec.size == 1 and own.spec.dtype == "float32":
@@ -93,7 +170,7 @@ def scaled(value: Value, number: float) -> Value:
 
 
 def convolution(source: Value, weights: Value, biases: Value | None, window: Window | None, groups: int = 1) -> Value:
-    require(weights.is_constant and (biases is None or biases.is_constant), "its weights and biases must be constants")
+    """For constant weights and biases."""
     channels = weights.shape[:1]
     return apply(Convolving(window, groups), source, weights, filled(channels, 1), biases or filled(channels, 0))
 
@@ -105,16 +182,28 @@ def product(left: Value, right: Value) -> Value:
         return reshape(product(left, reshape(right, (*right.shape, 1))), left.shape[:-1])
     if left.rank == 1:
         return reshape(product(reshape(left, (1, *left.shape)), right), (*right.shape[:-2], right.shape[-1]))
+    if not left.shape[-1]:
+        return filled(Multiplying().infer(left.spec, right.spec).shape, 0, left.spec.dtype)
     if right.is_constant and not left.is_constant and right.rank == 2 and right.spec.size:
         return convolution(left, reshape(transpose(right, (1, 0)), (*right.shape[::-1], 1, 1)), None, None)
     return apply(Multiplying(), left, right)
 
 
-def reduction(mode: Mode, value: Value, axes: Sequence[int]) -> Value:
+def reduction(mode: Mode | Literal["product"], value: Value, axes: Sequence[int]) -> Value:
     """It keeps its axes."""
-    if len(axes) == 1:
+    dtype, count = value.spec.dtype, prod(value.shape[axis] for axis in axes)
+    kept = [1 if axis in axes else length for axis, length in enumerate(value.shape)]
+    if not count:
+        least, most = (-inf, inf) if "float" in dtype else integer_range(dtype)
+        return filled(kept, {"max": least, "min": most, "product": 1}.get(mode, 0), dtype)
+    if len(axes) != 1:
+        rows = reshape(
+            moved_last(value, *sorted(axes)),
+            (*(value.shape[each] for each in range(value.rank) if each not in axes), count),
+        )
+        return reshape(reduction(mode, rows, [rows.rank - 1]), kept)
+    if "float" in dtype and mode != "product":
         return apply(Reducing(mode, axes[0]), value)
-    others = [axis for axis in range(value.rank) if axis not in axes]
-    rows = (*(value.shape[axis] for axis in others), prod(value.shape[axis] for axis in axes))
-    reduced = apply(Reducing(mode, len(others)), reshape(transpose(value, (*others, *sorted(axes))), rows))
-    return reshape(reduced, (1 if axis in axes else length for axis, length in enumerate(value.shape)))
+    function = {"max": "maximum", "min": "minimum", "product": "multiply"}.get(mode, "add")
+    found = apply(Scanning(axes[0], function, "last"), value)
+    return binary("divide", found, number_like(found, count)) if mode == "mean" else found

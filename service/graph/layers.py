@@ -10,11 +10,13 @@ from ..kernels.cast.operation import convert
 from ..kernels.network.convolution import convolve
 from ..kernels.network.elementwise import apply_chain
 from ..kernels.network.functions import Function
+from ..kernels.network.grid_sample import Sampler
 from ..kernels.network.pool import PoolMode, pool
 from ..kernels.network.reduction import NORMALISATIONS, Mode, reduce
 from ..kernels.network.resize import resize_along
 from ..kernels.network.strided import Strided
 from ..kernels.network.window import NO_EPILOGUE, Epilogue, Window
+from ..kernels.variant import ceiling
 from ..tensor import Array, Shape, TensorSpec
 from .values import Layer
 
@@ -27,17 +29,28 @@ def require(condition: object, rule: str) -> None:
         raise ValueError(rule)
 
 
-def _one_type(specs: tuple[TensorSpec, ...]) -> str:
+def one_type(specs: tuple[TensorSpec, ...]) -> str:
     dtypes = dict.fromkeys(spec.dtype for spec in specs)
     require(len(dtypes) == 1, f"its inputs must have one type, and they have {' and '.join(dtypes)}")
     return specs[0].dtype
 
 
-class ViewLayer(Layer):
+class MovingLayer(Layer):
+    """It takes every type."""
+
+    def has_kernel(self, dtype: str) -> bool:
+        return True
+
+
+class ViewLayer(MovingLayer):
     """It only says where its input's elements are, so it needs no launch."""
 
     @abstractmethod
     def view(self, layout: Strided) -> Strided | None: ...
+
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        """It makes nothing, unless it is a reshape that must copy. Whatever reads it still takes time."""
+        return result.nbytes if isinstance(self, Reshaping) else result.size
 
 
 @dataclass(frozen=True)
@@ -106,23 +119,21 @@ class Broadcasting(ViewLayer):
 
 
 @dataclass(frozen=True)
-class Joining(Layer):
+class Joining(MovingLayer):
     axis: int
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         axis, first = self.axis, specs[0].shape
         others = {(len(shape), shape[:axis], shape[axis + 1 :]) for _, shape in specs}
         require(len(others) == 1, f"only axis {axis} may differ among {', '.join(map(str, specs[:8]))}")
-        return TensorSpec(
-            _one_type(specs), (*first[:axis], sum(each.shape[axis] for each in specs), *first[axis + 1 :])
-        )
+        return TensorSpec(one_type(specs), (*first[:axis], sum(each.shape[axis] for each in specs), *first[axis + 1 :]))
 
     def define(self, *arrays: Array) -> Array:
         return np.concatenate(arrays, self.axis)
 
 
 @dataclass(frozen=True)
-class Padding(Layer):
+class Padding(MovingLayer):
     before: Shape
     after: Shape
     filler: float
@@ -135,8 +146,14 @@ class Padding(Layer):
 
 
 @dataclass(frozen=True)
-class Casting(Layer):
+class Casting(MovingLayer):
+    writes_whole = True
     dtype: str
+    # The type holds every value exactly, so casting back gives the input.
+    is_exact: bool = False
+
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        return 8 * result.size
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         return TensorSpec(self.dtype, specs[0].shape)
@@ -152,7 +169,7 @@ class Chain(Layer):
     functions: tuple[Function, ...]
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
-        return TensorSpec(_one_type(specs), np.broadcast_shapes(*(spec.shape for spec in specs)))
+        return TensorSpec(one_type(specs), np.broadcast_shapes(*(spec.shape for spec in specs)))
 
     def define(self, *arrays: Array) -> Array:
         return apply_chain(self.functions, arrays[0], arrays[1:])
@@ -183,10 +200,14 @@ class Convolving(Layer):
             fits and biases.shape == (channels,), f"weights of {weights} and biases of {biases} do not fit {source}"
         )
         if self.window is None:
-            return TensorSpec(_one_type(specs), (*source.shape[:-1], channels))
+            return TensorSpec(one_type(specs), (*source.shape[:-1], channels))
         sides = self.window.sides(source.shape[2:])
         require(min(sides) > 0, f"its window is larger than {source} with its padding")
-        return TensorSpec(_one_type(specs), (source.shape[0], channels, *sides))
+        return TensorSpec(one_type(specs), (source.shape[0], channels, *sides))
+
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        taps = self.window.taps if self.window else 1
+        return taps * (result.nbytes * (1 + specs[1].shape[1] // 16) + 2**16)
 
     def define(self, *arrays: Array) -> Array:
         source, weights, scales, biases, *residual = arrays
@@ -208,6 +229,9 @@ class Pooling(Layer):
         require(min(self.sides) > 0, f"its window is larger than {specs[0]} with its padding")
         return TensorSpec(specs[0].dtype, (*specs[0].shape[:2], *self.sides))
 
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        return self.window.taps * (result.nbytes + 2**13)
+
     def define(self, *arrays: Array) -> Array:
         pooled = pool(arrays[0].transpose(CHANNELS_LAST), self.window, self.sides, self.mode)
         return pooled.transpose(CHANNELS_FIRST).astype(arrays[0].dtype)
@@ -222,9 +246,32 @@ class Resizing(Layer):
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         return TensorSpec(specs[0].dtype, (*specs[0].shape[:2], self.height, specs[1].shape[0] - self.height))
 
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        return 4 * result.nbytes * ceiling(specs[0].shape[2], self.height)
+
     def define(self, *arrays: Array) -> Array:
         images, table = arrays
         return resize_along(resize_along(images, table[self.height :], 3), table[: self.height], 2)
+
+
+@dataclass(frozen=True)
+class Sampling(Layer):
+    """Its inputs are the images and a grid."""
+
+    sampler: Sampler
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        images, grid = specs
+        require(len(images.shape) == len(grid.shape) == 4, f"it needs two spatial axes, and has {images}")
+        fits = grid.shape[::3] == (images.shape[0], 2) and min(images.shape[2:]) > 0
+        require(fits, f"a grid of {grid} does not fit {images}")
+        return TensorSpec(one_type(specs), (*images.shape[:2], *grid.shape[1:3]))
+
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        return 4 * self.sampler.taps**2 * result.nbytes
+
+    def define(self, *arrays: Array) -> Array:
+        return self.sampler.sample(arrays[0].transpose(CHANNELS_LAST), arrays[1]).transpose(CHANNELS_FIRST)
 
 
 @dataclass(frozen=True)
@@ -243,6 +290,9 @@ class Reducing(Layer):
             else TensorSpec(dtype, (*shape[: self.axis], 1, *shape[self.axis + 1 :]))
         )
 
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        return 8 * specs[0].size
+
     def define(self, *arrays: Array) -> Array:
         found = reduce(arrays[0], self.mode, (self.axis,), self.number)
         if self.mode == "layer_norm":
@@ -259,7 +309,11 @@ class Multiplying(Layer):
         left, right = specs
         require(left.shape[-1] == right.shape[-2], f"{left} cannot be multiplied by {right}")
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-        return TensorSpec(_one_type(specs), (*batch, left.shape[-2], right.shape[-1]))
+        return TensorSpec(one_type(specs), (*batch, left.shape[-2], right.shape[-1]))
+
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        """Only floats have a fast product in NumPy."""
+        return result.nbytes * (1 + specs[0].shape[-1] // (16 if result.dtype == "float32" else 1))
 
     def define(self, *arrays: Array) -> Array:
         product: Array = arrays[0] @ arrays[1]

@@ -6,16 +6,30 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ..kernels.network.strided import Strided
 from ..tensor import DTYPES, Array, Shape, TensorSpec, as_bytes
+from .budget import spend
 
 
 class Layer(ABC):
     """Its `repr` says all that it does."""
+
+    # Its kernel writes a whole buffer of its own, and so cannot write into a part of another.
+    writes_whole: ClassVar[bool] = False
+    # Whether it is worked out on the host when its inputs are all constants.
+    folds: ClassVar[bool] = True
+
+    def has_kernel(self, dtype: str) -> bool:
+        """For a first input of this type. Constants of any type can be folded."""
+        return dtype == "float32"
+
+    def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
+        """In bytes, or in the bytes that could be made in the same time."""
+        return result.nbytes
 
     @abstractmethod
     def infer(self, *specs: TensorSpec) -> TensorSpec:
@@ -68,9 +82,11 @@ def apply(layer: Layer, *inputs: Value) -> Value:
     """Whatever does not depend on the network's inputs is folded here, since later shapes may depend on it."""
     spec = layer.infer(*(each.spec for each in inputs))
     spec.require_within_limits("Its result")
+    folds = spec.size and layer.folds and all(each.is_constant for each in inputs)
+    spend(64 * len(inputs) + (layer.folding_cost(spec, *(each.spec for each in inputs)) if folds else 0))
     if not spec.size:
         return constant(np.empty(spec.shape, DTYPES[spec.dtype]))
-    if not all(each.is_constant for each in inputs):
+    if not folds:
         return Value(spec, layer, inputs)
     key = sha256(repr(layer).encode() + b"".join(each.key for each in inputs)).digest()
     return constant(layer.define(*(each.known for each in inputs)), key)

@@ -16,8 +16,8 @@ from .copy.view import View
 from .variant import Operation, Variant
 
 OUTPUT = "output"
-# A step that writes this decides how many rows its node's outputs have.
-COUNT = "count"
+# A step that writes this decides how many rows its node's outputs have. No network's output has a NUL in its name.
+COUNT = "\0count"
 
 Specs = Mapping[str, TensorSpec]
 Arrays = Mapping[str, Array]
@@ -152,6 +152,10 @@ class Primitive(ABC, Generic[ParametersType]):
     def row_inputs(self, params: ParametersType, specs: Specs) -> Collection[str]:
         """The inputs that it takes row by row, which may so have a count. The outputs get that count too."""
         return ()
+
+    def counted_outputs(self, params: ParametersType, specs: Specs, counted: Collection[str]) -> Collection[str]:
+        """The outputs that have the count of these inputs, or with none, the count that it writes itself."""
+        return self.outputs
 
     def output_dtypes(self, params: ParametersType, dtypes: Types) -> Types:
         for name, dtype in dtypes.items():

@@ -1,5 +1,6 @@
 """Finding the files that --models names."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import NamedTuple
 from ..errors import SetupError, clipped
 from ..graph.onnx.file import require_onnx_suffix
 from .evidence import CONFIGURATIONS
+
+logger = logging.getLogger("clserve")
 
 HUB = "hf://"
 
@@ -51,6 +54,7 @@ def _files_of(given: str) -> list[ModelFile]:
     if not (found := [ModelFile(each, [path]) for each in visible if each.suffix.lower() == ".onnx"]):
         for each in visible:
             require_onnx_suffix(each)
+        logger.warning("The folder %s has no .onnx file.", path)
     return found
 
 

@@ -49,7 +49,7 @@ class Model:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(value.spec.nbytes for value in self.network.file.weights.values())
+        return self.network.weight_bytes
 
     def has_predictor(self, params: Params) -> bool:
         return repr(_describing(params)) in self._predictors

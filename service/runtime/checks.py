@@ -14,7 +14,7 @@ import pyopencl as cl
 from ..errors import ServiceError, clipped
 from ..plan import KernelSpec, Trial
 from .context import DeviceContext
-from .disk import discard_programs, driver_files
+from .disk import discard_programs, driver_files, pocl_folder
 from .executor import Executor
 from .files import write_atomically
 from .programs import Program
@@ -45,6 +45,8 @@ class Passes:
     def __init__(self, context: DeviceContext) -> None:
         self._device = context.device
         self._folder = context.cache_folder
+        # Its files are named from here, since a cache may be copied or moved.
+        self._driver_folder = pocl_folder(self._folder)
 
     def _path(self, spec: KernelSpec, source: str) -> Path:
         identity = f"{self._device} {self._device.handle.version} {spec.entry} {source}"
@@ -53,11 +55,13 @@ class Passes:
     def has(self, spec: KernelSpec, source: str) -> bool:
         path = self._path(spec, source)
         try:
-            digests = json.loads(path.read_bytes())
-            if all(_digest(Path(file)) == digest for file, digest in digests.items()):
+            digests = {self._driver_folder / name: digest for name, digest in json.loads(path.read_bytes()).items()}
+            if not all(file.is_relative_to(self._driver_folder) for file in digests):
+                return False
+            if all(_digest(file) == digest for file, digest in digests.items()):
                 os.utime(path)
                 return True
-            discard_programs(map(Path, digests))
+            discard_programs(digests)
         except (OSError, ValueError, AttributeError):
             pass
         return False
@@ -66,7 +70,7 @@ class Passes:
         try:
             files = driver_files(self._folder, spec.entry, built_after) if self._device.compiles_at_launch else []
             if files or not self._device.compiles_at_launch:
-                digests = {str(file): _digest(file) for file in files}
+                digests = {str(file.relative_to(self._driver_folder)): _digest(file) for file in files}
                 write_atomically(self._path(spec, source), json.dumps(digests).encode())
         except OSError as error:
             logger.debug("That %s passed its check cannot be stored: %s", spec, error)

@@ -54,7 +54,7 @@ def prepare_cache_folder(wanted: Path, limit: int) -> Path:
     return folder
 
 
-def _pocl_folder(folder: Path) -> Path:
+def pocl_folder(folder: Path) -> Path:
     return Path(os.environ.get("POCL_CACHE_DIR") or folder / "pocl")
 
 
@@ -71,7 +71,7 @@ def driver_files(folder: Path, entry: str, built_after: float) -> list[Path]:
     It has no query for a program's folder, but touches a file there at each build. File times lag the clock a little.
     """
     files = []
-    for kernel in _pocl_folder(folder).glob(f"??/*/{entry}"):
+    for kernel in pocl_folder(folder).glob(f"??/*/{entry}"):
         with suppress(OSError):
             if (kernel.parent / "last_accessed").stat().st_mtime >= built_after - 0.02:
                 files += [kernel.parent / "program.bc", *kernel.glob(f"*/{entry}.so")]
@@ -108,7 +108,7 @@ def discard_programs(files: Iterable[Path]) -> None:
 
 def discard_kernel(folder: Path, entry: str) -> None:
     """Whatever a driver may have stored for kernels of this name, and for programs that it never finished."""
-    for program in _pocl_folder(folder).glob("??/*"):
+    for program in pocl_folder(folder).glob("??/*"):
         with suppress(OSError):
             is_unfinished = not any(program.glob("*/")) and program.stat().st_mtime < time() - _SETTLED_SECONDS
             if (program / entry).exists() or is_unfinished:

@@ -115,10 +115,10 @@ def test_other_frameworks_files_get_the_command_that_exports_them(tmp_path, name
 
 def test_all_that_cannot_run_is_named_at_once(tmp_path):
     build = Builder()
-    x = build.Resize(build.Hardmax(build.input("x", [1, 1, 4, 4])), "", [1.0, 1, 2, 2], mode="cubic")
+    x = build.Resize(build.Hardmax(build.input("x", [1, 1, 4, 4])), "", [1.0, 1, 2, 2], mode="area")
     model = build.model(
         {
-            "y": build.Conv(build.Relu(build.Round(x), novelty=1), x),
+            "y": build.Reshape(build.Relu(x, novelty=1), build.Cast(x, to=7)),
             "z": build.MaxPool(x, kernel_shape=[1, 1], outputs=2)[1],
         }
     )
@@ -127,10 +127,9 @@ def test_all_that_cannot_run_is_named_at_once(tmp_path):
     for words in (
         "model.onnx",
         "Hardmax",
-        "Resize with mode cubic",
+        "Resize with mode area",
         "Relu with the attribute novelty",
-        "Round with values",
-        "Conv with an input 1",
+        "Reshape with an input 1",
         "MaxPool with more than 1 output",
     ):
         assert words in str(refusal.value)

@@ -1,17 +1,17 @@
 """Each operator against ONNX Runtime: on the device, and folded where its inputs are constants."""
 
-from itertools import product
-
 import numpy as np
 import pytest
+from onnx import helper
 
+from clserve.errors import ServiceError
 from clserve.graph.onnx.operator import OPERATORS
 from tests.compiler.networks import network_of, run
-from tests.kernels.test_network import pick
 from tests.models.building import Builder, answers, assert_close
 
 IMAGES, ROWS = (2, 4, 6, 8), (3, 5)
 UNARY = "Abs Ceil Cos Erf Exp Floor HardSigmoid HardSwish Identity LeakyRelu Neg Relu Sigmoid Sin Tanh Dropout Flatten"
+UNARY += " Elu LogSoftmax Mish Round Selu Sign Softplus"
 
 ON_DEVICE = {
     **{name: (ROWS, lambda b, x, name=name: getattr(b, name)(x)) for name in UNARY.split()},
@@ -25,11 +25,11 @@ ON_DEVICE = {
     },
     **{
         name: (IMAGES, lambda b, x, name=name: getattr(b, name)(x, b.normal(8), b.Neg(x)))
-        for name in ("Min", "Max", "Sum")
+        for name in ("Min", "Max", "Sum", "Mean")
     },
     **{
         name: (IMAGES, lambda b, x, name=name: getattr(b, name)(x, [-1, 1], keepdims=0))
-        for name in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+        for name in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare")
     },
     "Pow": (ROWS, lambda b, x: b.Add(b.Pow(x, 3), b.Pow(2.0, x))),
     "PRelu": (IMAGES, lambda b, x: b.PRelu(x, b.normal(4, 1, 1))),
@@ -70,27 +70,61 @@ ON_DEVICE = {
     "Shape": (IMAGES, lambda b, x: b.Reshape(x, b.Concat([-1], b.Shape(x, start=-2), axis=0))),
     "Size": (ROWS, lambda b, x: b.Div(x, b.Cast(b.Size(x), to=1))),
     "Constant": (ROWS, lambda b, x: b.Reshape(b.Mul(x, b.Constant(value_float=2.5)), b.Constant(value_ints=[5, 3]))),
-}
-FOLDED = {
     **{
-        name: lambda b, x, name=name: getattr(b, name)(b.Round(x), 0.0)
+        name: (ROWS, lambda b, x, name=name: b.Where(getattr(b, name)(b.Round(x), 0.0), x, 4.0))
         for name in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
     },
     **{
-        name: lambda b, x, name=name: getattr(b, name)(b.Less(x, 0.5), b.Not(b.Less(x, -0.5)))
-        for name in ("And", "Or", "Not")[:2]
+        name: (
+            ROWS,
+            lambda b, x, name=name: b.Cast(getattr(b, name)(b.Less(x, 0.5), b.Less(x, [[-0.5], [1], [0]])), to=1),
+        )
+        for name in ("And", "Or", "Xor")
     },
-    **{name: lambda b, x, name=name: getattr(b, name)(x) for name in ("Round", "Sign")},
-    "Not": lambda b, x: b.Not(b.Less(x, 0.0)),
-    "IsNaN": lambda b, x: b.IsNaN(b.Sqrt(x)),
-    "Where": lambda b, x: b.Where(b.Less(x, 0.0), x, 4.0),
-    "Mod": lambda b, x: b.Add(b.Mod([-7, 7], 3), b.Div([-7, 7], 2)),
-    "ConstantOfShape": lambda b, x: b.ConstantOfShape([2, 3]),
-    "Range": lambda b, x: b.Range(10, 3, -2),
-    "CumSum": lambda b, x: b.CumSum(x, 1, exclusive=1, reverse=1),
-    "ReduceProd": lambda b, x: b.ReduceProd(x, [0]),
-    "GatherND": lambda b, x: b.GatherND(x, [[0, 1], [2, -1]]),
-    "ScatterND": lambda b, x: b.ScatterND(x, [[1]], b.normal(1, 5)),
+    **{
+        name: (IMAGES, lambda b, x, name=name: b.Cast(getattr(b, name)(b.Round(x), axis=-2, select_last_index=1), to=1))
+        for name in ("ArgMax", "ArgMin")
+    },
+    "Not": (ROWS, lambda b, x: b.Cast(b.Not(b.Less(x, 0.0)), to=1)),
+    "IsNaN": (ROWS, lambda b, x: b.Cast(b.IsNaN(b.Sqrt(x)), to=1)),
+    "IsInf": (ROWS, lambda b, x: b.Cast(b.IsInf(b.Div(x, b.Abs(b.Round(x))), detect_negative=0), to=1)),
+    "Where": (ROWS, lambda b, x: b.Where([[True], [False], [True]], b.Where([True], x, 2.0), b.normal(2, 1, 5))),
+    "Mod": (ROWS, lambda b, x: b.Add(b.Cast(b.Mod(b.Cast(b.Mul(x, 9.0), to=7), -4), to=1), b.Mod(x, 0.3, fmod=1))),
+    "ConstantOfShape": (ROWS, lambda b, x: b.Add(x, b.ConstantOfShape([2, 1, 1]))),
+    "Range": (ROWS, lambda b, x: b.Mul(x, b.Range(10.0, 1.0, -2.0))),
+    "CumSum": (IMAGES, lambda b, x: b.CumSum(x, 1, exclusive=1, reverse=1)),
+    "ReduceProd": (IMAGES, lambda b, x: b.ReduceProd(x, [0, 1])),
+    "TopK": (IMAGES, lambda b, x: b.TopK(x, [3], axis=2, largest=0, outputs=2)[0]),
+    "GatherElements": (ROWS, lambda b, x: b.GatherElements(x, [[0, -1, 1], [2, 2, 0]])),
+    "GatherND": (IMAGES, lambda b, x: b.GatherND(x, [[[0, 1]], [[3, -1]]], batch_dims=1)),
+    "ScatterND": (ROWS, lambda b, x: b.ScatterND(x, [[1], [-1]], b.Neg(b.Slice(x, [0], [2])))),
+    "ScatterElements": (ROWS, lambda b, x: b.ScatterElements(x, b.ArgMax(x), b.normal(1, 5), reduction="add")),
+    "OneHot": (ROWS, lambda b, x: b.OneHot(b.Sub(b.ArgMax(x), 1), 3, [0.5, 2.0], axis=1)),
+    "Trilu": (IMAGES, lambda b, x: b.Trilu(x, 1, upper=0)),
+    "InstanceNormalization": (IMAGES, lambda b, x: b.InstanceNormalization(b.conv(x, 4, 4), b.normal(4), b.normal(4))),
+    "LRN": (IMAGES, lambda b, x: b.LRN(x, size=3, alpha=0.5)),
+    "ConvTranspose": ((2, 4, 9), lambda b, x: b.ConvTranspose(x, b.normal(4, 3, 4), b.normal(6), group=2, strides=[3])),
+    "GridSample": (IMAGES, lambda b, x: b.GridSample(x, b.Slice(x, [0], [2], [3]))),
+    "Einsum": (IMAGES, lambda b, x: b.Einsum(x, b.normal(2, 3, 4), equation="bchw,bnc->bnhw")),
+    "QuantizeLinear": (
+        ROWS,
+        lambda b, x: b.Cast(b.QuantizeLinear(x, np.abs(b.normal(5)) / 99, np.int8([0, 1, 2, 3, -9])), to=1),
+    ),
+    "DequantizeLinear": (
+        ROWS,
+        lambda b, x: b.DequantizeLinear(b.QuantizeLinear(x, 0.01, np.uint8(99)), 0.02, np.uint8(90)),
+    ),
+    "RoiAlign": (
+        IMAGES,
+        lambda b, x: b.RoiAlign(x, [[1.0, 2, 13, 9], [-3, 0, 4, 4]], [1, 0], spatial_scale=0.5, output_height=3),
+    ),
+}
+# By the opset that they need.
+NEWER = {
+    "GroupNormalization": (21, lambda b, x: b.GroupNormalization(x, b.normal(4), b.normal(4), num_groups=2)),
+    "RMSNormalization": (23, lambda b, x: b.RMSNormalization(x, b.normal(6, 8), axis=-2)),
+    "Attention": (23, lambda b, x: b.Attention(x, b.Neg(x), b.Relu(x), b.normal(6, 6))),
+    "Swish": (24, lambda b, x: b.Swish(x, alpha=0.5)),
 }
 
 
@@ -104,7 +138,7 @@ def check(harness, folder, shape, make, opset=20, context=""):
 
 
 def test_every_operator_has_a_case():
-    assert OPERATORS.keys() == ON_DEVICE.keys() | FOLDED.keys()
+    assert OPERATORS.keys() == {*ON_DEVICE, *NEWER, "If", "NonMaxSuppression"}
 
 
 @pytest.mark.parametrize("name", ON_DEVICE)
@@ -112,11 +146,9 @@ def test_on_the_device(harness, tmp_path, name):
     check(harness, tmp_path, *ON_DEVICE[name])
 
 
-@pytest.mark.parametrize("name", FOLDED)
-def test_on_constants(harness, tmp_path, name):
-    build = Builder(opset=20)
-    model = build.model({"y": build.Cast(FOLDED[name](build, build.constant(build.normal(*ROWS))), to=1)})
-    assert_close(run(harness, network_of(model, tmp_path), {}), answers(model, {}))
+@pytest.mark.parametrize("name", NEWER)
+def test_of_newer_opsets(harness, tmp_path, name):
+    check(harness, tmp_path, IMAGES, NEWER[name][1], NEWER[name][0])
 
 
 @pytest.mark.parametrize(
@@ -125,6 +157,11 @@ def test_on_constants(harness, tmp_path, name):
         (12, lambda b, x: b.Softmax(x, axis=2)),
         (11, lambda b, x: b.Softmax(x)),
         (11, lambda b, x: b.Unsqueeze(b.ReduceSum(b.Split(x, axis=1, split=[1, 3], outputs=2)[1], axes=[0]), axes=[1])),
+        (18, lambda b, x: b.GroupNormalization(x, b.normal(2), b.normal(2), num_groups=2)),
+        (11, lambda b, x: b.LogSoftmax(x, axis=2)),
+        (11, lambda b, x: b.RoiAlign(x, [[1.0, 2, 1.5, 5]], [1], output_width=2)),
+        (16, lambda b, x: b.GridSample(x, b.normal(2, 3, 3, 2), mode="bicubic")),
+        (10, lambda b, x: b.Slice(b.TopK(x, [2], outputs=2)[0], [1], [3], [1])),
         (9, lambda b, x: b.Clip(b.Pad(x, pads=[0, 0, 1, 0, 0, 0, 0, 2], value=9.0), min=-1.0, max=3.0)),
     ],
 )
@@ -132,52 +169,40 @@ def test_the_rules_of_older_opsets(harness, tmp_path, opset, make):
     check(harness, tmp_path, IMAGES, make, opset)
 
 
-def window(random):
-    size, strides = (random.integers(1, most, 2).tolist() for most in (5, 4))
-    if auto_pad := pick(random, "", "", "SAME_UPPER", "SAME_LOWER", "VALID"):
-        # ONNX Runtime would pad by less than nothing where a stride is longer than the window.
-        return {"kernel_shape": size, "strides": np.minimum(strides, size).tolist(), "auto_pad": auto_pad}
-    return {
-        "kernel_shape": size,
-        "strides": strides,
-        "pads": [int(random.integers(each)) for each in size * 2],
-        "dilations": random.integers(1, 3, 2).tolist(),
-    }
+def test_a_branch_on_shapes_reads_what_is_around_it(harness, tmp_path):
+    def make(b, x):
+        def graph(operator):
+            node = helper.make_node(operator, [outer], [operator])
+            return helper.make_graph([node], operator, [], [helper.make_tensor_value_info(operator, 1, None)])
+
+        outer = b.Add(x, 0.5)
+        return b.If(b.Equal(b.Size(x), 15), then_branch=graph("Relu"), else_branch=graph("Neg"))
+
+    for shape in (ROWS, IMAGES):
+        check(harness, tmp_path, shape, make)
 
 
-def test_random_convolutions_and_pools(harness, tmp_path):
-    random = np.random.default_rng(0)
-    for _ in range(60):
-        attributes, (groups, depth, channels) = window(random), pick(random, (1, 3, 5), (2, 3, 2), (5, 1, 1), (3, 1, 2))
-        shape = (2, groups * depth, *random.integers(7, 12, 2).tolist())
-        weights = (groups * channels, depth, *attributes["kernel_shape"])
-        pooling = attributes | {"ceil_mode": int(random.integers(2)) * ("pads" in attributes)}
-        for make in (
-            lambda b, x: b.Conv(x, b.normal(*weights), b.normal(weights[0]), group=groups, **attributes),  # noqa: B023
-            lambda b, x: b.MaxPool(x, **pooling),  # noqa: B023
-            lambda b, x: b.AveragePool(x, **pooling, count_include_pad=shape[2] % 2),  # noqa: B023
-        ):
-            check(harness, tmp_path, shape, make, context=f"{shape} {pooling}")
+def suppression(then):
+    build = Builder()
+    inputs = {"boxes": 5 * np.abs(build.normal(2, 30, 4)), "scores": build.normal(2, 3, 30)}
+    kept = build.NonMaxSuppression(*(build.input(name, each.shape) for name, each in inputs.items()), [9], [0.2], [0.3])
+    return build.model({"y": then(build, kept), "count": build.ArgMax("scores")}, dtype=7), inputs
+
+
+def test_suppressed_boxes_keep_their_count_through_layers_that_work_row_by_row(harness, tmp_path):
+    def then(b, kept):
+        return b.Concat(kept, b.Cast(b.Mul(b.GatherND("boxes", b.Gather(kept, [0, 2], axis=1)), 99.0), to=7), axis=1)
+
+    model, inputs = suppression(then)
+    found = run(harness, network_of(model, tmp_path), inputs)
+    assert 10 < len(found["y"]) < 54
+    assert_close(found, answers(model, inputs))
 
 
 @pytest.mark.parametrize(
-    "rule", ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    "then", [lambda b, x: b.Shape(x), lambda b, x: b.ReduceMax(x, [0]), lambda b, x: b.Transpose(x)]
 )
-def test_each_way_to_resize(harness, tmp_path, rule):
-    roundings = "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
-    modes = [{"mode": "linear"}, *({"nearest_mode": each} for each in roundings)]
-    for mode, scales in product(modes, ([2.0, 0.5], [1.5, 4], [0.25, 1.3])):
-        attributes = mode | {"coordinate_transformation_mode": rule}
-
-        def make(b, x, scales=scales, attributes=attributes):
-            return b.Resize(x, "", [1, 1, *scales], **attributes)
-
-        check(harness, tmp_path, IMAGES, make, context=f"{mode} {scales}")
-
-
-def test_a_file_in_float16_keeps_its_types_and_sums_in_float32(harness, tmp_path):
-    build = Builder()
-    mean = build.ReduceMean(build.Mul(build.input("x", [1, 4000], "float16"), np.float16(300)), [1])
-    inputs = {"x": np.full((1, 4000), 100, np.float16)}
-    found = run(harness, network_of(build.model({"y": mean}, dtype=10), tmp_path), inputs)["y"]
-    assert (found.dtype, found.tolist()) == (np.float16, [[30000]])
+def test_whatever_needs_their_number_is_refused(harness, tmp_path, then):
+    model, inputs = suppression(then)
+    with pytest.raises(ServiceError, match=r"depends on the data.*without nms=True"):
+        run(harness, network_of(model, tmp_path), inputs)

@@ -7,15 +7,20 @@ from clserve.kernels.network.convolution import Convolution
 from clserve.kernels.network.convolution_variants import CONVOLUTION_VARIANTS, TILES
 from clserve.kernels.network.elementwise import Elementwise
 from clserve.kernels.network.functions import ACTIVATIONS, Function
+from clserve.kernels.network.grid_sample import GridSample, Sampler
+from clserve.kernels.network.indexing import Gather, Scatter
 from clserve.kernels.network.matrix_product import MatrixProduct
 from clserve.kernels.network.operation import GENERAL
 from clserve.kernels.network.pool import Pool
 from clserve.kernels.network.reduction import NORMALISATIONS, Reduction
 from clserve.kernels.network.resize import Resize
+from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
 from clserve.kernels.network.table import NETWORK_OPERATIONS
+from clserve.kernels.network.typed import COMPARISONS, FUNCTIONS, Combination
 from clserve.kernels.network.window import Epilogue, Window
 from clserve.kernels.selector import Candidate
+from clserve.tensor import INTEGER_TYPES
 
 
 def pick(random, *choices):
@@ -103,6 +108,84 @@ def matrix_product(random):
     return MatrixProduct(anyhow(random, (*batch, rows, depth)), right, anyhow(random, (*batch, rows, columns)))
 
 
+def dense(random, shape):
+    """A check of exact values needs a target with no gaps."""
+    return Strided.dense(shape, random.permutation(len(shape)).tolist())
+
+
+def combination(random):
+    shape, dtype = (
+        (*lengths(random, random.integers(3), 4), pick(random, 1, 70)),
+        pick(random, "float32", *INTEGER_TYPES),
+    )
+    function = pick(random, *(["copy", "where", *COMPARISONS] if dtype == "float32" else FUNCTIONS))
+    shapes = [
+        tuple(pick(random, length, 1) for length in shape) for _ in range({"copy": 0, "where": 2}.get(function, 1))
+    ]
+    others = tuple(anyhow(random, each).broadcast(shape) for each in shapes)
+    return Combination(anyhow(random, shape), dense(random, shape), dtype, function, others)
+
+
+def gather(random):
+    shape, chosen = (
+        (*lengths(random, random.integers(3), 4), pick(random, 1, 70)),
+        lengths(random, pick(random, 1, 2), 5),
+    )
+    source, tuples = (
+        anyhow(random, (*(pick(random, length, 1) for length in shape), *last)).broadcast(shape + last)
+        for last in (chosen, (len(chosen),))
+    )
+    return Gather(
+        source, tuples, dense(random, shape), pick(random, "float32", "int64", "bool"), pick(random, "int32", "int64")
+    )
+
+
+def scatter(random):
+    whole = Strided.dense((*lengths(random, pick(random, 1, 2), 6), pick(random, 1, 3, 70)))
+    function = pick(random, "copy", "add", "multiply", "maximum", "minimum")
+    return Scatter(whole, whole, pick(random, 1, 9), pick(random, "float32", "int64", "uint8"), function)
+
+
+def scan(random):
+    shape, gives = (
+        (*lengths(random, random.integers(3), 5), pick(random, 1, 2, 30)),
+        pick(random, "each", "last", "place"),
+    )
+    function = pick(random, "maximum", "minimum", *["add", "multiply"] * (gives != "place"))
+    target = dense(random, shape if gives == "each" else (*shape[:-1], 1))
+    return Scan(anyhow(random, shape), target, pick(random, "float32", *INTEGER_TYPES), function, gives)
+
+
+def top_k(random):
+    shape = (*lengths(random, random.integers(2), 3), pick(random, 1, 40, 90, 300))
+    target = dense(random, (*shape[:-1], min(pick(random, 1, 7, 50), shape[-1])))
+    return TopK(
+        anyhow(random, shape), target, pick(random, "float32", "float32", *INTEGER_TYPES), pick(random, True, False)
+    )
+
+
+def grid_sample(random):
+    channels = pick(random, 1, 8, 19)
+    sampler = Sampler(pick(random, 1, 2, 4), pick(random, "zeros", "border", "reflection"), pick(random, True, False))
+    return GridSample(*(images(random, (2, *lengths(random, 2, 6), channels)) for _ in range(2)), sampler)
+
+
+DRAWS = (
+    convolution,
+    pool,
+    resize,
+    elementwise,
+    reduction,
+    matrix_product,
+    combination,
+    gather,
+    scatter,
+    scan,
+    top_k,
+    grid_sample,
+)
+
+
 def forms(harness):
     """A form for CPUs needs a CPU's compiler."""
     return [harness.device._replace(kind=kind) for kind in dict.fromkeys((harness.device.kind, "gpu"))]
@@ -118,7 +201,7 @@ def test_samples(harness, name):
             assert harness.executor.fault(candidate.trial(*candidate.kernels), harness.programs([candidate])) is None
 
 
-@pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise, reduction, matrix_product])
+@pytest.mark.parametrize("draw", DRAWS)
 def test_random_operations(harness, draw):
     random = np.random.default_rng(0)
     for _ in range(8 if harness.simulated else 150):

@@ -77,21 +77,24 @@ def test_builds_that_nobody_waits_for_cannot_pile_up():
     cache.close()
 
 
-@pytest.mark.parametrize("remembered", [True, False], ids=["passed before", "never checked"])
+@pytest.mark.parametrize("history", ["passed before", "never checked", "copied"])
 @pytest.mark.parametrize("pattern", ["*.so", "program.bc"])
-def test_a_client_in_process_builds_again_what_was_emptied(tmp_path, pattern, remembered):
+def test_a_client_in_process_builds_again_what_was_emptied(tmp_path, pattern, history):
     program = (
         "from clserve import Client\n"
         "print(Client.local('pocl').primitive('one_hot', {'indices': [1]}, {'depth': 2})['output'].tolist())"
     )
-    own = {"CLSERVE_CACHE_DIR": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path / "pocl")}
 
-    def printed():
+    def printed(folder):
+        own = {"CLSERVE_CACHE_DIR": str(folder), "POCL_CACHE_DIR": str(folder / "pocl")}
         finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | own)
         return finished.stdout or finished.stderr
 
-    assert printed() == "[[0.0, 1.0]]\n"
-    assert [path.write_bytes(b"") for path in tmp_path.rglob(pattern)]
-    if not remembered:
-        shutil.rmtree(tmp_path / "passed")
-    assert printed() == "[[0.0, 1.0]]\n"
+    folder = tmp_path / "cache"
+    assert printed(folder) == "[[0.0, 1.0]]\n"
+    if history == "copied":
+        folder = shutil.copytree(folder, tmp_path / "copy")
+    assert [path.write_bytes(b"") for path in folder.rglob(pattern)]
+    if history == "never checked":
+        shutil.rmtree(folder / "passed")
+    assert printed(folder) == "[[0.0, 1.0]]\n"

@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from ...graph.expressions import join, take
-from ...graph.layers import Casting, Joining, Reshaping, Slicing, Transposing
+from ...graph.layers import Joining, Reshaping, Slicing, Transposing
 from ...graph.values import LayerGraph, Location, Value
 from ...kernels.network.strided import Strided
 from .layouts import required_order
@@ -63,7 +63,12 @@ def remove_copies(graph: LayerGraph) -> LayerGraph:
                 if isinstance(layer, Reshaping)
                 else layout.transposed(np.argsort(layer.order).tolist())
             )
-        if layout is None or value not in graph.orders or value in locations or isinstance(value.layer, Casting):
+        if (
+            layout is None
+            or value not in graph.orders
+            or value in locations
+            or (value.layer and value.layer.writes_whole)
+        ):
             return
         # Other readers expect the layout that was chosen for it.
         innermost = [axis for axis in graph.orders[value] if value.shape[axis] > 1][-1:]

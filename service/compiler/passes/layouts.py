@@ -13,8 +13,10 @@ from ...graph.layers import (
     Multiplying,
     Pooling,
     Resizing,
+    Sampling,
     ViewLayer,
 )
+from ...graph.typed_layers import Calling, Combining, Scattering
 from ...graph.values import LayerGraph, Value
 from ...kernels.network.strided import Strided
 from ...tensor import Shape
@@ -22,9 +24,11 @@ from ...tensor import Shape
 
 def required_order(value: Value) -> Shape | None:
     """For a layer whose kernel needs the last of these axes to lie side by side, in its source and its target."""
-    if isinstance(value.layer, Convolving) and value.layer.window is None:
+    if isinstance(value.layer, Calling | Scattering) or (
+        isinstance(value.layer, Convolving) and not value.layer.window
+    ):
         return tuple(range(value.rank))
-    return CHANNELS_LAST if isinstance(value.layer, Convolving | Pooling | Resizing) else None
+    return CHANNELS_LAST if isinstance(value.layer, Convolving | Pooling | Resizing | Sampling) else None
 
 
 def _leader(value: Value) -> Value | None:
@@ -33,7 +37,7 @@ def _leader(value: Value) -> Value | None:
         return None
     # Attention then leaves its heads where they were split from, and joining them again moves nothing.
     inputs = value.inputs[2:] if isinstance(value.layer, Attending) else value.inputs
-    if not isinstance(value.layer, Attending | Chain | Joining):
+    if not isinstance(value.layer, Attending | Chain | Combining | Joining):
         inputs = inputs[:1]
     variables = [each for each in inputs if not each.is_constant and each.rank == value.rank]
     return max(variables, key=lambda each: each.spec.size, default=None)

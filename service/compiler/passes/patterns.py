@@ -12,7 +12,7 @@ from ...tensor import Array
 
 # Exporters spell each activation in several ways, so one is known by its values: densely where they bend, and far out.
 _PROBES = np.concatenate([np.linspace(-8, 8, 257), np.geomspace(9, 1e12, 24), -np.geomspace(9, 1e12, 24)])
-_ACTIVATIONS = {name: Function(name).apply(_PROBES) for name in ("silu", "hard_swish", "gelu", "gelu_tanh")}
+_ACTIVATIONS = {name: Function(name).apply(_PROBES) for name in ("silu", "hard_swish", "gelu", "gelu_tanh", "mish")}
 # GELU by tanh is the longest.
 _MAX_PARTS = 10
 

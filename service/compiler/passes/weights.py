@@ -31,7 +31,7 @@ def _padding_as_joins(value: Value, readers: Counter[Value]) -> Value | None:
     padded = value.inputs[0]
     for axis in reversed(range(value.rank)):
         first, last = (
-            filled((*padded.shape[:axis], margin[axis], *padded.shape[axis + 1 :]), layer.filler)
+            filled((*padded.shape[:axis], margin[axis], *padded.shape[axis + 1 :]), layer.filler, value.spec.dtype)
             for margin in (layer.before, layer.after)
         )
         padded = join([first, padded, last], axis)

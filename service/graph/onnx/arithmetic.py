@@ -1,14 +1,12 @@
-"""Operators on single elements, reductions and normalisations."""
+"""Operators on single elements."""
 
-from collections.abc import Sequence
 from functools import partial, reduce
-from math import inf, prod
+from math import inf, nan
 
-from ...kernels.network.reduction import Mode
-from ..expressions import axis_of, binary, cast, filled, reduction, reshape, unary
-from ..layers import Reducing, require
-from ..values import Value, apply
-from .operator import ANY, OnnxNode, integers, operator
+from ..expressions import binary, cast, compared, filled, number_like, reshape, scaled, unary, where
+from ..layers import require
+from ..values import Value
+from .operator import ANY, OnnxNode, operator
 from .types import COMPUTED_TYPES, STORED_TYPES
 
 _UNARY = {
@@ -20,34 +18,117 @@ _UNARY = {
     "Floor": "floor",
     "HardSwish": "hard_swish",
     "Log": "log",
+    "Mish": "mish",
     "Neg": "negate",
     "Relu": "relu",
+    "Round": "round",
     "Sigmoid": "sigmoid",
     "Sin": "sin",
+    "Softplus": "softplus",
     "Sqrt": "sqrt",
     "Tanh": "tanh",
 }
 _BINARY = {
     "Add": "add",
+    "And": "minimum",
     "Div": "divide",
     "Max": "maximum",
     "Min": "minimum",
     "Mul": "multiply",
-    "PRelu": "prelu",
+    "Or": "maximum",
     "Sub": "subtract",
     "Sum": "add",
 }
-_REDUCTIONS: dict[str, Mode] = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceMin": "min", "ReduceSum": "sum"}
 
 
 @operator(*_UNARY)
 def of_one(node: OnnxNode, value: Value) -> Value:
-    return unary(_UNARY[node.operator], value)
+    if "float" in value.spec.dtype:
+        return unary(_UNARY[node.operator], value)
+    require(node.operator in ("Abs", "Neg", "Relu"), f"it takes floats, and has {value.spec}")
+    zero = number_like(value, 0)
+    if node.operator == "Relu" or value.spec.dtype[0] == "u":
+        return binary("maximum", value, zero)
+    negated = binary("subtract", zero, value)
+    return negated if node.operator == "Neg" else binary("maximum", value, negated)
 
 
 @operator(*_BINARY, variables=ANY)
 def of_several(node: OnnxNode, *values: Value) -> Value:
     return reduce(partial(binary, _BINARY[node.operator]), values)
+
+
+@operator("Mean", variables=ANY)
+def mean(node: OnnxNode, *values: Value) -> Value:
+    return binary("divide", reduce(partial(binary, "add"), values), number_like(values[0], len(values)))
+
+
+@operator("PRelu", variables=2)
+def prelu(node: OnnxNode, value: Value, slope: Value) -> Value:
+    if "float" in value.spec.dtype:
+        return binary("prelu", value, slope)
+    return where(compared("less", value, number_like(value, 0)), binary("multiply", value, slope), value)
+
+
+@operator("Mod", variables=2, fmod=(0, 1))
+def remainder(node: OnnxNode, dividend: Value, divisor: Value, *, fmod: int = 0) -> Value:
+    return binary("remainder" if fmod else "modulo", dividend, divisor)
+
+
+@operator("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", variables=2)
+def comparison(node: OnnxNode, left: Value, right: Value) -> Value:
+    function = "equal" if node.operator == "Equal" else "less_equal" if "Or" in node.operator else "less"
+    return compared(function, right, left) if "Greater" in node.operator else compared(function, left, right)
+
+
+@operator("Not")
+def negation(node: OnnxNode, value: Value) -> Value:
+    return compared("equal", value, filled((), False, "bool"))
+
+
+@operator("Xor", variables=2)
+def either(node: OnnxNode, left: Value, right: Value) -> Value:
+    return negation(node, compared("equal", left, right))
+
+
+@operator("IsNaN")
+def is_nan(node: OnnxNode, value: Value) -> Value:
+    return either(node, value, value)
+
+
+@operator("IsInf")
+def is_infinite(node: OnnxNode, value: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    low, high = (
+        number_like(value, end if wanted else nan) for end, wanted in ((-inf, detect_negative), (inf, detect_positive))
+    )
+    return binary("maximum", compared("equal", value, low), compared("equal", value, high))
+
+
+@operator("Where", variables=3)
+def choice(node: OnnxNode, condition: Value, chosen: Value, other: Value) -> Value:
+    return where(condition, chosen, other)
+
+
+@operator("Sign")
+def sign(node: OnnxNode, value: Value) -> Value:
+    zero = number_like(value, 0)
+    signs = where(compared("less", zero, value), number_like(value, 1), value)
+    return signs if value.spec.dtype[0] == "u" else where(compared("less", value, zero), number_like(value, -1), signs)
+
+
+@operator("Elu")
+def elu(node: OnnxNode, value: Value, *, alpha: float = 1.0) -> Value:
+    return unary("elu", value, alpha)
+
+
+@operator("Selu")
+def selu(node: OnnxNode, value: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
+    return scaled(unary("elu", value, alpha), gamma)
+
+
+@operator("Swish")
+def swish(node: OnnxNode, value: Value, *, alpha: float = 1.0) -> Value:
+    return binary("multiply", value, unary("sigmoid", scaled(value, alpha)))
 
 
 @operator("Pow", variables=2)
@@ -77,11 +158,11 @@ def gelu(node: OnnxNode, value: Value, *, approximate: str = "none") -> Value:
     return unary("gelu" if approximate == "none" else "gelu_tanh", value)
 
 
-@operator("Clip")
+@operator("Clip", variables=3)
 def clip(node: OnnxNode, value: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    if value.spec.dtype != "float32":
-        value = binary("maximum", value, low) if low else value
-        return binary("minimum", value, high) if high else value
+    if value.spec.dtype != "float32" or not all(each.is_constant for each in (low, high) if each):
+        value = binary("maximum", value, reshape(low, ())) if low else value
+        return binary("minimum", value, reshape(high, ())) if high else value
     least, most = low.known.item() if low else -inf, high.known.item() if high else inf
     return unary("clip", value, min(least, most), most)
 
@@ -95,78 +176,3 @@ def cast_to(node: OnnxNode, value: Value, *, to: int, saturate: int = 1, round_m
 @operator("CastLike", variables=2)
 def cast_like(node: OnnxNode, value: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     return cast(value, like.spec.dtype)
-
-
-@operator(*_REDUCTIONS)
-def reduce_axes(
-    node: OnnxNode,
-    value: Value,
-    given: Value | None = None,
-    *,
-    axes: Sequence[int] | None = None,
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Value:
-    named = integers(given, axes) or ([] if noop_with_empty_axes else range(value.rank))
-    if not (reduced := sorted({axis_of(axis, value.rank) for axis in named})):
-        return value
-    kept = reduction(_REDUCTIONS[node.operator], value, reduced)
-    return (
-        kept if keepdims else reshape(kept, (length for axis, length in enumerate(value.shape) if axis not in reduced))
-    )
-
-
-@operator("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(node: OnnxNode, value: Value) -> Value:
-    require(value.rank > 2, f"{value.spec} has no spatial axes")
-    return reduction("mean" if node.operator == "GlobalAveragePool" else "max", value, range(2, value.rank))
-
-
-def _rows(value: Value, axis: int) -> Value:
-    """With the axes from this one on made one."""
-    return reshape(value, (*value.shape[:axis], prod(value.shape[axis:])))
-
-
-@operator("Softmax")
-def softmax(node: OnnxNode, value: Value, *, axis: int | None = None) -> Value:
-    flattens = node.opset < 13
-    axis = axis_of((1 if flattens else -1) if axis is None else axis, value.rank)
-    return reshape(apply(Reducing("softmax", axis, 1.0), _rows(value, axis) if flattens else value), value.shape)
-
-
-@operator("LayerNormalization", variables=3, stash_type=(1,))
-def layer_normalisation(
-    node: OnnxNode,
-    value: Value,
-    scales: Value,
-    biases: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> Value:
-    rows = _rows(value, axis := axis_of(axis, value.rank))
-    normalised = apply(
-        Reducing("layer_norm", axis, epsilon), rows, filled(rows.shape[-1:], 1), filled(rows.shape[-1:], 0)
-    )
-    result = binary("multiply", reshape(normalised, value.shape), scales)
-    return binary("add", result, biases) if biases else result
-
-
-@operator("BatchNormalization", training_mode=(0,))
-def batch_normalisation(
-    node: OnnxNode,
-    value: Value,
-    scales: Value,
-    biases: Value,
-    means: Value,
-    variances: Value,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    training_mode: int = 0,
-) -> Value:
-    gains = binary("divide", scales, unary("sqrt", binary("add", variances, filled((), epsilon))))
-    shifts = binary("subtract", biases, binary("multiply", means, gains))
-    shape = (value.shape[1], *[1] * (value.rank - 2))
-    return binary("add", binary("multiply", value, reshape(gains, shape)), reshape(shifts, shape))

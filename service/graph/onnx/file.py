@@ -2,7 +2,9 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from math import prod
 from pathlib import Path
@@ -13,7 +15,7 @@ import numpy as np
 from ...errors import SetupError, clipped
 from ...tensor import DTYPES, MAX_RANK, Array
 from ..values import Value, constant
-from .operator import OnnxNode
+from .operator import Branch, OnnxNode
 from .types import COMPUTED_TYPES, STORED_TYPES
 
 if TYPE_CHECKING:
@@ -47,6 +49,17 @@ class OnnxFile(NamedTuple):
     metadata: Mapping[str, str]
     opset: int
 
+    @property
+    def weight_bytes(self) -> int:
+        return _bytes_in(self.nodes, self.weights)
+
+
+def _bytes_in(nodes: Iterable[OnnxNode], weights: Mapping[str, Value]) -> int:
+    """Some exporters put the weights in Constant nodes."""
+    held = [*weights.values(), *(each for node in nodes for each in node.attributes.values())]
+    own = sum(each.spec.nbytes for each in held if isinstance(each, Value))
+    return own + sum(_bytes_in(each.nodes, each.weights) for each in held if isinstance(each, Branch))
+
 
 def require_onnx_suffix(path: Path) -> None:
     if advice := _EXPORTS.get(path.suffix.lower()):
@@ -57,22 +70,35 @@ def require_onnx_suffix(path: Path) -> None:
 def read_onnx(path: Path) -> OnnxFile:
     require_onnx_suffix(path)
     try:
-        return _read(path)
+        _require_small(path.stat().st_size)
+        return parse_onnx(path.read_bytes(), str(path), path.parent)
     except OSError as error:
         raise SetupError(f"The model {path} cannot be read: {error}") from None
+    except ValueError as error:
+        raise SetupError(f"The model {path} cannot be used: {error}.") from None
+
+
+def parse_onnx(content: bytes, name: str, folder: Path | None = None) -> OnnxFile:
+    """With no folder, it may not have external data."""
+    try:
+        _require_small(len(content))
+        return _read(_parsed(content), folder)
     except (ValueError, TypeError, RuntimeError, OverflowError) as error:
-        raise SetupError(f"The model {path} cannot be used: {clipped(str(error), 500)}.") from None
+        raise SetupError(f"The model {name} cannot be used: {clipped(str(error), 500)}.") from None
 
 
-def _parsed(path: Path) -> "onnx.ModelProto":
+def _require_small(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ValueError(f"it has {size} bytes, and the limit is {MAX_FILE_BYTES}")
+
+
+def _parsed(content: bytes) -> "onnx.ModelProto":
     # It takes a tenth of a second, which a service without models is spared.
     import onnx
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise ValueError(f"it has {size} bytes, and the limit is {MAX_FILE_BYTES}")
     try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         raise ValueError("it is not an ONNX file, or it is cut short or damaged") from None
     if not (model.graph.output and model.opset_import):
@@ -81,69 +107,130 @@ def _parsed(path: Path) -> "onnx.ModelProto":
         import onnx.inliner
 
         _require_few_nodes(model)
-        model = onnx.inliner.inline_local_functions(model)
+        with _in_onnx("its functions cannot be inlined"):
+            model = onnx.inliner.inline_local_functions(model)
     if _opset(model) < _OLDEST_OPSET:
-        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+        _require_few_nodes(model)
+        with _in_onnx(f"its opset, {_opset(model)}, cannot be converted to {_OLDEST_OPSET}"):
+            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     if _opset(model) > (newest := onnx.defs.onnx_opset_version()):
         raise ValueError(f"its opset is {_opset(model)}, and the newest that is known here is {newest}")
     _require_few_nodes(model)
     return model
 
 
+@contextmanager
+def _in_onnx(failure: str) -> Iterator[None]:
+    """Its native code raises errors of many classes."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{failure}: {error}") from None
+
+
 def _opset(model: "onnx.ModelProto") -> int:
     return max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=_OLDEST_OPSET)
 
 
+def _every_node(nodes: Iterable["onnx.NodeProto"]) -> Iterator["onnx.NodeProto"]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _every_node(graph.node)
+
+
 def _require_few_nodes(model: "onnx.ModelProto") -> None:
-    """Counts what inlining its functions would leave, which can be exponentially many."""
-    bodies = {(each.domain, each.name): [(node.domain, node.op_type) for node in each.node] for each in model.functions}
-    sizes: dict[tuple[str, str], int] = {}
+    """Counts what inlining its functions would leave, which can be exponentially many, and their constants' bytes."""
+    bodies: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    own_bytes: Counter[tuple[str, str]] = Counter()
+    for each in model.functions:
+        bodies.setdefault((each.domain, each.name), []).extend(
+            (node.domain, node.op_type) for node in _every_node(each.node)
+        )
+        own_bytes[each.domain, each.name] += each.ByteSize()
+        if any(
+            attribute.type in (attribute.GRAPH, attribute.GRAPHS) and attribute.ref_attr_name
+            for node in _every_node(each.node)
+            for attribute in node.attribute
+        ):
+            raise ValueError("one of its functions takes a graph as an attribute")
+    counts: dict[tuple[str, str], int] = {}
+    sizes: Counter[tuple[str, str]] = Counter()
     try:
         for name in TopologicalSorter(bodies).static_order():
-            sizes[name] = sum(sizes[each] for each in bodies[name]) if name in bodies else 1
+            counts[name] = 1 + sum(counts[each] for each in bodies.get(name, ()))
+            sizes[name] = own_bytes[name] + sum(sizes[each] for each in bodies.get(name, ()))
     except CycleError:
         raise ValueError("one of its functions calls itself") from None
-    if (count := sum(sizes.get((node.domain, node.op_type), 1) for node in model.graph.node)) > MAX_NODES:
+    called = [((node.domain, node.op_type), node) for node in _every_node(model.graph.node)]
+    if (count := sum(counts.get(name, 1) for name, _ in called)) > MAX_NODES:
         raise ValueError(f"it has {count} nodes, and the limit is {MAX_NODES}")
-
-
-def _read(path: Path) -> OnnxFile:
-    model = _parsed(path)
-    graph, opset = model.graph, _opset(model)
-    weights = {tensor.name: _weights(tensor, path.parent) for tensor in graph.initializer}
-    inputs = {each.name: _port(each) for each in graph.input if each.name not in weights}
-    outputs = {each.name: _port(each) for each in graph.output}
-    nodes = [
-        OnnxNode(
-            clipped(str(node.name or next(iter(node.output), "")), 200),
-            node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}",
-            opset,
-            tuple(node.input),
-            tuple(node.output),
-            {each.name: _attribute(each, path.parent) for each in node.attribute},
-        )
-        for node in graph.node
-    ]
-    texts = [*inputs, *outputs, *(text for node in nodes for text in (node.operator, *node.attributes))]
-    if not all(isinstance(text, str) for text in texts):
-        raise ValueError("a name in it is not in UTF-8")
-    ordered = tuple(_in_order(nodes, {*inputs, *weights}, outputs))
-    return OnnxFile(
-        inputs, outputs, ordered, weights, {str(each.key): str(each.value) for each in model.metadata_props}, opset
+    # Each node of a function may get a copy of the caller's attributes.
+    largest = max((node.ByteSize() for each in model.functions for node in each.node), default=0)
+    _require_small(
+        sum(sizes[name] + counts[name] * max(node.ByteSize(), largest) for name, node in called if name in bodies)
     )
+
+
+def _read(model: "onnx.ModelProto", folder: Path | None) -> OnnxFile:
+    graph, opset = model.graph, _opset(model)
+    whole = _graph(graph, opset, folder)
+    inputs = {each.name: _port(each) for each in graph.input if each.name not in whole.weights}
+    outputs = {each.name: _port(each) for each in graph.output}
+    if not all(isinstance(name, str) and name and "\0" not in name for name in (*inputs, *outputs)):
+        raise ValueError("one of its inputs or outputs has no name in UTF-8")
+    for name in sorted(whole.captured - inputs.keys(), key=str):
+        raise ValueError(f"nothing in it makes the value {clipped(str(name))!r}")
+    metadata = {str(each.key): str(each.value) for each in model.metadata_props}
+    return OnnxFile(inputs, outputs, whole.nodes, whole.weights, metadata, opset)
+
+
+def _graph(graph: "onnx.GraphProto", opset: int, folder: Path | None) -> Branch:
+    weights = {tensor.name: _weights(tensor, folder) for tensor in graph.initializer}
+    nodes = []
+    for node in graph.node:
+        attributes = {each.name: _attribute(each, opset, folder) for each in node.attribute}
+        if not all(isinstance(text, str) for text in (node.op_type, node.domain, *attributes)):
+            raise ValueError("a name in it is not in UTF-8")
+        captured = {name for each in attributes.values() if isinstance(each, Branch) for name in each.captured}
+        nodes.append(
+            OnnxNode(
+                clipped(str(node.name or next(iter(node.output), "")), 200),
+                node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}",
+                opset,
+                (*node.input, *sorted(captured, key=str)),
+                tuple(node.output),
+                attributes,
+            )
+        )
+    outputs, inputs = tuple(each.name for each in graph.output), {each.name for each in graph.input}
+    ordered, given = _in_order(nodes, {*inputs, *weights}, outputs)
+    return Branch(ordered, outputs, weights, frozenset(given - weights.keys() - inputs))
+
+
+def _type_name(number: int) -> str:
+    from onnx import TensorProto
+
+    return str(TensorProto.DataType.Name(number)).lower()
 
 
 def _port(described: "onnx.ValueInfoProto") -> Port:
     tensor = described.type.tensor_type
     if tensor.elem_type not in STORED_TYPES or len(tensor.shape.dim) > MAX_RANK:
-        raise ValueError(f"{clipped(str(described.name))!r} is not a tensor of numbers with at most {MAX_RANK} axes")
+        kind = f"is {_type_name(tensor.elem_type)}, and " if tensor.elem_type not in (0, *STORED_TYPES) else ""
+        raise ValueError(
+            f"{clipped(str(described.name))!r} {kind}is not a tensor of numbers with at most {MAX_RANK} axes"
+        )
     lengths = (each.dim_value if each.dim_value > 0 else str(each.dim_param) for each in tensor.shape.dim)
     return Port(STORED_TYPES[tensor.elem_type], tuple(lengths) if tensor.HasField("shape") else None)
 
 
-def _attribute(attribute: "onnx.AttributeProto", folder: Path) -> Any:
+def _attribute(attribute: "onnx.AttributeProto", opset: int, folder: Path | None) -> Any:
     from onnx.helper import get_attribute_value
 
+    if attribute.type == attribute.GRAPH:
+        return _graph(attribute.g, opset, folder)
     if attribute.type == attribute.TENSOR:
         return _weights(attribute.t, folder)
     if attribute.type in (attribute.INT, attribute.INTS, attribute.FLOAT, attribute.FLOATS):
@@ -151,14 +238,18 @@ def _attribute(attribute: "onnx.AttributeProto", folder: Path) -> Any:
     return attribute.s.decode(errors="replace")
 
 
-def _weights(tensor: "onnx.TensorProto", folder: Path) -> Value:
+def _weights(tensor: "onnx.TensorProto", folder: Path | None) -> Value:
     from onnx.numpy_helper import to_array
 
     name = repr(clipped(str(tensor.name)))
-    if tensor.data_type not in STORED_TYPES or min(tensor.dims, default=0) < 0:
-        raise ValueError(f"the tensor {name} has a type or a shape that is not supported")
+    if tensor.data_type not in STORED_TYPES:
+        raise ValueError(f"the tensor {name} is {_type_name(tensor.data_type)}, which is not supported")
+    if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK:
+        raise ValueError(f"the tensor {name} has a negative length, or more than {MAX_RANK} axes")
     dtype = STORED_TYPES[tensor.data_type]
     if tensor.data_location == tensor.EXTERNAL:
+        if folder is None:
+            raise ValueError(f"the tensor {name} names external data, but an upload must be one whole file")
         array = _external(
             name, {each.key: each.value for each in tensor.external_data}, folder, dtype, prod(tensor.dims)
         )
@@ -185,7 +276,9 @@ def _external(name: str, fields: Mapping[str, str], folder: Path, dtype: str, co
     return np.fromfile(path, DTYPES[dtype], count, offset=offset)
 
 
-def _in_order(nodes: list[OnnxNode], given: set[str], outputs: Mapping[str, Port]) -> Iterator[OnnxNode]:
+def _in_order(nodes: list[OnnxNode], given: set[str], outputs: Iterable[str]) -> tuple[tuple[OnnxNode, ...], set[str]]:
+    """Those that the outputs need, and the names that they read but do not make."""
+    outside = set()
     makers: dict[str, int] = {}
     for number, node in enumerate(nodes):
         for name in filter(None, node.outputs):
@@ -194,13 +287,13 @@ def _in_order(nodes: list[OnnxNode], given: set[str], outputs: Mapping[str, Port
     feeders: dict[int, list[int]] = {}
     pending = list(outputs)
     while pending:
-        if (name := pending.pop()) not in makers and name not in given:
-            raise ValueError(f"nothing in it makes the value {clipped(str(name))!r}")
-        if name in makers and makers[name] not in feeders:
+        if (name := pending.pop()) not in makers:
+            outside.add(name)
+        elif makers[name] not in feeders:
             pending += (reads := list(filter(None, nodes[makers[name]].inputs)))
             feeders[makers[name]] = [makers[each] for each in reads if each in makers]
     try:
-        return (nodes[number] for number in list(TopologicalSorter(feeders).static_order()))
+        return tuple(nodes[number] for number in TopologicalSorter(feeders).static_order()), outside
     except CycleError as error:
         cycle = " feeds ".join(repr(nodes[number].name) for number in error.args[1][:6])
         raise ValueError(f"it has a cycle: {cycle}") from None

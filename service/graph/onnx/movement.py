@@ -1,19 +1,31 @@
 """Operators that only move elements."""
 
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
 
 from ...kernels.variant import ceiling
-from ...tensor import TensorSpec
-from ..expressions import axis_of, broadcast, join, reshape, take, transpose
-from ..layers import Padding, require
-from ..values import Value, apply, constant
-from .operator import ANY, OnnxNode, integers, operator
-
-Lengths = Sequence[int] | None
+from ..budget import spend
+from ..expressions import (
+    axis_of,
+    binary,
+    broadcast,
+    chosen_along,
+    compared,
+    filled,
+    join,
+    number_like,
+    padded,
+    places,
+    reshape,
+    take,
+    transpose,
+    where,
+)
+from ..layers import require
+from ..values import Value, constant
+from .operator import ANY, Lengths, OnnxNode, integers, operator
 
 
 @operator("Identity")
@@ -21,7 +33,7 @@ def identity(node: OnnxNode, value: Value) -> Value:
     return value
 
 
-@operator("Dropout")
+@operator("Dropout", variables=2, outputs=2)
 def dropout(
     node: OnnxNode,
     value: Value,
@@ -30,9 +42,10 @@ def dropout(
     *,
     ratio: float = 0.5,
     seed: int = 0,
-) -> Value:
-    require(not (training and training.known.any()), "it is in training mode")
-    return value
+) -> list[Value]:
+    drops = training and training.known.any() and (share is None or share.known.any())
+    require(not drops, "it is in training mode")
+    return [value, filled(value.shape, True, "bool")]
 
 
 @operator("Reshape")
@@ -106,24 +119,10 @@ def slice_axes(
     firsts, ranges = integers(starts) or [], {}
     columns = integers(axes) or range(len(firsts)), firsts, integers(ends) or [], integers(steps) or [1] * len(firsts)
     for axis, first, end, step in zip(*columns, strict=True):
-        length = value.shape[axis]
+        length = value.shape[axis_of(axis, value.rank)]
         # Unlike Python, ONNX starts a backward slice no lower than the first element.
         ranges[axis_of(axis, value.rank)] = range(length)[max(first, -length) : end : step]
     return take(value, ranges)
-
-
-@operator("Gather")
-def gather(node: OnnxNode, value: Value, indices: Value, *, axis: int = 0) -> Value:
-    length, places = value.shape[axis := axis_of(axis, value.rank)], indices.known.reshape(-1).astype(np.int64)
-    require(((places >= -length) & (places < length)).all(), f"an index is outside axis {axis} of {value.spec}")
-    shape = (*value.shape[:axis], *indices.shape, *value.shape[axis + 1 :])
-    if value.array is not None:
-        TensorSpec(value.spec.dtype, shape).require_within_limits("Its result")
-        return constant(value.array.take(places, axis).reshape(shape))
-    places %= length
-    step = int(places[1] - places[0]) if len(places) > 1 else 1
-    require(len(places) and step and (np.diff(places) == step).all(), "its indices must be evenly spaced")
-    return reshape(take(value, {axis: range(int(places[0]), int(places[-1]) + step, step)}), shape)
 
 
 @operator("Expand")
@@ -141,7 +140,11 @@ def tile(node: OnnxNode, value: Value, repeats: Value) -> Value:
     return value
 
 
-@operator("Pad", mode=("constant",))
+def _added(margins: dict[int, tuple[int, int]]) -> dict[int, tuple[int, int]]:
+    return {axis: (max(first, 0), max(last, 0)) for axis, (first, last) in margins.items() if max(first, last) > 0}
+
+
+@operator("Pad", mode=("constant", "edge", "reflect", "wrap"))
 def pad(
     node: OnnxNode,
     value: Value,
@@ -152,17 +155,26 @@ def pad(
     mode: str = "constant",
 ) -> Value:
     named, given = integers(axes) or range(value.rank), integers(pads) or []
-    before, after = [0] * value.rank, [0] * value.rank
-    for axis, first, last in zip(named, given[: len(named)], given[len(named) :], strict=True):
-        before[axis], after[axis] = first, last
+    ends = zip(named, given[: len(named)], given[len(named) :], strict=True)
+    margins = {axis_of(axis, value.rank): (first, last) for axis, first, last in ends}
+    if mode == "constant":
+        value = padded(value, _added(margins), filler.known.item() if filler and filler.spec.size else 0)
     # A negative pad crops.
-    value = take(
-        value,
-        {axis: range(max(-before[axis], 0), length + min(after[axis], 0)) for axis, length in enumerate(value.shape)},
-    )
-    margins = [tuple(max(each, 0) for each in side) for side in (before, after)]
-    number = filler.known.item() if filler and filler.spec.size else 0
-    return apply(Padding(margins[0], margins[1], number), value) if any(map(any, margins)) else value
+    kept = {axis: range(max(-first, 0), value.shape[axis] + min(last, 0)) for axis, (first, last) in margins.items()}
+    require(all(each.start <= each.stop for each in kept.values()), f"it crops more than {value.spec} has")
+    value = take(value, kept)
+    for axis, margin in _added(margins).items() if mode != "constant" else ():
+        spend(8 * sum(margin))
+        sources = np.pad(places(value.shape[axis]).known, margin, mode)  # type: ignore[call-overload]
+        value = chosen_along(value, constant(sources), axis)
+    return value
+
+
+@operator("Trilu")
+def triangle(node: OnnxNode, value: Value, diagonal: Value | None = None, *, upper: int = 1) -> Value:
+    rows = binary("add", places(value.shape[-2], 0, 2), reshape(diagonal, ()) if diagonal else filled((), 0, "int64"))
+    columns = places(value.shape[-1], 1, 2)
+    return where(compared("less_equal", *((rows, columns) if upper else (columns, rows))), value, number_like(value, 0))
 
 
 @operator("DepthToSpace", mode=("DCR", "CRD"))
@@ -176,9 +188,10 @@ def depth_to_space(node: OnnxNode, value: Value, *, blocksize: int, mode: str = 
     return reshape(moved, (images, channels, height * blocksize, width * blocksize))
 
 
-@operator("SpaceToDepth")
-def space_to_depth(node: OnnxNode, value: Value, *, blocksize: int) -> Value:
+@operator("SpaceToDepth", mode=("DCR", "CRD"))
+def space_to_depth(node: OnnxNode, value: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     images, channels, height, width = value.shape
     rows, columns = height // blocksize, width // blocksize
-    moved = transpose(reshape(value, (images, channels, rows, blocksize, columns, blocksize)), (0, 3, 5, 1, 2, 4))
+    blocks = reshape(value, (images, channels, rows, blocksize, columns, blocksize))
+    moved = transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return reshape(moved, (images, channels * blocksize**2, rows, columns))

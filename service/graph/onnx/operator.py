@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from ..layers import require
 from ..values import Value
 
 Translation = TypeVar("Translation", bound=Callable[..., Value | Sequence[Value]])
@@ -18,6 +19,15 @@ class OnnxNode(NamedTuple):
     attributes: Mapping[str, Any]
 
 
+class Branch(NamedTuple):
+    """A graph in an attribute. What it reads from outside is added to its node's inputs."""
+
+    nodes: tuple[OnnxNode, ...]
+    outputs: tuple[str, ...]
+    weights: Mapping[str, Value]
+    captured: frozenset[str]
+
+
 class Operator(NamedTuple):
     translate: Callable[..., Value | Sequence[Value]]
     # How many of its first inputs may depend on the network's. The others must be constants, or follow from shapes.
@@ -27,6 +37,8 @@ class Operator(NamedTuple):
     choices: Mapping[str, Collection[object]]
     attributes: frozenset[str]
 
+
+Lengths = Sequence[int] | None
 
 ANY = 2**31
 OPERATORS: dict[str, Operator] = {}
@@ -48,4 +60,5 @@ def integers(value: Value | None, attribute: Sequence[int] | None = None) -> lis
     """Of what older opsets have as an attribute, and newer ones as an input."""
     if value is None:
         return None if attribute is None else list(attribute)
-    return [int(each) for each in value.known.reshape(-1)[:4096]]
+    require(value.spec.size <= 4096, f"it takes a short list, and has {value.spec}")
+    return [int(each) for each in value.known.reshape(-1)]

@@ -1,46 +1,66 @@
 """From an ONNX file and its inputs' shapes to layers. Constants and shape arithmetic are folded on the way."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ...errors import ServiceError, clipped, invalid
 from ...tensor import DTYPES
 from ..expressions import cast
-from ..layers import Casting, ViewLayer
+from ..layers import require
 from ..values import Value, constant
-from . import arithmetic, movement, windows  # noqa: F401
+from . import arithmetic, boxes, indexing, movement, products, quantisation, reductions, resizing, windows  # noqa: F401
 from .constants import SHAPE_OPERATORS
 from .file import OnnxFile
-from .operator import OPERATORS, OnnxNode
+from .operator import ANY, OPERATORS, Branch, OnnxNode, operator
 from .types import COMPUTED_TYPES
+
+
+@operator("If", variables=0, outputs=ANY)
+def branch(node: OnnxNode, condition: Value, *captured: Value, else_branch: Branch, then_branch: Branch) -> list[Value]:
+    taken = then_branch if condition.known.item() else else_branch
+    values = _translated(taken.nodes, dict(zip(node.inputs[1:], captured, strict=True)) | dict(taken.weights))
+    require(len(taken.outputs) == len(node.outputs), "its branch has another number of outputs")
+    return [values[name] for name in taken.outputs]
+
+
+def _faults(
+    nodes: Sequence[OnnxNode], outputs: Collection[str], variables: set[str], counted: set[str]
+) -> Iterator[str]:
+    """Adds to the names of the values that depend on the network's inputs, and of those whose length does too."""
+    read = {*outputs, *(name for node in nodes for name in node.inputs)} - {""}
+    for node in nodes:
+        name, branches = clipped(node.operator), [each for each in node.attributes.values() if isinstance(each, Branch)]
+        # A cast takes only the type of its second input, and a branch only what its own nodes read.
+        inputs = node.inputs[:1] if node.operator in ("CastLike", "If") else node.inputs
+        for each in branches:
+            yield from _faults(each.nodes, each.outputs, variables, counted)
+        sources = [*inputs, *(output for each in branches for output in each.outputs)]
+        if node.operator in SHAPE_OPERATORS:
+            if not counted.isdisjoint(inputs):
+                yield f"{name} of a result whose length depends on the data"
+        else:
+            for kind in (variables, counted):
+                kind.update(filter(None, node.outputs if not kind.isdisjoint(sources) else ()))
+            counted.update(node.outputs if node.operator == "NonMaxSuppression" else ())
+        if (known := OPERATORS.get(node.operator)) is None:
+            yield name
+            continue
+        for attribute, value in node.attributes.items():
+            if attribute not in known.attributes:
+                yield f"{name} with the attribute {clipped(attribute)}"
+            elif attribute in known.choices and value not in list(known.choices[attribute]):
+                yield f"{name} with {attribute} {clipped(str(value))}"
+        if late := [place for place, each in enumerate(inputs) if place >= known.variables and each in variables]:
+            yield f"{name} with an input {late[0]} that the network's inputs decide"
+        if not read.isdisjoint(node.outputs[known.outputs :]):
+            yield f"{name} with more than {known.outputs} output"
 
 
 def unsupported(file: OnnxFile) -> dict[str, int]:
     """All that cannot run, whatever the shapes, with the number of nodes for each."""
-    faults: Counter[str] = Counter()
-    variables = set(file.inputs)
-    read = {*file.outputs, *(name for node in file.nodes for name in node.inputs)} - {""}
-    for node in file.nodes:
-        name = clipped(node.operator)
-        if node.operator not in SHAPE_OPERATORS and not variables.isdisjoint(node.inputs):
-            variables.update(filter(None, node.outputs))
-        if (operator := OPERATORS.get(node.operator)) is None:
-            faults[name] += 1
-            continue
-        for attribute, value in node.attributes.items():
-            if attribute not in operator.attributes:
-                faults[f"{name} with the attribute {clipped(attribute)}"] += 1
-            elif attribute in operator.choices and value not in list(operator.choices[attribute]):
-                faults[f"{name} with {attribute} {clipped(str(value))}"] += 1
-        late = [place for place, each in enumerate(node.inputs) if place >= operator.variables and each in variables]
-        if late:
-            which = f"an input {late[0]}" if operator.variables else "values"
-            faults[f"{name} with {which} that the network's inputs decide"] += 1
-        if not read.isdisjoint(node.outputs[operator.outputs :]):
-            faults[f"{name} with more than {operator.outputs} output"] += 1
-    return dict(faults)
+    return dict(Counter(_faults(file.nodes, file.outputs, set(file.inputs), set())))
 
 
 def translate(file: OnnxFile, inputs: Mapping[str, Value]) -> dict[str, Value]:
@@ -49,27 +69,33 @@ def translate(file: OnnxFile, inputs: Mapping[str, Value]) -> dict[str, Value]:
     for name, value in inputs.items():
         given = value if value.spec.size else constant(np.empty(value.shape, DTYPES[value.spec.dtype]))
         values[name] = cast(given, COMPUTED_TYPES[value.spec.dtype])
-    for node in file.nodes:
+    values = _translated(file.nodes, values)
+    return {name: cast(values[name], port.dtype) for name, port in file.outputs.items()}
+
+
+def _translated(nodes: Sequence[OnnxNode], values: dict[str, Value]) -> dict[str, Value]:
+    for node in nodes:
         try:
             with np.errstate(all="ignore"):
                 found = OPERATORS[node.operator].translate(node, *map(values.get, node.inputs), **node.attributes)
             results = [found] if isinstance(found, Value) else found
-            for result in results:
-                _adopt(result, node)
+            _adopt(results, node)
         except ServiceError as error:
             raise ServiceError(error.code, f"{node.operator} {node.name!r} cannot run. {error.message}") from None
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError) as error:
             # A file can give an operator any inputs and attributes, and NumPy or Python then says what is wrong.
             raise invalid(None, f"{node.operator} {node.name!r} cannot run: {clipped(str(error), 400)}.") from None
         values |= {name: result for name, result in zip(node.outputs, results, strict=False) if name}
-    return {name: cast(values[name], port.dtype) for name, port in file.outputs.items()}
+    return values
 
 
-def _adopt(value: Value, node: OnnxNode) -> None:
+def _adopt(results: Sequence[Value], node: OnnxNode) -> None:
     """Names the layers that a node has added, and refuses those that have no kernel for their type."""
-    if value.layer and not value.name:
-        value.name = node.name or node.operator
-        if value.spec.dtype != "float32" and not isinstance(value.layer, ViewLayer | Casting):
-            raise ValueError(f"it works on {value.spec.dtype}, and only floats can depend on the network's inputs")
-        for each in value.inputs:
-            _adopt(each, node)
+    pending = list(results)
+    while pending:
+        if not isinstance(value := pending.pop(), Value):
+            raise ValueError("one of its inputs is missing, or is not a tensor")
+        if value.layer and not value.name:
+            value.name, dtype = node.name or node.operator, value.inputs[0].spec.dtype
+            require(value.layer.has_kernel(dtype), f"it has no kernel for {dtype}")
+            pending += value.inputs

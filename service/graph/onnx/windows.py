@@ -1,38 +1,33 @@
-"""Convolutions, pools, resizing and matrix products."""
+"""Convolutions and pools."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
+import itertools
+from collections.abc import Sequence
+from math import prod
 
 from ...kernels.network.pool import PoolMode
-from ...kernels.network.resize import neighbours
 from ...kernels.network.window import Window
 from ...kernels.variant import ceiling
-from ...tensor import Array
-from ..expressions import axis_of, binary, convolution, product, reshape, scaled, transpose
-from ..layers import Pooling, Resizing, require
-from ..values import Value, apply, constant
-from .operator import OnnxNode, integers, operator
-
-Lengths = Sequence[int] | None
+from ...tensor import TensorSpec
+from ..expressions import (
+    backwards,
+    binary,
+    broadcast,
+    cast,
+    convolution,
+    join,
+    padded,
+    product,
+    reshape,
+    take,
+    transpose,
+)
+from ..layers import CHANNELS_FIRST, Convolving, Pooling, require
+from ..values import Value, apply
+from .operator import Lengths, OnnxNode, operator
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 # Kernels find positions with 32 bits.
 _MAX_REACH = 2**15
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda positions: np.ceil(positions - np.float32(0.5)),
-    "round_prefer_ceil": lambda positions: np.floor(positions + np.float32(0.5)),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
-_COORDINATES = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    "tf_half_pixel_for_nn",
-)
 
 
 def _as_images(value: Value) -> Value:
@@ -73,7 +68,31 @@ def _window(
     )
 
 
-@operator("Conv", auto_pad=_AUTO_PADS)
+def _convolved(images: Value, weights: Value, biases: Value | None, window: Window, groups: int) -> Value:
+    if weights.is_constant and (biases is None or biases.is_constant):
+        return convolution(images, weights, biases, window, groups)
+    # Weights that the network works out cannot be packed beforehand, so they multiply a copy of each window.
+    count, channels, *sides = (
+        Convolving(window, groups)
+        .infer(images.spec, weights.spec, *[TensorSpec(weights.spec.dtype, weights.shape[:1])] * 2)
+        .shape
+    )
+    wide = padded(images, {2 + axis: (window.before[axis], window.after[axis]) for axis in (0, 1)})
+    ranges = (
+        [range(first, first + side * stride, stride) for first in range(0, size * dilation, dilation)]
+        for side, size, stride, dilation in zip(sides, window.size, window.strides, window.dilations, strict=True)
+    )
+    taps = [take(wide, {2: rows, 3: columns}) for rows, columns in itertools.product(*ranges)]
+    windows = join([reshape(tap, (count, images.shape[1], 1, prod(sides))) for tap in taps], 2)
+    terms = prod(weights.shape[1:])
+    sums = product(
+        reshape(weights, (groups, channels // groups, terms)), reshape(windows, (count, groups, terms, prod(sides)))
+    )
+    sums = reshape(sums, (count, channels, *sides))
+    return binary("add", sums, reshape(biases, (channels, 1, 1))) if biases else sums
+
+
+@operator("Conv", variables=3, auto_pad=_AUTO_PADS)
 def conv(
     node: OnnxNode,
     source: Value,
@@ -90,7 +109,66 @@ def conv(
     images, size = _as_images(source), weights.shape[2:]
     require(tuple(kernel_shape or size) == size, f"its kernel_shape is not that of its weights, {weights.spec}")
     window = _window(source, size, strides, dilations, pads, auto_pad)
-    return _like(source, convolution(images, _as_images(weights), biases, window, group))
+    return _like(source, _convolved(images, _as_images(weights), biases, window, group))
+
+
+def _by_phase(weights: Value, window: Window, groups: int) -> Value:
+    """A transposed convolution's weights, as those of a plain one that has channels for each place within a stride."""
+    for axis, (size, stride, dilation) in enumerate(zip(window.size, window.strides, window.dilations, strict=True), 2):
+        before, after = weights.shape[:axis], weights.shape[axis + 1 :]
+        apart = padded(reshape(weights, (*before, size, 1, *after)), {axis + 1: (0, dilation - 1)})
+        weights = take(
+            reshape(apart, (*before, size * dilation, *after)), {axis: range(reach := window.reach(axis - 2))}
+        )
+        weights = padded(weights, {axis: (0, -reach % stride)})
+    (depth, channels, height, width), (down, across) = weights.shape, window.strides
+    taps = reshape(weights, (groups, depth // groups, channels, height // down, down, width // across, across))
+    turned = transpose(backwards(taps, 3, 5), (0, 4, 6, 2, 1, 3, 5))
+    return reshape(turned, (prod(turned.shape[:4]), *turned.shape[4:]))
+
+
+@operator("ConvTranspose", variables=3, auto_pad=_AUTO_PADS)
+def conv_transpose(
+    node: OnnxNode,
+    source: Value,
+    weights: Value,
+    biases: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Lengths = None,
+    group: int = 1,
+    kernel_shape: Lengths = None,
+    output_padding: Lengths = None,
+    output_shape: Lengths = None,
+    pads: Lengths = None,
+    strides: Lengths = None,
+) -> Value:
+    images, size, spatial = _as_images(source), weights.shape[2:], source.rank - 2
+    require(tuple(kernel_shape or size) == size, f"its kernel_shape is not that of its weights, {weights.spec}")
+    window = _window(source, size, strides, dilations, pads if auto_pad == "NOTSET" else None, "NOTSET")
+    extras, wanted = [0, 0, *(output_padding or ())][-2:], [1, *(output_shape or ())[-spatial:]][-2:]
+    phases, kept, before, after = _by_phase(_as_images(weights), window, group), {}, [], []
+    for axis, (side, stride) in enumerate(zip(images.shape[2:], window.strides, strict=True)):
+        whole = (side - 1) * stride + window.reach(axis) + extras[axis]
+        first, length = window.before[axis], whole - window.before[axis] - window.after[axis]
+        if output_shape or auto_pad.startswith("SAME"):
+            length = wanted[axis] if output_shape else side * stride
+            first = (max(whole - length, 0) + (auto_pad != "SAME_UPPER")) // 2
+        require(length > 0, f"its pads leave nothing of {source.spec}")
+        skipped = min(first // stride, phases.shape[2 + axis] - 1)
+        before.append(phases.shape[2 + axis] - 1 - skipped)
+        after.append(max(ceiling(first + length, stride) - side, 0))
+        kept[2 + axis] = range(first - skipped * stride, first - skipped * stride + length)
+    channels, strided = weights.shape[1], window.strides
+    if biases:
+        biases = reshape(
+            broadcast(reshape(biases, (group, 1, channels)), (group, prod(strided), channels)), phases.shape[:1]
+        )
+    plain = Window((phases.shape[2], phases.shape[3]), before=(before[0], before[1]), after=(after[0], after[1]))
+    count, _, height, width = (sums := _convolved(images, phases, biases, plain, group)).shape
+    pixels = transpose(reshape(sums, (count, group, *strided, channels, height, width)), (0, 5, 2, 6, 3, 1, 4))
+    pixels = reshape(pixels, (count, height * strided[0], width * strided[1], group * channels))
+    return _like(source, take(transpose(pixels, CHANNELS_FIRST), kept))
 
 
 @operator("MaxPool", "AveragePool", auto_pad=_AUTO_PADS)
@@ -108,7 +186,7 @@ def pool(
     strides: Lengths = None,
 ) -> Value:
     """`storage_order` is of the indices, a second output that is refused."""
-    images = _as_images(source)
+    images = cast(_as_images(source), "float32" if source.spec.width == 1 else source.spec.dtype)
     window = _window(source, kernel_shape, strides, dilations, pads, auto_pad)
     sides = list(window.sides(images.shape[2:]))
     for axis, side in enumerate(images.shape[2:] if ceil_mode else ()):
@@ -117,84 +195,4 @@ def pool(
         overhanging = ceiling(covered + window.after[axis] - window.reach(axis), stride) + 1
         sides[axis] = overhanging - ((overhanging - 1) * stride >= covered)
     mode: PoolMode = "max" if node.operator == "MaxPool" else "mean with padding" if count_include_pad else "mean"
-    return _like(source, apply(Pooling(window, tuple(sides), mode), images))
-
-
-def _positions(rule: str, length: int, count: int, scale: np.float32) -> Array:
-    """In float32, as other runtimes have them, so that positions on a tie fall the same way."""
-    places, half = np.arange(count, dtype=np.float32), np.float32(0.5)
-    positions: Array = places / scale if rule == "asymmetric" else (places + half) / scale
-    if rule == "align_corners":
-        return places * np.float32(length - 1) / np.float32(max(count - 1, 1))
-    if rule == "pytorch_half_pixel" and count == 1:
-        return places
-    if rule == "half_pixel_symmetric":
-        positions += np.float32(length / 2 * (1 - count / (float(scale) * length)))
-    return positions if rule in ("asymmetric", "tf_half_pixel_for_nn") else positions - half
-
-
-@operator(
-    "Resize",
-    antialias=(0,),
-    coordinate_transformation_mode=_COORDINATES,
-    keep_aspect_ratio_policy=("stretch",),
-    mode=("nearest", "linear"),
-    nearest_mode=_ROUNDINGS,
-)
-def resize(
-    node: OnnxNode,
-    source: Value,
-    region: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
-    *,
-    antialias: int = 0,
-    axes: Lengths = None,
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
-) -> Value:
-    """The region and the three attributes that are not used have no effect in these modes."""
-    images, shape = _as_images(source), np.array(source.shape)
-    named = [axis_of(axis, source.rank) for axis in axes or range(source.rank)]
-    counts, gains = shape.copy(), np.ones(source.rank, np.float32)
-    if sizes and sizes.spec.size:
-        counts[named] = integers(sizes)
-        gains[:] = counts.astype(np.float32) / shape.astype(np.float32)
-    else:
-        require(scales, "it needs scales or sizes")
-        gains[named] = scales.known if scales else 1
-        counts = (shape.astype(np.float32) * gains).astype(np.int64)
-    require((gains[:2] == 1).all(), "only spatial axes can be resized")
-    require(((counts > 0) & (counts < 2**24)).all(), f"it cannot resize {source.spec} to {counts.tolist()}")
-    tables = [neighbours(np.zeros(1), 1)] * (4 - source.rank)
-    for length, count, gain in zip(source.shape[2:], counts[2:].tolist(), gains[2:], strict=True):
-        positions = np.arange(count) if gain == 1 else _positions(coordinate_transformation_mode, length, count, gain)
-        tables.append(neighbours(_ROUNDINGS[nearest_mode](positions) if mode == "nearest" else positions, length))
-    return _like(source, apply(Resizing(len(tables[0])), images, constant(np.concatenate(tables))))
-
-
-@operator("MatMul", variables=2)
-def matmul(node: OnnxNode, left: Value, right: Value) -> Value:
-    return product(left, right)
-
-
-@operator("Gemm", variables=3)
-def gemm(
-    node: OnnxNode,
-    left: Value,
-    right: Value,
-    addend: Value | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,  # noqa: N803
-    transB: int = 0,  # noqa: N803
-) -> Value:
-    left, right = (transpose(each, (1, 0) if turned else (0, 1)) for each, turned in ((left, transA), (right, transB)))
-    result = scaled(product(left, right), alpha)
-    return binary("add", result, scaled(addend, beta)) if addend and beta else result
+    return _like(source, cast(apply(Pooling(window, tuple(sides), mode), images), source.spec.dtype))

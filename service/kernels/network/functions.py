@@ -27,6 +27,13 @@ def _quotient(left: Array, right: Array) -> Array:
     return found
 
 
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind != "i":
+        powers: Array = np.power(base, exponent)
+        return powers
+    return np.where(exponent < 0, (np.abs(base) == 1) * base ** (exponent % 2), base ** np.maximum(exponent, 0))
+
+
 _Unary = Callable[[Array, float, float], Array]
 
 # Those that a convolution can end with.
@@ -42,6 +49,7 @@ ACTIVATIONS: dict[str, _Unary] = {
     "gelu": lambda x, alpha, beta: x * (1 + _erf(x / math.sqrt(2))) / 2,
     "gelu_tanh": lambda x, alpha, beta: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
     "tanh": lambda x, alpha, beta: np.tanh(x),
+    "mish": lambda x, alpha, beta: x * np.tanh(np.logaddexp(0, x)),
 }
 _OTHERS: dict[str, Callable[[Array], Array]] = {
     "negate": np.negative,
@@ -54,18 +62,23 @@ _OTHERS: dict[str, Callable[[Array], Array]] = {
     "cos": np.cos,
     "floor": np.floor,
     "ceil": np.ceil,
+    "round": np.rint,
+    "softplus": lambda x: np.logaddexp(0, x),
 }
+_WITH_NUMBERS: dict[str, _Unary] = ACTIVATIONS | {"elu": lambda x, alpha, beta: np.where(x < 0, alpha * np.expm1(x), x)}
 BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": _quotient,
-    "power": np.power,
+    "power": _power,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "modulo": np.mod,
+    "remainder": np.fmod,
 }
-CODES = {name: code for code, name in enumerate((*ACTIVATIONS, *_OTHERS, *BINARY))}
+CODES = {name: code for code, name in enumerate((*ACTIVATIONS, *_OTHERS, "elu", *BINARY))}
 
 
 class Function(NamedTuple):
@@ -84,7 +97,7 @@ class Function(NamedTuple):
                 return np.asarray(BINARY[self.name](left, right), left.dtype)
             if self.name in _OTHERS:
                 return np.asarray(_OTHERS[self.name](values), values.dtype)
-            return np.asarray(ACTIVATIONS[self.name](values, self.alpha, self.beta), values.dtype)
+            return np.asarray(_WITH_NUMBERS[self.name](values, self.alpha, self.beta), values.dtype)
 
 
 IDENTITY = Function()

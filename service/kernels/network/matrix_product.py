@@ -28,7 +28,7 @@ class MatrixProduct(SingleKernel):
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         tensors = self.source, self.right, self.target
-        batches = merged([each._replace(shape=each.shape[:-2], steps=each.steps[:-2]) for each in tensors])
+        batches = merged([each.leading(-2) for each in tensors])
         require_outer_axes(len(batches[0].shape))
         rows, columns = self.target.shape[-2:]
         fields = [*outer_fields(batches[0].shape), batches[0].size, rows, columns, self.source.shape[-1]]

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import TensorSpec
-from ..variant import Operation, Tuning, Variant
+from ..variant import Operation, Stages, Tuning, Variant
 from .strided import Strided
 
 
 class NetworkOperation(Operation):
-    """It computes in float32, and writes `target`, which may be a part of its output's buffer."""
+    """It writes `target`, in float32 unless it says otherwise, and that may be a part of its output's buffer."""
 
     has_modes = True
     name: ClassVar[str]
@@ -39,7 +39,7 @@ class SingleKernel(NetworkOperation):
     """An operation that one kernel does, in a form for each kind of device."""
 
     @abstractmethod
-    def dispatch(self, device: DeviceTraits) -> Dispatch: ...
+    def dispatch(self, device: DeviceTraits) -> Dispatch | Stages: ...
 
 
 class General(Variant[SingleKernel]):
@@ -51,7 +51,7 @@ class General(Variant[SingleKernel]):
     def efficiency(self, operation: SingleKernel, device: DeviceTraits) -> float:
         return 0.6
 
-    def dispatch(self, operation: SingleKernel, device: DeviceTraits, tuning: Tuning) -> Dispatch:
+    def dispatch(self, operation: SingleKernel, device: DeviceTraits, tuning: Tuning) -> Dispatch | Stages:
         return operation.dispatch(device)
 
 

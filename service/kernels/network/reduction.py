@@ -47,9 +47,7 @@ class Reduction(SingleKernel):
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         length, step = self.source.shape[-1], self.source.steps[-1]
-        source, target = merged(
-            [each._replace(shape=each.shape[:-1], steps=each.steps[:-1]) for each in (self.source, self.target)]
-        )
+        source, target = merged([self.source.leading(), self.target.leading()])
         require_outer_axes(len(source.shape))
         *outer, side = source.shape
         across = side > 1 and (abs(source.steps[-1]) < abs(step) or length < 4)

@@ -16,7 +16,9 @@ def neighbours(positions: Array, length: int) -> Array:
     """Rows of `Neighbours` in resize.cl, for positions along an axis of the source."""
     inside = np.clip(positions, 0, length - 1)
     low = inside.astype(np.int32)
-    return np.stack([low, np.minimum(low + 1, length - 1), (inside - low).astype(np.float32).view(np.int32)], axis=1)
+    return np.stack(
+        [low, np.minimum(low + 1, length - 1), (inside - low).astype(np.float32).view(np.int32)], axis=1, dtype=np.int32
+    )
 
 
 def resize_along(values: Array, table: Array, axis: int) -> Array:

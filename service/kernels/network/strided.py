@@ -65,6 +65,9 @@ class Strided(NamedTuple):
             shape=tuple(self.shape[axis] for axis in order), steps=tuple(self.steps[axis] for axis in order)
         )
 
+    def leading(self, count: int = -1) -> "Strided":
+        return self._replace(shape=self.shape[:count], steps=self.steps[:count])
+
     def sliced(self, ranges: Sequence[range]) -> "Strided":
         pairs = list(zip(ranges, self.steps, strict=True))
         start = self.start + sum(taken.start * step for taken, step in pairs)
@@ -97,12 +100,19 @@ class Strided(NamedTuple):
 
     def laid_out(self, values: Array) -> Array:
         """The whole buffer. Elsewhere it has zeros, which a check's untouched bytes are close to."""
-        buffer = np.zeros(self.extent, np.float32)
+        buffer = np.zeros(self.extent, np.float32 if values.dtype.kind == "f" else values.dtype)
         self.within(buffer)[...] = values
         return buffer
 
-    def random(self, random: np.random.Generator) -> Array:
-        return random.standard_normal(self.extent, np.float32)
+    def random(self, random: np.random.Generator, dtype: str = "float32") -> Array:
+        """Integers are small, so that some are equal, with a few at the ends of their range."""
+        if dtype == "float32":
+            return random.standard_normal(self.extent, np.float32)
+        small = random.integers(-4, 5, self.extent)
+        if dtype == "bool":
+            return small > 0
+        ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+        return np.where(random.random(self.extent) < 0.1, ends[small % 2], small.astype(dtype))
 
 
 def merged(tensors: Sequence[Strided]) -> list[Strided]:

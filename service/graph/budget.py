@@ -1,0 +1,32 @@
+"""Bounds the memory and the time that working out a network's constants may take, since anyone may have written it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ..errors import Code, ServiceError
+
+# Real files fold a few times their weights, in transposing and dequantising them, and some masks and anchors.
+_FREE_BYTES, _TIMES_THE_WEIGHTS = 2**29, 24
+# What even the smallest layer costs, so that their number is bounded too.
+_LEAST_BYTES = 2**11
+
+_left: ContextVar[int | None] = ContextVar("budget", default=None)
+
+
+@contextmanager
+def limited(weight_bytes: int) -> Iterator[None]:
+    token = _left.set(_FREE_BYTES + _TIMES_THE_WEIGHTS * weight_bytes)
+    try:
+        yield
+    finally:
+        _left.reset(token)
+
+
+def spend(size: int) -> None:
+    """Before making that many bytes, or doing work that takes as long."""
+    if (left := _left.get()) is not None:
+        if size + _LEAST_BYTES > left:
+            limit = f"{_FREE_BYTES >> 20} MiB and {_TIMES_THE_WEIGHTS} times its weights"
+            raise ServiceError(Code.TOO_LARGE, f"Working out the network's constants takes more than {limit}.")
+        _left.set(left - size - _LEAST_BYTES)

@@ -1,0 +1,83 @@
+"""Follows rows whose number depends on the data through a network, which must keep each of them apart from the others.
+
+A network then runs on the whole capacity, and what the unused rows hold reaches none of those in use.
+"""
+
+from collections.abc import Collection
+from math import prod
+from typing import NamedTuple
+
+from . import layers, typed_layers
+from .values import LayerGraph, Value
+
+
+class _Rows(NamedTuple):
+    axis: int
+    # The places along that axis from one row to the next.
+    spacing: int
+
+
+class MixedRowsError(ValueError):
+    """Its argument is the name of the layer or the output at fault."""
+
+
+def _reshaped(rows: _Rows, capacity: int, source: Value, value: Value) -> _Rows | None:
+    elements = rows.spacing * prod(source.shape[rows.axis + 1 :])
+    for axis, length in enumerate(value.shape):
+        spacing, rest = divmod(elements, prod(value.shape[axis + 1 :]))
+        if not rest and length % (capacity * spacing) == 0:
+            return _Rows(axis, spacing)
+    return None
+
+
+def _carried(value: Value, place: int, rows: _Rows, capacity: int) -> _Rows | None:
+    """From the input at this place to the result."""
+    source, axis = value.inputs[place], rows.axis
+    from_end = source.rank - axis
+    match layer := value.layer:
+        case layers.Reshaping():
+            return _reshaped(rows, capacity, source, value)
+        case layers.Transposing():
+            return rows._replace(axis=layer.order.index(axis))
+        case layers.Slicing():
+            is_kept = layer.ranges[axis] == range(source.shape[axis])
+        case layers.Padding():
+            is_kept = not (layer.before[axis] or layer.after[axis])
+        case layers.Joining() | layers.Reducing() | typed_layers.Scanning() | typed_layers.Ranking():
+            is_kept = axis != layer.axis
+        case layers.Convolving() if layer.window is None:
+            is_kept = from_end > 1
+        case layers.Convolving() | layers.Pooling() | layers.Resizing() | layers.Sampling():
+            is_kept = axis == 0
+        case layers.Multiplying():
+            is_kept = from_end > 1 + place
+        case typed_layers.Gathering():
+            return rows if axis < value.rank else None
+        case _:
+            is_kept = isinstance(layer, layers.Broadcasting | layers.Casting | layers.Chain | typed_layers.Combining)
+    return rows._replace(axis=value.rank - from_end) if is_kept else None
+
+
+def counted_outputs(graph: LayerGraph, counted_inputs: Collection[str] = ()) -> list[str]:
+    """The outputs whose first axis has the count of these inputs, or of a layer that writes one."""
+    values = graph.layers()
+    counting = [each for each in values if isinstance(each.layer, typed_layers.Calling) and each.layer.counts_rows]
+    if len(counting) + bool(counted_inputs) > 1:
+        raise MixedRowsError(counting[-1].name)
+    found = dict.fromkeys([*counting, *(graph.inputs[name] for name in counted_inputs)], _Rows(0, 1))
+    capacity = max((each.shape[0] for each in found), default=0)
+    for value in values if found else ():
+        carried = {
+            _carried(value, place, found[each], capacity) if capacity > 1 else _Rows(0, 1)
+            for place, each in enumerate(value.inputs)
+            if each in found
+        }
+        if carried:
+            if len(carried) > 1 or (rows := carried.pop()) is None:
+                raise MixedRowsError(value.name)
+            found[value] = rows
+    names = [name for name, value in graph.outputs.items() if value in found]
+    for name in names:
+        if found[value := graph.outputs[name]] != _Rows(0, 1) or value.shape[:1] != (capacity,):
+            raise MixedRowsError(name)
+    return names

@@ -1,0 +1,158 @@
+"""Reading and writing where tuples of indices say. A negative index counts from the end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import invalid
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import Array, Shape
+from ..grid import Grid
+from ..variant import ceiling, pack
+from .strided import Strided
+from .typed import CPU_PIECE, FUNCTIONS, TypedOperation, function_code, in_pieces, type_fields
+
+# As in typed.cl.
+MAX_DEPTH = 6
+
+
+def are_inside(tuples: Array, lengths: Shape) -> Array:
+    inside: Array = np.asarray(((tuples >= -np.array(lengths)) & (tuples < np.array(lengths))).all(axis=-1))
+    return inside
+
+
+def gather(source: Array, tuples: Array) -> Array:
+    """The tuples choose along the source's last axes, and its others broadcast with theirs. Out of range is 0."""
+    rank = tuples.ndim - 1
+    inside = are_inside(tuples, source.shape[rank:])
+    places = *np.indices(source.shape[:rank], sparse=True), *np.moveaxis(tuples * inside[..., None], -1, 0)
+    return np.where(inside, source[places], np.zeros((), source.dtype))
+
+
+def scatter(source: Array, tuples: Array, updates: Array, function: str) -> Array:
+    """Each tuple chooses along the source's first axes. One that is out of range is passed over."""
+    target, inside = source.copy(), are_inside(tuples, source.shape[: tuples.shape[1]])
+    if function == "copy":
+        target[tuple(tuples[inside].T)] = updates[inside]
+    else:
+        FUNCTIONS[function].at(target, tuple(tuples[inside].T), updates[inside])  # type: ignore[attr-defined]
+    return target
+
+
+def _tuple_fields(dtype: str, step: int, lengths: Shape, steps: Shape) -> list[int]:
+    """The fields of `Tuples` in typed.cl."""
+    if (spare := MAX_DEPTH - len(lengths)) < 0:
+        raise invalid(None, f"Its indices choose along {len(lengths)} axes, and the limit is {MAX_DEPTH}.")
+    return [*type_fields(dtype), len(lengths), step, *lengths, *[0] * spare, *steps, *[0] * spare]
+
+
+def _random_indices(random: np.random.Generator, count: int, lengths: Shape, dtype: str) -> Array:
+    """Now and then out of range."""
+    return random.integers(-min(lengths) - 1, min(lengths) + 1, count).astype(dtype)
+
+
+@dataclass(frozen=True)
+class Gather(TypedOperation):
+    name = "gather_elements"
+    # These two have the target's shape, and then the axes that are chosen along, or the tuples' own.
+    source: Strided
+    indices: Strided
+    target: Strided
+    dtype: str
+    index_dtype: str = "int64"
+
+    @property
+    def traffic(self) -> int:
+        return 2 * self.target.size * self.output.width
+
+    def dispatch(self, device: DeviceTraits) -> Dispatch:
+        rank, source = len(self.target.shape), self.source
+        pieces, accesses, grid = in_pieces([self.target, source.leading(rank), self.indices.leading()], device)
+        tuples = _tuple_fields(self.index_dtype, self.indices.steps[-1], source.shape[rank:], source.steps[rank:])
+        arguments = pack(*pieces, *type_fields(self.dtype), *tuples, *accesses)
+        return grid.dispatch("network/gather_elements.cl", device, arguments)
+
+    def miniatures(self) -> Iterator["Gather"]:
+        return iter(GATHERS)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        lengths = self.source.shape[len(self.target.shape) :]
+        return [
+            self.source.random(random, self.dtype),
+            _random_indices(random, self.indices.extent, lengths, self.index_dtype),
+        ]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        source, indices = inputs
+        assert source is not None
+        assert indices is not None
+        return self.target.laid_out(gather(self.source.within(source), self.indices.within(indices)))
+
+
+@dataclass(frozen=True)
+class Scatter(TypedOperation):
+    """Its inputs are the source, the tuples and the updates, which are all dense."""
+
+    name = "scatter_rows"
+    # The axes that are chosen along, and then one more.
+    source: Strided
+    target: Strided
+    updates: int
+    dtype: str
+    function: str = "copy"
+
+    def dispatch(self, device: DeviceTraits) -> Dispatch:
+        *lengths, columns = self.target.shape
+        rows, on_cpu = Strided.dense(tuple(lengths)), device.kind == "cpu"
+        across = ceiling(columns, CPU_PIECE if on_cpu else 1)
+        block_rows = ceiling(rows.size, ceiling(device.compute_units * (1 if on_cpu else 256), across))
+        blocks = ceiling(rows.size, block_rows) * across
+        arguments = pack(
+            *type_fields(self.dtype),
+            *_tuple_fields("int64", 1, rows.shape, rows.steps),
+            function_code(self.function),
+            *(rows.size, columns, self.updates, block_rows, across, blocks),
+        )
+        return Grid(blocks, ceiling(blocks, 256)).dispatch("network/scatter_rows.cl", device, arguments)
+
+    def miniatures(self) -> Iterator["Scatter"]:
+        return iter(SCATTERS)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        *lengths, columns = self.target.shape
+        return [
+            self.source.random(random, self.dtype),
+            _random_indices(random, self.updates * len(lengths), tuple(lengths), "int64"),
+            Strided.dense((self.updates, columns)).random(random, self.dtype),
+        ]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        source, tuples, updates = (each for each in inputs if each is not None)
+        rows = (each.reshape(self.updates, -1) for each in (tuples, updates))
+        return scatter(self.source.within(source), next(rows), next(rows), self.function).reshape(-1)
+
+
+GATHERS = (
+    Gather(
+        Strided.dense((1, 70, 5), (0, 2, 1)).broadcast((9, 70, 5)),
+        Strided.dense((9, 1, 1)).broadcast((9, 70, 1)),
+        Strided.dense((9, 70)),
+        "float32",
+    ),
+    Gather(
+        Strided.dense((3, 1, 4, 6)).broadcast((3, 11, 4, 6)),
+        Strided.dense((3, 11, 2), (2, 0, 1)),
+        Strided.dense((3, 11), (1, 0)),
+        "uint8",
+        "int32",
+    ),
+)
+SCATTERS = tuple(
+    Scatter(Strided.dense(shape), Strided.dense(shape), 12, dtype, function)
+    for shape, dtype, function in (
+        ((5, 70), "float32", "add"),
+        ((3, 4, 1), "int64", "copy"),
+        ((4, 2), "float32", "minimum"),
+    )
+)

@@ -1,0 +1,132 @@
+"""Going along one axis of any type: running sums, reductions, and where the best elements lie."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from ...plan import DeviceTraits, Dispatch
+from ...tensor import Array, TensorSpec
+from ..detection.values import require_bearable
+from ..grid import Grid
+from ..variant import Stage, Stages, ceiling, pack
+from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+from .typed import FUNCTIONS, TypedOperation, function_code, type_fields
+
+# In the order of scan_rows.cl.
+Gives = Literal["each", "last", "place"]
+
+
+def ranked(values: Array, axis: int, count: int, takes_least: bool) -> Array:
+    """Where the best lie, with ties to the earlier. NaN is the greatest."""
+    if takes_least:
+        order = np.argsort(values, axis, kind="stable")
+    else:
+        order = values.shape[axis] - 1 - np.flip(np.argsort(np.flip(values, axis), axis, kind="stable"), axis)
+    return order.take(range(count), axis).astype(np.int64)
+
+
+def scan(values: Array, axis: int, function: str, gives: Gives) -> Array:
+    """Keeps the axis."""
+    if gives == "place":
+        return ranked(values, axis, 1, function == "minimum")
+    with np.errstate(all="ignore"):
+        results: Array = FUNCTIONS[function].accumulate(values, axis, values.dtype)  # type: ignore[attr-defined]
+    return results if gives == "each" else results.take([-1], axis)
+
+
+class _AlongRows(TypedOperation):
+    """Along the last axis."""
+
+    @property
+    def rows(self) -> int:
+        return self.source.leading().size
+
+    def _arguments(self, *own: int) -> bytes:
+        tensors = self.source, self.target
+        outer = merged([each.leading() for each in tensors])
+        require_outer_axes(len(outer[0].shape))
+        accesses = (
+            access_fields(rows.start, rows.steps, each.steps[-1]) for rows, each in zip(outer, tensors, strict=True)
+        )
+        fields = *outer_fields(outer[0].shape), self.rows, self.source.shape[-1], *own, *type_fields(self.dtype)
+        return pack(*fields, *next(accesses), *next(accesses))
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        return [self.source.random(random, self.dtype)]
+
+
+@dataclass(frozen=True)
+class Scan(_AlongRows):
+    name = "scan_rows"
+    source: Strided
+    target: Strided
+    dtype: str
+    function: str
+    gives: Gives
+
+    @property
+    def target_dtype(self) -> str:
+        return "int64" if self.gives == "place" else self.dtype
+
+    def dispatch(self, device: DeviceTraits) -> Dispatch:
+        arguments = self._arguments(function_code(self.function), get_args(Gives).index(self.gives))
+        grid = Grid(ceiling(self.source.size, 2**14), ceiling(self.rows, 64), 64)
+        return grid.dispatch("network/scan_rows.cl", device, arguments)
+
+    def miniatures(self) -> Iterator["Scan"]:
+        return iter(SCANS)
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        assert inputs[0] is not None
+        return self.target.laid_out(scan(self.source.within(inputs[0]), -1, self.function, self.gives))
+
+
+@dataclass(frozen=True)
+class TopK(_AlongRows):
+    name = "top_k"
+    source: Strided
+    target: Strided
+    dtype: str
+    takes_least: bool = False
+
+    @property
+    def target_dtype(self) -> str:
+        return "int64"
+
+    def dispatch(self, device: DeviceTraits) -> Stages:
+        length, wanted = self.source.shape[-1], self.target.shape[-1]
+        listed = length if length <= wanted + 32 else wanted
+        require_bearable(self.rows * listed**2, 2**34, "The rows of a TopK times the square of its k", "inputs")
+        arguments = self._arguments(wanted, listed, self.takes_least)
+        dispatch = Grid(self.rows, self.rows).dispatch("network/top_k.cl", device, arguments)
+        return Stages((Stage(dispatch, (0, 1, 2)),), (TensorSpec("uint64", (dispatch.groups, listed, 2)),))
+
+    def miniatures(self) -> Iterator["TopK"]:
+        return iter(TOP_KS)
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        assert inputs[0] is not None
+        return self.target.laid_out(ranked(self.source.within(inputs[0]), -1, self.target.shape[-1], self.takes_least))
+
+
+_SCANS: tuple[tuple[str, str, Gives], ...] = (
+    ("float32", "add", "each"),
+    ("float32", "multiply", "last"),
+    ("float32", "maximum", "place"),
+    ("int32", "minimum", "place"),
+    ("int64", "add", "last"),
+    ("bool", "minimum", "last"),
+)
+SCANS = tuple(
+    Scan(
+        Strided.dense((3, 2, 7), (2, 0, 1)), Strided.dense((3, 2, 7 if gives == "each" else 1)), dtype, function, gives
+    )
+    for dtype, function, gives in _SCANS
+)
+TOP_KS = (
+    TopK(Strided.among_others((2, 300), 1, 2), Strided.dense((2, 20)), "float32"),
+    TopK(Strided.dense((2, 70), (1, 0)), Strided.dense((2, 9), (1, 0)), "int16", True),
+    TopK(Strided.dense((1, 9)), Strided.dense((1, 4)), "int64"),
+)
