@@ -38,6 +38,11 @@
     UNROLL for (uint entry = 1; entry < (length); entry++) if ((index) == entry) result = (table)[entry]
 #endif
 
+// The bits of a count's second word, as in plan.py.
+enum { TRUNCATED = 1, LIMITED = 2, WRONG_SCORES = 4, WRONG_SIZES = 8 };
+// Signs that pass between the kernels of select, beside those two.
+enum { SMALL_BOXES = 16, LARGE_BOXES = 32 };
+
 #define COUNT_INPUT(name) __global const uint *restrict name
 
 INLINE uint rows_in_use(__global const uint *count, uint capacity) { return count ? count[0] : capacity; }

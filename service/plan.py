@@ -12,8 +12,10 @@ from .tensor import FLOAT_TYPES, Array, TensorSpec, as_bytes
 DeviceKind = Literal["cpu", "gpu"]
 KernelState = Literal["absent", "building", "built", "set aside"]
 
-# Goes with buffers whose length depends on the data: their rows in use, and whether a capacity cut candidates.
+# Goes with buffers whose length depends on the data: their rows in use, and the sum of any of the bits below.
 COUNT_SPEC = TensorSpec("uint32", (2,))
+# As in group.cl. A capacity cut candidates; max_detections cut results; and the values show a mistake, in two ways.
+TRUNCATED, LIMITED, WRONG_SCORES, WRONG_SIZES = 1, 2, 4, 8
 # Names the arena in which small results lie side by side, for one download.
 RESULTS = 0
 # It has room for the counts of the largest graph, and for a few thousand boxes.

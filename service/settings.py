@@ -124,7 +124,8 @@ class Settings(ServiceSettings):
     compress_replies: Compression = Field(
         "asked", description="/v2 replies: when one coding is `asked` for, whenever one is `offered`, or `never`."
     )
-    allow_reload: bool = Field(False, description="Lets /v2's load and unload reread the pipeline files.")
+    allow_reload: bool = Field(False, description="Lets /v2's load and unload reread pipeline and model files.")
+    allow_model_upload: bool = Field(False, description="Lets clients add, replace and delete models.")
     shared_memory: Patterns = Field((), description="Turns on /v2's shared memory, for keys that match this pattern.")
     max_regions: int = Field(256, ge=0, description="The most regions of shared memory that may be registered.")
 

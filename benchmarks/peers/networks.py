@@ -29,8 +29,8 @@ def photographs(side):
     return torch.from_numpy(np.stack(list(pictures))).permute(0, 3, 1, 2).contiguous() / 255
 
 
-def settled(network, side):
-    for module in network.modules():
+def settled(network, side, again=False):
+    for module in () if again else network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             torch.nn.init.uniform_(module.weight, 0.4, 0.8)
@@ -40,21 +40,46 @@ def settled(network, side):
     return network.eval()
 
 
-def yolo(name):
+def yolo(name, side=640):
     os.environ.setdefault("YOLO_OFFLINE", "1")
-    from ultralytics import YOLO
+    from ultralytics import RTDETR, YOLO
 
-    wrapper = YOLO(f"{name}.yaml")
-    network = settled(wrapper.model, 640)
-    with torch.no_grad():
-        for branch in network.model[-1].cv3:
-            branch[-1].weight.mul_(4)
-            branch[-1].bias.normal_(0, 0.3)
-        # About a hundred anchors of each photograph then pass the usual threshold.
-        best = network(photographs(640))[0][:, 4:].amax(dim=1).double().logit(1e-12)
-        for branch in network.model[-1].cv3:
-            branch[-1].bias.sub_(float(best.quantile(1 - 100 / 8400)) + 1.1)
+    torch.manual_seed(0)
+    wrapper = (RTDETR if name.startswith("rtdetr") else YOLO)(f"{name}.yaml")
+    head = wrapper.model.model[-1]
+    if name.startswith("rtdetr"):
+        # Its sampling offsets and the last layers of its box heads start at zero.
+        for weights in (each for each in head.parameters() if each.ndim > 1 and not each.any()):
+            torch.nn.init.normal_(weights, 0, 0.01)
+    network = settled(wrapper.model, side)
+    for branches in filter(None, (getattr(head, "cv3", None), getattr(head, "one2one_cv3", None))):
+        _make_it_find_things(network, [branch[-1] for branch in branches], side)
     return wrapper
+
+
+@torch.no_grad()
+def _make_it_find_things(network, last_layers, side):
+    """About one anchor in 84 then passes the usual threshold."""
+    for layer in last_layers:
+        layer.weight.mul_(4)
+        layer.bias.normal_(0, 0.3)
+    best = []
+    hooks = [
+        layer.register_forward_hook(lambda _, __, logits: best.append(logits.amax(dim=1).flatten()))
+        for layer in last_layers
+    ]
+    # Only in training does every branch of the head run.
+    settled(network, side, again=True)
+    for hook, layer in zip(hooks, last_layers, strict=True):
+        hook.remove()
+        layer.bias.sub_(float(torch.cat(best).quantile(1 - 1 / 84)) + 1.1)
+
+
+def export_yolo(name, path, side=640, **settings):
+    with tempfile.TemporaryDirectory() as scratch:
+        wrapper = yolo(name, side)
+        wrapper.model.pt_path = str(Path(scratch, f"{name}.pt"))
+        shutil.move(wrapper.export(format="onnx", imgsz=side, device="cpu", **settings), path)
 
 
 class Detr(torch.nn.Module):
@@ -93,11 +118,7 @@ def export(name, path, trained=True, free=False, dynamo=False, simplify=True):
     """`free` leaves the batch's length open, and a YOLO's height and width too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if name.startswith("yolo"):
-        torch.manual_seed(0)
-        with tempfile.TemporaryDirectory() as scratch:
-            wrapper = yolo(name)
-            wrapper.model.pt_path = str(Path(scratch, f"{name}.pt"))
-            shutil.move(wrapper.export(format="onnx", dynamic=free, simplify=simplify, device="cpu"), path)
+        export_yolo(name, path, dynamic=free, simplify=simplify)
         return
     network = module_of(name, trained)
     source, results = ("pixel_values", ["logits", "pred_boxes"]) if name == "detr" else ("images", ["logits"])

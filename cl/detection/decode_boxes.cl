@@ -7,7 +7,7 @@
 // ln(1000 / 16), where R-CNN stops a box from growing.
 #define MAX_GROWTH 4.13516656f
 
-enum { CORNERS, CENTER, DISTANCES, YOLOV5, YOLOV3, YOLOV2, DELTAS, OFFSETS };
+enum { CORNERS, CENTER, DISTANCES, YOLOV5, YOLOV3, YOLOV2, DELTAS, OFFSETS, YOLOX };
 
 typedef struct {
     float x, y;
@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     Head head;
-    Pair strides[MAX_LEVELS], anchor_sizes[MAX_ANCHOR_SIZES], centre_weights, size_weights, frame;
+    Pair strides[MAX_LEVELS], anchor_sizes[MAX_ANCHOR_SIZES], centre_weights, size_weights, frame, input_size;
     uint capacity, encoding, first_channel, channels, bins, keypoints, activation, y_first, anchor_corners;
 } Decoding;
 
@@ -72,9 +72,19 @@ KERNEL decode_boxes(HEAD_INPUTS, __global const long *restrict indices, __global
         }
         const Place place = place_of(&decoding->head, number, PASS_HEAD_INPUTS);
         const uint channel = decoding->first_channel + 4 * (uint)label;
-        const float2 cell = (float2)((float)(place.cell % place.level.width), (float)(place.cell / place.level.width));
+        uint position = place.position, rest = place.cell, width = place.level.width;
+        // Its levels lie one after another in one tensor.
+        if (encoding == YOLOX) {
+            UNROLL for (uint level = 0; level < MAX_LEVELS; level++) {
+                if (position != level) continue;
+                width = decoding->input_size.x / decoding->strides[level].x + 0.5f;
+                const uint cells = width * (uint)(decoding->input_size.y / decoding->strides[level].y + 0.5f);
+                if (rest >= cells) rest -= cells, position++;
+            }
+        }
+        const float2 cell = (float2)((float)(rest % width), (float)(rest / width));
         Pair picked;
-        PICK(picked, decoding->strides, MAX_LEVELS, place.position);
+        PICK(picked, decoding->strides, MAX_LEVELS, position);
         const float2 stride = vector_of(picked);
 
         // Offsets are from the anchor's centre, in units of its size.
@@ -84,7 +94,7 @@ KERNEL decode_boxes(HEAD_INPUTS, __global const long *restrict indices, __global
             const float4 anchor = decoding->y_first ? stored.yxwz : stored;
             unit = decoding->anchor_corners ? anchor.zw - anchor.xy : anchor.zw;
             origin = decoding->anchor_corners ? anchor.xy + 0.5f * unit : anchor.xy;
-        } else if (encoding >= YOLOV5) {
+        } else if (encoding >= YOLOV5 && encoding != YOLOX) {
             const uint kind = place.position * decoding->head.kinds + place.kind;
             PICK(picked, decoding->anchor_sizes, MAX_ANCHOR_SIZES, kind);
             unit = vector_of(picked);
@@ -106,9 +116,9 @@ KERNEL decode_boxes(HEAD_INPUTS, __global const long *restrict indices, __global
             if (encoding == YOLOV5) {
                 centre = (2.0f * centre - 0.5f + cell) * stride;
                 size = 4.0f * size * size * unit;
-            } else if (encoding == YOLOV3 || encoding == YOLOV2) {
+            } else if (encoding == YOLOV3 || encoding == YOLOV2 || encoding == YOLOX) {
                 centre = (centre + cell) * stride;
-                size = grown(size, INFINITY) * (encoding == YOLOV2 ? unit * stride : unit);
+                size = grown(size, INFINITY) * (encoding == YOLOV3 ? unit : unit * stride);
             } else if (encoding >= DELTAS) {
                 centre = centre / vector_of(decoding->centre_weights) * unit + origin;
                 size = size / vector_of(decoding->size_weights);

@@ -1,5 +1,6 @@
 // nms_suppress: a work-group finds an image's rows, sorts them, and walks them greedily. Memory is linear in the rows.
 // For each image the summary gets the number kept and where their list starts, so that of a lone image is a count.
+// That start is shifted up past the notices. A walk looks for one box more than `most`, to tell whether that cut any.
 
 #include "detection/nms_index.cl"
 #include "detection/sorting.cl"
@@ -16,10 +17,11 @@ INLINE uint round_length(uint wanted) { return LEAST(GREATEST(4 * LEAST(wanted, 
 INLINE uint walk(const Kept *kept, __global const ulong *keys, uint candidates, uint most, __global const float4 *boxes,
                  __global const long *classes, __global long *list) {
     uint count = 0;
-    for (uint rank = 0; rank < candidates && count < most; rank++) {
+    for (uint rank = 0; rank < candidates && count <= most; rank++) {
         const uint row = keys[rank];
         const long label = classes ? classes[row] : 0;
         if (is_suppressed(kept, count, boxes[row], label)) continue;
+        if (count == most) return most + 1;
         store_box(kept, count, boxes[row], label);
         index_boxes(kept, count, count + 1);
         list[count++] = row;
@@ -100,7 +102,7 @@ INLINE uint settle(__local Contest *contest, uint entrants, float threshold) {
 INLINE uint walk(const Kept *kept, __global const ulong *keys, uint candidates, uint most, __global const float4 *boxes,
                  __global const long *classes, __global long *list, __local Contest *contest, __local Tally *tally) {
     uint count = 0;
-    for (uint start = 0, length; start < candidates && count < most; start += length) {
+    for (uint start = 0, length; start < candidates && count <= most; start += length) {
         length = LEAST(round_length(most - count), candidates - start);
         const uint row = keys[LEAST(start + LANE, candidates - 1)];
         const float4 box = boxes[row];
@@ -114,17 +116,17 @@ INLINE uint walk(const Kept *kept, __global const ulong *keys, uint candidates, 
         }
         if (LANE < WORDS) contest->winners[LANE] = contest->losers[LANE] = 0;
         MEET();
-        const uint winners = settle(contest, entrants, kept->threshold), end = LEAST(count + winners, most);
+        const uint winners = settle(contest, entrants, kept->threshold), end = LEAST(count + winners, most + 1);
         if (enters && contest->winners[place / 32] >> place % 32 & 1) {
             uint rank = count + popcount(contest->winners[place / 32] & ((1u << place % 32) - 1));
             for (uint word = 0; word < place / 32; word++) rank += popcount(contest->winners[word]);
-            if (rank < end) {
+            if (rank < most) {
                 store_box(kept, rank, box, label);
                 list[rank] = row;
             }
         }
         MEET();
-        if (start + length < candidates && count < end && end < most) index_boxes(kept, count, end);
+        if (start + length < candidates && count < end && end <= most) index_boxes(kept, count, end);
         MEET();
         count = end;
     }
@@ -203,7 +205,7 @@ KERNEL nms_suppress(__global const float4 *restrict boxes, __global const float 
         const uint length =
             walk(&kept, keys, candidates, suppression.most, boxes, classes, lists + offset, &room.contest, &tally);
 #endif
-        if (LANE == 0) summary[image] = (uint2)(length, offset);
+        if (LANE == 0) summary[image] = (uint2)(LEAST(length, suppression.most), offset << 2 | (length > suppression.most ? LIMITED : 0));
         image = next;
     }
 }

@@ -1,7 +1,7 @@
 // resample_image: as prepare_image, but as Pillow resizes. Its filter widens to take in every source pixel, and it
-// rounds to whole levels after resizing across and again after resizing down.
+// rounds to whole levels after resizing across and again after resizing down. `variant` makes it cubic.
 
-#include "group.cl"
+#include "detection/preparation.cl"
 
 // The rows of a column that a work item makes, which share the source rows that it resizes across.
 #define BAND (ALONE ? 8 : 1)
@@ -11,14 +11,7 @@
 // The resized image has `content` pixels along an axis, and starts at `padding`, which is negative for a crop.
 typedef struct {
     int source, target, padding, content;
-    float scale;
 } Side;
-
-typedef struct {
-    Side rows, columns;
-    uint is_cubic, swaps;
-    float filler, means[3], deviations[3];
-} Resampling;
 
 typedef struct {
     int first, end;
@@ -26,8 +19,8 @@ typedef struct {
 } Filter;
 
 INLINE Filter filter_at(Side side, int place, bool is_cubic) {
-    const float width = GREATEST(side.scale, 1.0f), reach = (is_cubic ? 2 : 1) * width;
-    const float centre = (place - side.padding + 0.5f) * side.scale;
+    const float scale = (float)side.source / GREATEST(side.content, 1), width = GREATEST(scale, 1.0f), reach = (is_cubic ? 2 : 1) * width;
+    const float centre = (place - side.padding + 0.5f) * scale;
     if (place < side.padding || place - side.padding >= side.content || place >= side.target) return (Filter){0, 0};
     const int first = centre - reach + 0.5f, end = centre + reach + 0.5f;
     return (Filter){GREATEST(first, 0), LEAST(end, side.source), centre - 0.5f, 1.0f / width};
@@ -47,15 +40,25 @@ INLINE float4 levels_of(float4 sum) {
                     (float)(int)within(mean.z, 0.0f, 255.0f), 1.0f);
 }
 
-KERNEL resample_image(__global const uchar *restrict image, __global long *restrict size, __global float *restrict output,
-                      const Resampling arguments, BYTE_OFFSETS) {
-    PLACE(0, image); PLACE(1, size); PLACE(2, output);
-    if (get_global_id(0) == 0) size[0] = arguments.rows.source, size[1] = arguments.columns.source;
-    const uint width = arguments.columns.target, height = arguments.rows.target;
-    const bool is_cubic = arguments.is_cubic;
-    EACH_ITEM(item, (height + BAND - 1) / BAND * width) {
-        const int top = item / width * BAND, x = item % width;
-        const Filter across = filter_at(arguments.columns, x, is_cubic);
+INLINE float4 resized_across(const Preparation *preparation, const Source *source, int y, Filter across,
+                             const float *weights, int kept, uint format) {
+    float4 sum = 0.0f;
+    for (int tap = 0; tap < across.end - across.first; tap++) {
+        const float weight = tap < kept ? weights[tap] : weight_of(across, across.first + tap, preparation->variant);
+        sum += weight * (float4)(read_pixel(preparation, source, y, across.first + tap, format), 1.0f);
+    }
+    return levels_of(sum);
+}
+
+KERNEL resample_image(PREPARATION_ARGUMENTS) {
+    BEGIN_PREPARATION;
+    const bool is_cubic = arguments.variant;
+    const uint bands = (height + BAND - 1) / BAND, format = arguments.frames.format;
+    EACH_ITEM(item, outputs * bands * width) {
+        const int number = item / width / bands, top = item / width % bands * BAND, x = item % width;
+        const Source source = source_of(preparation, frames, boxes, batch_indices, number);
+        const Side rows = {source.size.y, height, source.fit.padding.y, source.fit.content.y};
+        const Filter across = filter_at((Side){source.size.x, width, source.fit.padding.x, source.fit.content.x}, x, is_cubic);
         const int kept = ALONE ? LEAST(across.end - across.first, KEPT_WEIGHTS) : 0;
         float weights[KEPT_WEIGHTS];
         for (int tap = 0; tap < kept; tap++) weights[tap] = weight_of(across, across.first + tap, is_cubic);
@@ -64,26 +67,18 @@ KERNEL resample_image(__global const uchar *restrict image, __global long *restr
         int first = INT_MAX, end = 0;
         for (int row = 0; row < BAND; row++) {
             sums[row] = 0.0f;
-            down[row] = filter_at(arguments.rows, top + row, is_cubic);
+            down[row] = filter_at(rows, top + row, is_cubic);
             if (down[row].end && across.end) first = LEAST(first, down[row].first), end = down[row].end;
         }
         for (int y = first; y < end; y++) {
-            __global const uchar *bytes = image + 3 * (y * arguments.columns.source + across.first);
-            float4 sum = 0.0f;
-            for (int tap = 0; tap < across.end - across.first; tap++, bytes += 3) {
-                const float weight = tap < kept ? weights[tap] : weight_of(across, across.first + tap, is_cubic);
-                sum += weight * (float4)((float)bytes[0], (float)bytes[1], (float)bytes[2], 1.0f);
-            }
-            sum = levels_of(sum);
+            const float4 sum = format <= BGR ? resized_across(preparation, &source, y, across, weights, kept, RGB)
+                                             : resized_across(preparation, &source, y, across, weights, kept, format);
             for (int row = 0; row < BAND; row++)
                 if (y >= down[row].first && y < down[row].end) sums[row] += weight_of(down[row], y, is_cubic) * sum;
         }
         for (int row = 0; row < BAND && top + row < height; row++) {
-            const float4 pixel = down[row].end && across.end ? levels_of(sums[row]) : (float4)arguments.filler;
-            const float values[3] = {arguments.swaps ? pixel.z : pixel.x, pixel.y, arguments.swaps ? pixel.x : pixel.z};
-            UNROLL for (uint channel = 0; channel < 3; channel++)
-                output[3 * ((top + row) * width + x) + channel] =
-                    (values[channel] - arguments.means[channel]) / arguments.deviations[channel];
+            const float4 pixel = down[row].end && across.end ? levels_of(sums[row]) : (float4)arguments.padding;
+            store_pixel(preparation, output, number, top + row, x, pixel.xyz);
         }
     }
 }

@@ -9,6 +9,8 @@
 typedef struct {
     // The tiles at which an image's levels start; the unused entries hold `tiles`.
     uint bounds[MAX_LEVELS + 1], parts, images, tiles, slots, anchors, classes, limit, reports_cuts;
+    // Probabilities must all lie from 0 to 1, and logits must not.
+    uint checks, takes_logits;
 } Emission;
 
 // The candidates with a greater key are taken, and the first `ties` of those with this one.
@@ -49,12 +51,18 @@ KERNEL select_emit(__global const uint *restrict counts, __global const uint2 *r
                    __global uint *restrict count, const Emission emission, BYTE_OFFSETS) {
     PLACE(0, counts); PLACE(1, found); PLACE(2, indices); PLACE(3, scores); PLACE(4, classes); PLACE(5, batch_indices);
     PLACE(6, levels); PLACE(7, count);
-    __local uint totals[MAX_SEGMENTS], histogram[256];
+    __local uint totals[MAX_SEGMENTS], histogram[256], outside, unlikely, small, large;
     __local Tally tally;
     const uint segments = emission.images * emission.parts;
     EACH_LANE(segment, 0, segments) totals[segment] = 0;
+    if (LANE == 0) outside = unlikely = small = large = 0;
     MEET();
     EACH_LANE(number, 0, emission.images * emission.tiles) {
+        const uint signs = counts[emission.images * emission.tiles + number];
+        if (signs & WRONG_SCORES) ADD(&outside, 1);
+        if (signs & WRONG_SIZES) ADD(&unlikely, 1);
+        if (signs & SMALL_BOXES) ADD(&small, 1);
+        if (signs & LARGE_BOXES) ADD(&large, 1);
         if (!counts[number]) continue;
         const uint image = number / emission.tiles, tile = number - image * emission.tiles;
         const uint segment = image * emission.parts + (emission.parts > 1 ? level_of(&emission, tile) : 0);
@@ -76,7 +84,9 @@ KERNEL select_emit(__global const uint *restrict counts, __global const uint2 *r
             bool cuts = false;
             for (uint other = 0; other < segments; other++) cuts |= totals[other] > emission.limit;
             count[0] = next_row + LEAST(totals[segment], emission.limit);
-            count[1] = cuts && emission.reports_cuts;
+            const uint faults = (!outside == emission.takes_logits ? WRONG_SCORES : 0) |
+                                (unlikely || (small && !large) ? WRONG_SIZES : 0);
+            count[1] = (cuts && emission.reports_cuts ? TRUNCATED : 0) | (emission.checks ? faults : 0);
         }
 
         const bool cuts = totals[segment] > emission.limit;

@@ -1,10 +1,17 @@
 // select_scan: scores every anchor, and lists the candidates of each tile of 64 cells at the start of the tile's slots.
 // Activations rise with their input, so they are computed only for values above a bound that the host derives.
+// After the tiles' counts come their signs: whether they hold scores outside 0 to 1, and what sizes of box.
 
 #include "detection/heads.cl"
 #include "detection/activations.cl"
 
 #define TILE 64
+
+typedef struct {
+    // How many of a tile's scores are looked at, besides its candidates'.
+    uint probes;
+    float margin, most_score, least_size, most_size, largest_undecoded;
+} Check;
 
 typedef struct {
     Head head;
@@ -14,6 +21,7 @@ typedef struct {
     int objectness;
     uint activation, every_class, threshold_key;
     float least_class, least_objectness;
+    Check check;
 } Scan;
 
 // The first of the greatest, passing over NaN.
@@ -32,8 +40,19 @@ INLINE bool may_hold_object(const Scan *scan, const Place *place, int type) {
     return scan->objectness < 0 || read_channel(place, scan->objectness, type) >= scan->least_objectness;
 }
 
+INLINE uint sign_of_size(const Scan *scan, const Place *place) {
+    if (scan->check.most_size == INFINITY) return 0;
+    const float width = read_channel(place, 2, scan->head.type), height = read_channel(place, 3, scan->head.type);
+    const bool is_unlikely = LEAST(width, height) < scan->check.least_size || GREATEST(width, height) > scan->check.most_size;
+    const float x = read_channel(place, 0, scan->head.type), y = read_channel(place, 1, scan->head.type);
+    const float largest = GREATEST(GREATEST(x, y), GREATEST(width, height));
+    // Fractions of the input are boxes too.
+    const uint scale = largest > scan->check.largest_undecoded ? LARGE_BOXES : largest > 1.5f ? SMALL_BOXES : 0;
+    return (is_unlikely ? WRONG_SIZES : 0) | scale;
+}
+
 // Counts an anchor's candidates, and lists them unless `found` is null: the score, then the anchor and class as one.
-INLINE uint report(const Scan *scan, const Place *place, uint best, __global uint2 *found) {
+INLINE uint report(const Scan *scan, const Place *place, uint best, __global uint2 *found, uint *signs) {
     const int type = scan->head.type;
     float weight = 1.0f, top = 0.0f, sum = 0.0f;
     if (scan->objectness >= 0) {
@@ -63,7 +82,9 @@ INLINE uint report(const Scan *scan, const Place *place, uint best, __global uin
         const uint item = anchor * (scan->end_channel - scan->first_channel) + channel - scan->first_channel;
         if (found) found[count] = (uint2)(as_uint(score), item);
         count++;
+        *signs |= score > scan->check.most_score ? WRONG_SCORES : 0;
     }
+    if (count) *signs |= sign_of_size(scan, place);
     return count;
 }
 
@@ -85,6 +106,24 @@ INLINE Place moved(Place place, uint cells) {
     place.cell += cells;
     place.start += cells * place.level.cell_step;
     return place;
+}
+
+// Spread evenly over the classes and the tile's cells, and moved along from tile to tile.
+INLINE uint probe(const Scan *scan, const Place *first, uint tile) {
+    const uint classes = scan->end_channel - scan->first_channel, cells = LEAST(first->level.cells - first->cell, TILE);
+    const uint probes = LEAST(scan->check.probes, cells * classes), spacing = cells * classes / GREATEST(probes, 1);
+    uint signs = 0;
+    EACH_LANE(number, 0, probes) {
+        const uint position = number * spacing + tile * 67 % spacing;
+        const Place place = moved(*first, position % cells);
+        const float value = read_channel(&place, scan->first_channel + position / cells, scan->head.type);
+        const float weight = scan->objectness < 0 ? 0.0f : read_channel(&place, scan->objectness, scan->head.type);
+        const bool is_outside = LEAST(value, weight) < -scan->check.margin || GREATEST(value, weight) > 1.0f + scan->check.margin;
+        // No softmax gives a probability of exactly 0.
+        const bool is_logit = scan->activation == SOFTMAX && value == 0.0f;
+        signs |= (is_outside || is_logit ? WRONG_SCORES : 0) | sign_of_size(scan, &place);
+    }
+    return signs;
 }
 
 #if ALONE
@@ -179,27 +218,31 @@ KERNEL select_scan(HEAD_INPUTS, __global uint *restrict counts, __global uint2 *
         const uint cells = LEAST(first.level.cells - first.cell, LEAST(end - tile, SPAN / TILE) * TILE);
         FOR_TYPE(scan->head.type, rank_span(scan, &first, cells, bests, type));
         for (uint start = 0; start < cells; start += TILE, tile++) {
-            uint count = 0;
+            const Place own = moved(first, start);
+            uint count = 0, signs = probe(scan, &own, tile);
             for (uint cell = start; cell < LEAST(start + TILE, cells); cell++) {
                 if (bests[cell] == NONE) continue;
                 const Place place = moved(first, cell);
-                count += report(scan, &place, bests[cell], found + tile * scan->slots + count);
+                count += report(scan, &place, bests[cell], found + tile * scan->slots + count, &signs);
             }
             counts[tile] = count;
+            counts[tiles + tile] = signs;
         }
     }
 #else
     __local Tally tally;
     for (uint tile = GROUP; tile < tiles; tile += GROUPS) {
-        const Place place = moved(place_of_tile(scan, tile, PASS_HEAD_INPUTS), LANE);
-        uint best = 0, count = 0, total;
+        const Place first = place_of_tile(scan, tile, PASS_HEAD_INPUTS), place = moved(first, LANE);
+        uint best = 0, count = 0, signs = probe(scan, &first, tile), total;
+        if (LANE == 0) counts[tiles + tile] = 0;
         if (place.cell < place.level.cells && may_hold_object(scan, &place, scan->head.type)) {
             if (!scan->every_class)
                 FOR_TYPE(scan->head.type, best = best_class(&place, scan->first_class, scan->end_class, type));
-            count = report(scan, &place, best, 0);
+            count = report(scan, &place, best, 0, &signs);
         }
         const uint before = sum_before(&tally, count, &total);
-        if (count) report(scan, &place, best, found + tile * scan->slots + before);
+        if (count) report(scan, &place, best, found + tile * scan->slots + before, &signs);
+        if (signs) atomic_or(&counts[tiles + tile], signs);
         if (LANE == 0) counts[tile] = total;
     }
 #endif

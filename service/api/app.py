@@ -16,6 +16,7 @@ from .handler_table import HandlerTable
 from .health import add_health_routes
 from .json_log import JsonLog
 from .middleware import Envelope
+from .model_routes import add_model_routes
 from .oip.routes import add_protocol_routes, lacking_extension
 from .reference import complete_reference
 from .replies import error_reply
@@ -37,9 +38,10 @@ def create_app(service: Service, settings: Settings, access: Access, log: JsonLo
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
     state = ServerState(service, settings, log)
-    handlers = HandlerTable(state)
+    handlers = HandlerTable(state, app)
     app.add_middleware(Envelope, state=state, access=access, shortcuts=handlers.by_path)
     add_run_routes(app, state, handlers)
+    add_model_routes(app, state, handlers)
     add_tensor_routes(app, state)
     add_health_routes(app, state)
     add_protocol_routes(app, state, handlers)

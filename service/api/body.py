@@ -22,7 +22,9 @@ _DIRECT_BYTES = 2**22
 
 
 class Chunks:
-    def __init__(self, context: RequestContext, settings: Settings, binary: bool = False) -> None:
+    def __init__(
+        self, context: RequestContext, settings: Settings, binary: bool = False, model_limit: int | None = None
+    ) -> None:
         """A body that says where its JSON ends is binary in any case. All lengths are those after inflating."""
         headers = context.headers
         coding = headers.get(b"content-encoding", b"identity").lower()
@@ -32,7 +34,10 @@ class Chunks:
         self.length = None if self._inflater else declared
         self._settings = settings
         self._binary = binary or self.json_length is not None
-        self._limit = settings.max_binary_bytes if self._binary else settings.max_json_bytes
+        self._is_model = model_limit is not None
+        self._limit: int = settings.max_binary_bytes if self._binary else settings.max_json_bytes
+        if model_limit is not None:
+            self._limit = model_limit
         self._context = context
         self._admitted = _FREE_BYTES
         self._received = self._sent = 0
@@ -46,6 +51,7 @@ class Chunks:
     def require_within_limit(self, length: int) -> None:
         if length > self._limit:
             kind = "a binary body" if self._binary else "JSON; binary tensors may be larger"
+            kind = "a model" if self._is_model else kind
             message = f"The body has at least {length} bytes, and the limit is {self._limit} for {kind}."
             raise ServiceError(Code.TOO_LARGE, message)
 
@@ -90,6 +96,13 @@ class Chunks:
     async def read_on(self, start: bytes, length: int | None) -> bytes:
         """`start`, which is all that was read so far, with more until there are `length` bytes or the body ends."""
         return b"".join([start, *await self._chunks_until(length)])
+
+    async def read_outside_the_budget(self) -> list[bytes]:
+        """For a model, of which the server takes one at a time."""
+        chunks = []
+        while self._more:
+            chunks.append(await self._next_chunk())
+        return chunks
 
     async def scatter(self, start: bytes | memoryview, scatter: Scatter) -> None:
         scatter.feed(start)

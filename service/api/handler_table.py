@@ -1,5 +1,10 @@
 """The handler behind each path that runs something."""
 
+import asyncio
+
+from fastapi import FastAPI
+
+from ..core.catalogue import ModelChange
 from ..core.parser import Parser
 from .oip.inference_handler import VERSION, InferenceHandler
 from .oip.regions import Regions
@@ -9,14 +14,24 @@ from .server_state import ServerState
 
 
 class HandlerTable:
-    def __init__(self, state: ServerState) -> None:
-        self._state = state
+    def __init__(self, state: ServerState, app: FastAPI) -> None:
+        self._state, self._app = state, app
+        # Held while a model or a pipeline is read and swapped in.
+        self.changing = asyncio.Lock()
         self.regions = Regions(state.settings.shared_memory, state.settings.max_regions)
         # Always this one object, which `Envelope` holds.
         self.by_path: dict[str, RunHandler] = {}
         self.refresh()
 
+    def apply(self, change: ModelChange) -> None:
+        """On the event loop, so that a request finds one version or the other, and keeps the one that it found."""
+        if change.model is None:
+            self._state.metrics.forget(self._state.service.catalogue.models.find(change.name).label)
+        self._state.service.loader.apply(change)
+        self.refresh()
+
     def refresh(self) -> None:
+        self._app.openapi_schema = None
         state, catalogue, handlers = self._state, self._state.service.catalogue, self.by_path
         handlers.clear()
         handlers["/v1/run"] = TensorHandler(state, "run", Parser(catalogue.inline))

@@ -86,6 +86,14 @@ class Metrics(Collector):
         self._tally()
         return self._totals[primitive]
 
+    def forget(self, primitive: str) -> None:
+        """Uploads choose their models' names, so a deleted one leaves none behind."""
+        self._tally()
+        self._totals.pop(primitive, None)
+        self._stage.cache_clear()
+        for family in (self._requests, self._stages):
+            family.remove_by_labels({"primitive": primitive})
+
     def render(self) -> bytes:
         self._tally()
         return generate_latest(self._registry)

@@ -41,6 +41,7 @@ class Reply(BaseModel):
     )
     timing: Timing
     truncated: list[str] | None = Field(None, description="The nodes whose capacity cut candidates, if any did.")
+    limited: list[str] | None = Field(None, description="The nodes that found more than `max_detections`, if any did.")
     selection: list[dict[str, Any]] | None = Field(None, description="With `explain`. A diagnostic, which may change.")
     plan: dict[str, Any] | None = Field(None, description="With `explain`. A diagnostic, which may change.")
 
@@ -50,6 +51,9 @@ class Prediction(BaseModel):
     number: int = Field(alias="class")
     score: float
     box: list[float] | None = Field(None, description="x1, y1, x2, y2, in the upright image's pixels.")
+    mask: dict[str, Any] | None = Field(None, description="For `segment`: COCO's run lengths, `size` and `counts`.")
+    keypoints: list[list[float]] | None = Field(None, description="For `pose`: rows of x, y and score.")
+    corners: list[list[float]] | None = Field(None, description="For `obb`: four points.")
 
 
 class ImageSize(BaseModel):
@@ -59,12 +63,13 @@ class ImageSize(BaseModel):
 
 class PredictionReply(BaseModel):
     model: str
-    task: Literal["classify", "detect"]
+    task: Literal["classify", "detect", "segment", "pose", "obb"]
     image: ImageSize
     predictions: list[Prediction] = Field(description="The best first.")
     device: str
     timing: Timing
     truncated: list[str] | None = Field(None, description="The nodes whose capacity cut candidates, if any did.")
+    limited: list[str] | None = Field(None, description="The nodes that found more than `max_detections`, if any did.")
 
 
 class ErrorReply(BaseModel):

@@ -148,7 +148,7 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
 
     def warm_up() -> None:
         try:
-            service.warm_up()
+            service.warm_up(settings.allow_model_upload)
         except Exception as failure:
             failures.append(failure)
             server.should_exit = True

@@ -8,32 +8,38 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ..errors import ServiceError, SetupError
+from ..errors import SetupError
+from ..models.images import open_image, pixels_of
 from ..tensor import FLOAT_TYPES, Array
 from ..wire import npy
 
 _CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def read_input(path: Path, port: Mapping[str, Any], layout: str) -> Array:
-    """`port` is the catalogue's entry for the input."""
+def read_input(path: Path, port: Mapping[str, Any], layout: str, is_photograph: bool = False) -> Array:
+    """`port` is the catalogue's entry for the input. A photograph is made RGB; other images keep their values."""
     try:
-        with path.open("rb") as file:
-            if npy.is_npy(file.peek(4)):
-                return npy.read_file(np.frombuffer(file.read(), np.uint8))
-            with Image.open(file) as image:
-                # A phone's JPEG carries previews as further frames.
-                if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
-                    raise SetupError(f"{path} has {frames} frames, but an image must have one; use a .npy file.")
-                return _fitted(ImageOps.exif_transpose(image), port, layout)
+        content = path.read_bytes()
+        if npy.is_npy(content[:4]):
+            return npy.read_file(np.frombuffer(content, np.uint8))
+        if is_photograph:
+            return pixels_of(open_image(content))
+        with Image.open(BytesIO(content)) as image:
+            # A phone's JPEG carries previews as further frames.
+            if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
+                raise SetupError(f"{path} has {frames} frames, but an image must have one; use a .npy file.")
+            return _fitted(ImageOps.exif_transpose(image), port, layout)
     except UnidentifiedImageError:
         raise SetupError(f"{path} is neither a .npy file nor an image.") from None
-    except (OSError, ServiceError, Image.DecompressionBombError) as error:
+    except SetupError:
+        raise
+    except Exception as error:
+        # Each format's reader fails in ways of its own.
         raise SetupError(f"{path} cannot be read: {error}") from None
 
 
 def read_photograph(path: Path) -> Array:
-    pixels = read_input(path, {"shape": [-1, -1, 3], "dtypes": ["uint8"], "bare_dtype": "uint8"}, "nhwc")
+    pixels = read_input(path, {}, "nhwc", is_photograph=True)
     if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
         raise SetupError(f"{path} is {pixels.dtype} {list(pixels.shape)}, but a photograph must be uint8 [H, W, 3].")
     return pixels

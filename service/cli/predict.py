@@ -90,7 +90,7 @@ def _as_table(path: Path, found: Predictions) -> str:
     """Plain text, since rich takes half a second over a crowd."""
     size = "{width}x{height}".format(**found.image)
     lines = [f"{_printable(path)}: {size}, {found.timing['kernel_ms']:.1f} ms on {found.device}"]
-    rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * (found.task == "detect"))]
+    rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * (found.task != "classify"))]
     for each in found.predictions:
         rows.append(
             (_printable(each["label"]), f"{each['score']:.3f}", *(f"{edge:z.0f}" for edge in each.get("box", ())))
@@ -100,11 +100,14 @@ def _as_table(path: Path, found: Predictions) -> str:
         lines.append(f"  {label:{width}}" + "".join(f" {number:>6}" for number in numbers))
     if found.truncated:
         lines.append("  There were more candidates than max_candidates allows.")
+    if found.limited:
+        lines.append("  There were more detections than max_detections allows.")
     return "\n".join(lines)
 
 
 def _as_json(path: Path, found: Predictions) -> str:
-    keys = ("model", "task", "image", "predictions", "device", "timing", *["truncated"] * bool(found.truncated))
+    notices = (key for key in ("truncated", "limited") if getattr(found, key))
+    keys = ("model", "task", "image", "predictions", "device", "timing", *notices)
     file = str(path).encode(errors="replace").decode()
     return orjson.dumps({"file": file} | {key: getattr(found, key) for key in keys}).decode()
 

@@ -98,16 +98,28 @@ def _entry(client: Client, name: str, settings: PipelineSettings) -> dict[str, A
     return describe_pipeline(Catalogue(None, settings.models).read_file(Path(name)))
 
 
+def _prepared_inputs(entry: dict[str, Any], params: dict[str, object]) -> set[str]:
+    """Those that go to prepare_image as three channels."""
+    if str(params.get("image_format") or "rgb").strip().lower() not in ("rgb", "bgr"):
+        return set()
+    if "pipeline" not in entry:
+        return {"image"} if "opset" not in entry and entry["name"] == "prepare_image" else set()
+    nodes = [node for node in entry["pipeline"]["nodes"] if node.get("primitive") == "prepare_image"]
+    formats = ("rgb", "bgr", "$image_format")
+    return {node["inputs"]["image"] for node in nodes if node.get("params", {}).get("image_format", "rgb") in formats}
+
+
 def _inputs(entry: dict[str, Any], files: list[str], params: dict[str, object]) -> dict[str, Any]:
     ports = {port["name"]: port for port in entry["inputs"]}
     if len(ports) == 1:
         files = [text if "=" in text and not Path(text).is_file() else f"{next(iter(ports))}={text}" for text in files]
     layout = params.get("layout") or entry["params"]["properties"].get("layout", {}).get("default") or "nchw"
     inputs: dict[str, Any] = {}
+    photographs = _prepared_inputs(entry, params)
     for name, text in pairs_of(files, "INPUT=FILE"):
         if name not in ports:
             raise SetupError(unknown_name("input", name, ports))
-        tensor = read_input(Path(expanduser(text)), ports[name], str(layout).strip().lower())
+        tensor = read_input(Path(expanduser(text)), ports[name], str(layout).strip().lower(), name in photographs)
         if ports[name]["variadic"]:
             inputs.setdefault(name, []).append(tensor)
         elif inputs.setdefault(name, tensor) is not tensor:
@@ -142,5 +154,7 @@ def _show(result: Result, paths: dict[str, Path]) -> None:
     console.print(Text(result.device), table)
     for node in result.truncated:
         console.print(Text(f"Truncated: node {node!r} found more candidates than max_candidates allows.", "yellow"))
+    for node in result.limited:
+        console.print(Text(f"Limited: node {node!r} found more detections than max_detections allows.", "yellow"))
     for name, path in paths.items():
         console.print(Text(f"{name}: {result[name].dtype} {list(result[name].shape)} in {path}"), soft_wrap=True)

@@ -2,9 +2,9 @@
 
 from ..errors import ServiceError, SetupError
 from ..tensor import Handle
+from ..wire.masks import coco_run_lengths
 from .asynchronous import AsyncClient
 from .calls import Result
-from .masks import coco_run_lengths
 from .predictions import Predictions
 from .synchronous import Client
 

@@ -37,6 +37,8 @@ class Result:
     plan: dict[str, Any] | None = None
     # The nodes whose capacity cut candidates.
     truncated: tuple[str, ...] = ()
+    # The nodes that found more than max_detections.
+    limited: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> Array:
         return self.outputs[name]
@@ -62,6 +64,7 @@ def result_of(outputs: Outputs, report: Mapping[str, Any]) -> Result:
         report.get("selection"),
         report.get("plan"),
         tuple(report.get("truncated", ())),
+        tuple(report.get("limited", ())),
     )
 
 

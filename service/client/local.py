@@ -104,9 +104,10 @@ class Local:
 
     def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]:
         arrived, service = perf_counter(), self._service
-        prediction, pixels = Prediction.of(service.catalogue.model(name), params), decoded(photograph)
+        model, pixels = service.catalogue.model(name), decoded(photograph)
+        prediction = Prediction.of(model, params, pixels.shape, isinstance(photograph, bytes))
         call = service.accept(prediction.request(request_for(TensorSpec.of(pixels))), arrived)
-        return prediction.reply(pixels.shape, service.run_here(call, {IMAGE: pixels, **prediction.task.arrays}))
+        return prediction.reply(service.run_here(call, {IMAGE: pixels, **prediction.task.arrays}))
 
     def put(self, name: str, array: Array, ttl: float | None) -> Handle:
         upload, spec = validated(Upload, {"name": name, "ttl": ttl}), TensorSpec.of(array)

@@ -45,11 +45,12 @@ class Predictions:
     task: str
     # The upright image's height and width.
     image: dict[str, int]
-    # The best first, each with its label, class and score, and for `detect` its box.
+    # The best first, each with its label, class and score, and what its task adds: box, mask, keypoints or corners.
     predictions: list[dict[str, Any]]
     device: str
     timing: dict[str, float]
     truncated: tuple[str, ...]
+    limited: tuple[str, ...]
     _photograph: Photograph = field(repr=False, compare=False)
 
     def draw(self) -> "Image.Image":
@@ -62,4 +63,5 @@ class Predictions:
 def predictions_of(reply: Mapping[str, Any], photograph: Photograph) -> Predictions:
     """Fields that a later server adds are passed over."""
     known = {key: reply[key] for key in ("model", "task", "image", "predictions", "device", "timing")}
-    return Predictions(**known, truncated=tuple(reply.get("truncated", ())), _photograph=photograph)
+    known |= {key: tuple(reply.get(key, ())) for key in ("truncated", "limited")}
+    return Predictions(**known, _photograph=photograph)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection
 from functools import cached_property, reduce
 
-from pydantic import Field
-
 from ..errors import clipped, invalid
 from ..graph.budget import limited
 from ..graph.counted_rows import MixedRowsError, counted_outputs
@@ -12,9 +10,10 @@ from ..graph.expressions import transpose
 from ..graph.layers import CHANNELS_FIRST
 from ..graph.onnx.file import OnnxFile, Port
 from ..graph.onnx.translation import translate, unsupported
+from ..graph.unchosen_model import ModelParameters
 from ..graph.values import LayerGraph, Value
 from ..kernels.detection.values import require_inside
-from ..kernels.primitive import Arrays, Input, Layout, Parameters, Primitive, Specs, Step, Types
+from ..kernels.primitive import Arrays, Input, Primitive, Specs, Step, Types
 from ..tensor import Shape, TensorSpec
 from .network_steps import steps_of
 from .passes.copies import rejoin_slices, remove_copies
@@ -37,19 +36,15 @@ PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
 _WITHOUT_NMS = "Export it without its suppression, which clserve does itself: for Ultralytics, without nms=True."
 
 
-class NetworkParameters(Parameters):
-    layout: Layout = Field("nchw", description="`nhwc` takes inputs of rank 4 with their second axis moved to the end.")
-
-
 def free_shape(port: Port) -> Shape | None:
     return None if port.shape is None else tuple(each if isinstance(each, int) else -1 for each in port.shape)
 
 
-class Network(Primitive[NetworkParameters]):
+class Network(Primitive[ModelParameters]):
     summary = "An ONNX network."
     variants = ()
     size_field = "inputs"
-    parameters = NetworkParameters
+    parameters = ModelParameters
 
     def __init__(self, name: str, file: OnnxFile) -> None:
         self.name = name
@@ -70,7 +65,7 @@ class Network(Primitive[NetworkParameters]):
             needs = clipped("; ".join(self.unsupported), 2000)
             raise invalid(None, f"The model needs operators that are not supported: {needs}.{advice}")
 
-    def layers(self, params: NetworkParameters, specs: Specs) -> LayerGraph:
+    def layers(self, params: ModelParameters, specs: Specs) -> LayerGraph:
         key, last = (params.layout, *specs.items()), self._last
         if last is None or last[0] != key:
             self.require_supported()
@@ -102,21 +97,21 @@ class Network(Primitive[NetworkParameters]):
                     f"inputs.{name}", f"{name} has shape {list(shape)}, but the model takes {list(wanted)}{free}."
                 )
 
-    def check(self, params: NetworkParameters, dtypes: Types) -> Types:
+    def check(self, params: ModelParameters, dtypes: Types) -> Types:
         return {name: port.dtype for name, port in self.file.outputs.items()}
 
-    def infer(self, params: NetworkParameters, specs: Specs) -> Specs:
+    def infer(self, params: ModelParameters, specs: Specs) -> Specs:
         return {name: value.spec for name, value in self.layers(params, specs).outputs.items()}
 
-    def lower(self, params: NetworkParameters, specs: Specs) -> list[Step]:
+    def lower(self, params: ModelParameters, specs: Specs) -> list[Step]:
         graph = self.layers(params, specs)
         with limited(self.weight_bytes):
             return steps_of(reduce(lambda graph, improve: improve(graph), PASSES, graph))
 
-    def row_inputs(self, params: NetworkParameters, specs: Specs) -> Collection[str]:
+    def row_inputs(self, params: ModelParameters, specs: Specs) -> Collection[str]:
         return [name for name in specs if specs[name].shape and (self.ports[name].shape or (-1,))[0] == -1] or specs
 
-    def counted_outputs(self, params: NetworkParameters, specs: Specs, counted: Collection[str]) -> Collection[str]:
+    def counted_outputs(self, params: ModelParameters, specs: Specs, counted: Collection[str]) -> Collection[str]:
         try:
             return counted_outputs(self.layers(params, specs), counted)
         except MixedRowsError as error:
@@ -125,7 +120,7 @@ class Network(Primitive[NetworkParameters]):
                 f"inputs.{min(counted)}", f"The length of {min(counted)} depends on the data, but {cause}."
             ) from None
 
-    def check_values(self, params: NetworkParameters, specs: Specs, inputs: Arrays) -> None:
+    def check_values(self, params: ModelParameters, specs: Specs, inputs: Arrays) -> None:
         for name, length in self._indexing_inputs.items():
             require_inside(inputs, name, -length, length)
 
@@ -139,5 +134,5 @@ class Network(Primitive[NetworkParameters]):
             if node.operator == "Gather" and node.inputs[0] in weights and node.inputs[1] in self.ports
         }
 
-    def define(self, params: NetworkParameters, inputs: Arrays) -> Arrays:
+    def define(self, params: ModelParameters, inputs: Arrays) -> Arrays:
         return self.layers(params, {name: TensorSpec.of(array) for name, array in inputs.items()}).evaluate(inputs)

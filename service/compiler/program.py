@@ -1,11 +1,12 @@
 """A request's buffers and steps. Choosing a kernel for each step, and a place for each buffer, makes it a plan."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import ServiceError
 from ..graph.nodes import Node
 from ..kernels.primitive import Arrays, Specs, Step
-from ..plan import Constant
+from ..plan import LIMITED, TRUNCATED, WRONG_SCORES, WRONG_SIZES, Constant
 from ..tensor import TensorSpec
 
 
@@ -45,3 +46,20 @@ class Program(NamedTuple):
                     node.primitive.check_values(node.params, specs, inputs)
                 except ServiceError as error:
                     raise node.blamed(error) from None
+
+    def notices(self, counts: Mapping[str, Sequence[int]]) -> dict[str, list[str]]:
+        """The nodes that cut something short, as a reply names them. Raises what the device found wrong."""
+        found: dict[str, list[str]] = {}
+        for buffer, (_, bits) in counts.items():
+            if not bits:
+                continue
+            name = self.counts[buffer]
+            if bits & (WRONG_SCORES | WRONG_SIZES):
+                node, specs = next(each for each in self.nodes if each.node.name == name)
+                raise node.blamed(node.primitive.refusal(node.params, specs, bits))
+            if bits & TRUNCATED:
+                found.setdefault("truncated", []).append(name)
+            # A limit on the way, such as that on an R-CNN's proposals, is part of the model.
+            if bits & LIMITED and any(output.rows == buffer for output in self.outputs.values()):
+                found.setdefault("limited", []).append(name)
+        return found

@@ -1,7 +1,7 @@
 """What can be run by name, and how it describes itself."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,8 +18,8 @@ from ..graph.nodes import SingleNode, Source
 from ..graph.pipeline import Pipeline
 from ..kernels import PRIMITIVES
 from ..models.evidence import CLASSIFY
-from ..models.files import model_files
-from ..models.model import Model
+from ..models.files import ModelFile, ModelFiles
+from ..models.model import Model, ModelParts
 from ..models.summary import summary_of
 from ..tensor import TensorSpec
 from .parser import Parser
@@ -30,9 +30,15 @@ class Entry:
     """Reading every shipped pipeline takes a second, so an entry is loaded when it is first used."""
 
     def __init__(
-        self, name: str, label: str, load: Callable[[], Source], describe: Callable[[Any], dict[str, Any]]
+        self,
+        name: str,
+        label: str,
+        load: Callable[[], Source],
+        describe: Callable[[Any], dict[str, Any]],
+        is_shipped: bool = True,
     ) -> None:
         self.name = name
+        self.is_shipped = is_shipped
         # Its name in metrics and logs.
         self.label = label
         self._load = load
@@ -57,7 +63,8 @@ class ModelEntry(Entry):
             params = {"type": "object", "properties": {}, "additionalProperties": False}
             return {**describe_ports(source), "params": params, **summary_of(model)}
 
-        super().__init__(model.name, f"model/{model.name}", partial(SingleNode, model.network), describe)
+        super().__init__(model.name, f"model/{model.name}", partial(SingleNode, model.network), describe, False)
+        self.model = model
         self._file = model.network.file
 
     @cached_property
@@ -85,29 +92,71 @@ class Section(NamedTuple):
         return [entry.description for entry in self.entries.values()]
 
 
+class ModelChange(NamedTuple):
+    name: str
+    # None to remove it.
+    model: ModelEntry | None
+    # Those that have model nodes, made anew.
+    pipelines: dict[str, Entry]
+
+
 class Catalogue:
     """A change replaces whole sections, so that other threads see one state or the other."""
 
-    def __init__(self, folder: Path | None, models: Iterable[str] = ()) -> None:
+    def __init__(self, folder: Path | None, models: Sequence[str] = ()) -> None:
         self._folder = folder
-        self._networks: dict[str, Network] = {}
-        self._models = {name: Model(file, self._head, self._networks) for name, file in model_files(models).items()}
-        self._networks |= {name: model.network for name, model in self._models.items()}
+        # Always this one object, which the models hold.
+        self.networks: dict[str, Network] = {}
+        self._model_files = ModelFiles(models)
+        self._models = {name: self.model_of(ModelParts.read(file)) for name, file in self._model_files.named().items()}
+        self.networks |= {name: model.network for name, model in self._models.items()}
         self.models = Section("model", {name: ModelEntry(model) for name, model in self._models.items()})
         primitives = {
             name: Entry(name, name, partial(SingleNode, each), _describe_primitive) for name, each in PRIMITIVES.items()
         }
         self.primitives = Section("primitive", primitives)
         for name in self._models.keys() & primitives.keys():
-            raise SetupError(f"The model {self._models[name].path} has a primitive's name; rename the file.")
+            raise SetupError(f"The model {self._models[name].origin} has a primitive's name; rename the file.")
         self._set({name: self._pipeline_entry(name, path) for name, path in named_files(folder).items()})
 
     def _set(self, pipelines: Mapping[str, Entry]) -> None:
         self.pipelines = Section("pipeline", pipelines)
         # A user's pipeline hides a primitive, which a later release may have added under the same name.
         self.everything = Section("model", {**self.primitives.entries, **pipelines, **self.models.entries})
-        for model in self._models.values():
-            model.forget_heads()
+
+    def model_of(self, parts: ModelParts) -> Model:
+        return Model(parts, self._head, self.networks)
+
+    def change_of(self, name: str, model: Model | None) -> ModelChange:
+        """Refuses one that would break a pipeline."""
+        entry = self.pipelines.entries.get(name)
+        if model and (name in self.primitives.entries or (entry and not entry.is_shipped)):
+            raise invalid("name", f"{name!r} is the name of a {'pipeline' if entry else 'primitive'}; choose another.")
+        networks = {key: each for key, each in {**self.networks, name: model and model.network}.items() if each}
+        pipelines = {}
+        for key, entry in self.pipelines.entries.items():
+            description = self._head(key)
+            if any(node.model == name or (node.model or "").startswith("$") for node in description.nodes):
+                load = partial(self.inline, description, networks)
+                pipelines[key] = Entry(key, entry.label, load, describe_pipeline, entry.is_shipped)
+                try:
+                    _ = pipelines[key].source
+                except ServiceError as error:
+                    raise invalid("name", f"The pipeline {key!r} needs this model as it is. {error}") from None
+        return ModelChange(name, ModelEntry(model) if model else None, pipelines)
+
+    def apply(self, change: ModelChange) -> None:
+        name, entry, pipelines = change
+        old = self.networks.get(name)
+        entries = {key: each for key, each in {**self.models.entries, name: entry}.items() if each}
+        if entry:
+            self._models[name], self.networks[name] = entry.model, entry.model.network
+        else:
+            del self._models[name], self.networks[name]
+        self.models = Section("model", entries)
+        self._set({**self.pipelines.entries, **pipelines})
+        for model in self._models.values() if old else ():
+            model.forget_heads(old)
 
     def model(self, name: str) -> Model:
         self.models.find(name)
@@ -121,16 +170,18 @@ class Catalogue:
         return pipeline.description
 
     def _pipeline_entry(self, name: str, path: Path) -> Entry:
-        entry = Entry(name, f"pipeline/{name}", partial(self.read_file, path), describe_pipeline)
-        if path.parent != SHIPPED:
+        entry = Entry(
+            name, f"pipeline/{name}", partial(self.read_file, path), describe_pipeline, path.parent == SHIPPED
+        )
+        if not entry.is_shipped:
             if name in self._models:
                 raise SetupError(f"The pipeline file {path} has a model's name; rename one of them.")
             _ = entry.source
         return entry
 
-    def inline(self, description: PipelineDescription) -> Pipeline:
+    def inline(self, description: PipelineDescription, networks: Mapping[str, Network] | None = None) -> Pipeline:
         """Checks its shapes too, where it says what they are."""
-        pipeline = Pipeline(description, self._networks)
+        pipeline = Pipeline(description, self.networks if networks is None else networks)
         if (fixed := pipeline.fixed_inputs()) is not None:
             lower(pipeline.graph({}, fixed), fixed)
         return pipeline
@@ -150,30 +201,38 @@ class Catalogue:
 
     def set_pipeline(self, name: str, entry: Entry | None) -> None:
         self._set({key: each for key, each in {**self.pipelines.entries, name: entry}.items() if each})
+        for model in self._models.values():
+            model.forget_heads()
 
     def names_on_disk(self) -> list[str]:
-        with self._as_refusal():
-            return list(named_files(self._folder))
+        with self.as_refusal():
+            return [*named_files(self._folder), *self._model_files.named()]
+
+    def model_on_disk(self, name: str) -> ModelFile | None:
+        with self.as_refusal():
+            return self._model_files.named().get(name)
 
     def read_again(self, name: str) -> Entry | None:
-        """None for a primitive or a model, which stay as they are."""
+        """A pipeline. None for a primitive or an uploaded model, which stay as they are."""
         if name in self._models:
             return None
-        with self._as_refusal():
+        with self.as_refusal():
             files = named_files(self._folder)
             if name in files:
                 return self._pipeline_entry(name, files[name])
         if name in self.pipelines.entries or name not in self.primitives.entries:
-            raise ServiceError(Code.NOT_FOUND, unknown_name("pipeline file", name, files))
+            raise ServiceError(Code.NOT_FOUND, unknown_name("pipeline or model file", name, self.names_on_disk()))
         return None
 
     @contextmanager
-    def _as_refusal(self) -> Iterator[None]:
+    def as_refusal(self) -> Iterator[None]:
         """A client is told the file's name, but not where the server keeps it."""
         try:
             yield
         except SetupError as error:
             message = str(error).replace(f"{self._folder}{os.sep}", "").replace(str(self._folder), "--pipelines")
+            for folder in self._model_files.folders:
+                message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), "--models")
             raise invalid(None, clipped(message, 2000)) from None
 
 

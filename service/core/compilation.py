@@ -31,6 +31,7 @@ class Compilation:
         self, request: Request, specs: Specs, scalars: object, device: DeviceTraits, measurements: Measurements
     ) -> None:
         source, options = request.source, request.options
+        self.uses = source.uses
         graph = source.graph(request.params, specs)
         self.graph = graph if request.outputs is None else graph.only(request.outputs)
         require_keepable(self.graph.outputs, options.keep)

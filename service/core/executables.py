@@ -1,9 +1,12 @@
 """The one cache of what has been compiled."""
 
 import threading
+from collections.abc import Mapping
+from weakref import WeakSet
 
 from cachetools import LRUCache
 
+from ..compiler.network import Network
 from ..errors import Code, ServiceError
 from ..kernels.measurements import Measurements
 from ..kernels.primitive import Specs
@@ -27,7 +30,11 @@ def _weight(compilation: Compilation) -> int:
 class Executables:
     """For any thread."""
 
-    def __init__(self, device: Device, measurements: Measurements, settings: ServiceSettings) -> None:
+    def __init__(
+        self, device: Device, measurements: Measurements, settings: ServiceSettings, networks: Mapping[str, Network]
+    ) -> None:
+        self._networks = networks
+        self._retired: WeakSet[Network] = WeakSet()
         self._device = device
         self._measurements = measurements
         self._settings = settings
@@ -40,6 +47,13 @@ class Executables:
     def clear(self) -> None:
         with self._lock:
             self._cache.clear()
+
+    def retire(self, network: Network) -> None:
+        """Frees its weights and arenas, once the requests that hold it have ended."""
+        with self._lock:
+            self._retired.add(network)
+            for key in [key for key, each in self._cache.items() if network in each.uses]:
+                del self._cache[key]
 
     def find(self, request: Request, specs: Specs, compiles: bool = True) -> tuple[Compilation, Changes] | None:
         """`specs` has the resident inputs too. None only if it is not compiled yet, and was not to be."""
@@ -65,7 +79,8 @@ class Executables:
             compilation = Compilation(request, specs, scalars, self._device.traits, self._measurements)
             self._require_room(compilation)
             with self._lock:
-                compilation = self._cache.setdefault(key, compilation)
+                if source.uses.isdisjoint(self._retired):
+                    compilation = self._cache.setdefault(key, compilation)
         return compilation, compilation.changes(request, specs, scalars)
 
     def _require_room(self, compilation: Compilation) -> None:
@@ -76,11 +91,18 @@ class Executables:
             outputs = "At their capacity, which a lower max_detections or packed masks would shrink, the outputs take"
         intermediates = compilation.schedule.memory.intermediate_bytes
         standing = compilation.constant_bytes + intermediates
+        if running := {node.primitive.name for node in compilation.graph.nodes if isinstance(node.primitive, Network)}:
+            standing += sum(each.weight_bytes for each in list(self._networks.values()) if each.name not in running)
         for what, size, limit, whose in (
             (outputs, compilation.output_bytes, settings.max_output_bytes, "the limit is"),
             ("The intermediate results take", intermediates, settings.max_intermediate_bytes, "the limit is"),
-            ("The weights and intermediate results take", standing, settings.max_model_bytes, "--max-model-bytes is"),
-            ("The weights and intermediate results take", standing, self._device.memory_bytes, "the device has"),
+            (
+                "All weights and these intermediate results take",
+                standing,
+                settings.max_model_bytes,
+                "--max-model-bytes is",
+            ),
+            ("All weights and these intermediate results take", standing, self._device.memory_bytes, "the device has"),
         ):
             if size > limit:
                 message = f"{what} {size} bytes, and {whose} {limit}."

@@ -8,7 +8,7 @@ from ..graph.nodes import SingleNode
 from ..kernels import INTERNAL
 from ..kernels.primitive import Arrays
 from ..models.model import Model
-from ..models.prediction_graph import IMAGE
+from ..models.prediction_graph import IMAGE, PREFIX
 from ..models.predictor import Task
 from ..tensor import Shape, TensorSpec
 from .calls import Result
@@ -28,8 +28,8 @@ class Prediction(NamedTuple):
     task: Task
 
     @classmethod
-    def of(cls, model: Model, params: Mapping[str, Any]) -> "Prediction":
-        predictor, task = model.task_of(params)
+    def of(cls, model: Model, params: Mapping[str, Any], image: Shape, is_decoded: bool) -> "Prediction":
+        predictor, task = model.task_for(params, image, is_decoded)
         return cls(model.name, predictor.task, task)
 
     def request(self, given: Request) -> Request:
@@ -39,8 +39,12 @@ class Prediction(NamedTuple):
         specs = {**given.specs, **{name: TensorSpec.of(array) for name, array in self.task.arrays.items()}}
         return given._replace(source=self.task.graph, params=self.task.params, specs=specs)
 
-    def reply(self, image: Shape, result: Result, profiled: bool = False) -> dict[str, Any]:
+    def reply(self, result: Result, profiled: bool = False) -> dict[str, Any]:
+        """With masks, this takes a while."""
         report = {key: value for key, value in result.report.items() if key != "kernels" or profiled}
-        predictions = self.task.predictions(cast(Arrays, result.outputs))
-        size = {"height": image[0], "width": image[1]}
+        for notice in report.keys() & {"truncated", "limited"}:
+            report[notice] = [node.removeprefix(PREFIX) for node in report[notice]]
+        height, width = self.task.sides
+        predictions = self.task.predictions(cast(Arrays, result.outputs), width)
+        size = {"height": height, "width": width}
         return {"model": self.model, "task": self.kind, "image": size, "predictions": predictions, **report}

@@ -6,33 +6,28 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
-from itertools import accumulate
 from math import inf
 from time import perf_counter
 from typing import Any, TypeVar
-
-import numpy as np
 
 from ..clock import elapsed_ms
 from ..compiler.samples import candidates_for, network_steps, sample_steps
 from ..errors import CLIENT_LEFT, Code, ServiceError, SetupError, invalid, too_late
 from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.primitive import Arrays
-from ..models.model import Model
 from ..runtime.builder import Builder
 from ..runtime.cache import KernelCache
 from ..runtime.executor import Executor, device_lost
 from ..settings import ServiceSettings
-from ..tensor import DTYPES, Array, Handle, TensorSpec
+from ..tensor import Array, Handle, TensorSpec
 from ..version import __version__
 from .calls import Call, Result, Started, outputs_of
 from .catalogue import Catalogue
-from .compilation import RUNS_BEFORE_SPECIALISING
 from .device_queue import DeviceQueue
 from .device_setup import open_context
 from .executables import Executables
-from .predictions import Prediction, request_for
-from .requests import NO_OPTIONS, Request, require_keepable
+from .model_loader import ModelLoader
+from .requests import Request, require_keepable
 from .store import Resident, TensorStore
 from .tuning_store import TuningStore
 
@@ -53,64 +48,34 @@ class Service:
     def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
         self.catalogue = Catalogue(settings.pipelines, settings.models)
-        self._models = [self.catalogue.model(name) for name in self.catalogue.models.entries]
-        for model in self._models:
-            model.require_usable()
+        for name in self.catalogue.models.entries:
+            self.catalogue.model(name).require_usable()
         context = open_context(settings)
         self.device = context.device
-        self._require_room_for([model.weight_bytes for model in self._models], "weights")
         self.cache = KernelCache(Builder(context, settings.max_cache_bytes), settings.max_kernels)
         self.executor = Executor(context, settings.pool_bytes)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
         self._tuning = TuningStore(self.device, context.cache_folder)
-        self._executables = Executables(self.device, self._tuning.measurements(), settings)
+        self._executables = Executables(self.device, self._tuning.measurements(), settings, self.catalogue.networks)
+        self.loader = ModelLoader(self, self._executables)
         self.queue_depth = 0
         self.stopping = self._warm = False
         self._kernel_timeout = inf
         self._queue = DeviceQueue()
         logger.info("Using %s %d: %s.", self.device.traits.kind.upper(), self.device.index, self.device)
 
-    def _require_room_for(self, sizes: list[int], what: str) -> None:
-        """Of each model."""
-        limits = (self.settings.max_model_bytes, "--max-model-bytes is"), (self.device.memory_bytes, "the device has")
-        for model, total in zip(self._models, accumulate(sizes), strict=True):
-            for limit, whose in limits:
-                if total > limit:
-                    raise SetupError(
-                        f"The model {model.path} does not fit: with it, {what} take {total} bytes, and {whose} {limit}."
-                    )
-
-    def warm_up(self) -> None:
+    def warm_up(self, expects_models: bool = False) -> None:
         """Builds every general kernel, after which no request waits for a compiler unless it forces a variant."""
-        primitives = [*PRIMITIVES.values(), *(INTERNAL.values() if self._models else ())]
+        expects_models |= bool(self.settings.models)
+        primitives = [*PRIMITIVES.values(), *(INTERNAL.values() if expects_models else ())]
         steps = [step for primitive in primitives for step in sample_steps(primitive)]
-        candidates = candidates_for([*steps, *(network_steps() if self._models else ())], self.device.traits)
+        candidates = candidates_for([*steps, *(network_steps() if expects_models else ())], self.device.traits)
         general = {spec: each.trial for each in candidates if each.variant.general for spec in each.kernels}
         self.cache.pin(general)
         if len(faults := self.cache.faults()) == len(general):
             raise SetupError(f"No kernel works on {self.device}; of one, {next(iter(faults.values()))}")
-        self._require_room_for(list(map(self._warm_model, self._models)), "weights and arenas")
+        self.loader.warm_up()
         self._warm = True
-
-    def _warm_model(self, model: Model) -> int:
-        """Runs it once, as it will most likely be run, and gives the bytes that this took."""
-        entry = self.catalogue.models.find(model.name)
-        if entry.description["predict"]["task"]:
-            request = Prediction.of(model, {}).request(request_for(TensorSpec("uint8", (32, 32, 3))))
-        elif specs := model.typical_inputs():
-            request = Request(entry.source, {}, NO_OPTIONS, specs)
-        else:
-            return model.weight_bytes
-        try:
-            call = self.accept(request, perf_counter())
-            # It is here to be run many times.
-            call.compilation.runs += RUNS_BEFORE_SPECIALISING
-            self.run_here(
-                call, {name: np.zeros(spec.shape, DTYPES[spec.dtype]) for name, spec in request.specs.items()}
-            )
-        except ServiceError as error:
-            raise SetupError(f"The model {model.path} cannot be used. {error}") from None
-        return call.compilation.constant_bytes + call.compilation.schedule.memory.intermediate_bytes
 
     def close(self) -> None:
         self.cache.close()
@@ -261,12 +226,16 @@ class Service:
         timing["upload_ms"], timing["kernel_ms"], timing["download_ms"] = upload_ms, sum(span_ms, 0.0), download_ms
         is_brief = upload_ms + timing["kernel_ms"] + download_ms < _BRIEF_MS
         compilation.brief_with = set(call.residents) if is_brief else None
+        notices = compilation.program.notices(counts)
         outputs, kept = outputs_of(call, outcome)
         if kept:
             self.store.put(kept, call.options.ttl, call.owner)
-        report = {"device": self.device.name, "kernels": selection.launches(span_ms, waited), "timing": timing}
-        if counts and (truncated := [compilation.program.counts[name] for name, (_, cut) in counts.items() if cut]):
-            report["truncated"] = truncated
+        report = {
+            "device": self.device.name,
+            "kernels": selection.launches(span_ms, waited),
+            "timing": timing,
+            **notices,
+        }
         if call.options.explain:
             report |= selection.explanation(compilation.rankings, self.cache.state)
         return Result(outputs, report)

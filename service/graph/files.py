@@ -29,31 +29,39 @@ def _blanked(match: re.Match[str]) -> str:
     return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 
-def read_document(path: Path, kind: str) -> Any:
-    """The file's contents, as JSON's types."""
+def parse_document(content: bytes, is_json: bool, subject: str) -> Any:
+    """As JSON's types."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() == ".json":
+        text = content.decode("utf-8-sig")
+        if is_json:
             text = _LAST_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
         else:
             # YAML 1.2, since 1.1 reads the slice 8:16 as a number in base 60.
-            text = json.dumps(YAML(typ="safe", pure=True).load(text), default=str)
+            text = _bounded_json(YAML(typ="safe", pure=True).load(text), 2**23 + 16 * len(text))
         # The catalogue must be able to give it back as it is, in strict JSON.
         description = json.loads(text, object_pairs_hook=without_repeats, parse_constant=str, parse_float=finite)
         orjson.dumps(description)
         return description
     except UnicodeError:
-        raise SetupError(f"The {kind} {path} is not in UTF-8; save it in that encoding.") from None
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        LookupError,
-        AssertionError,
-        RecursionError,
-        YAMLError,
-        ServiceError,
-    ) as error:
+        raise SetupError(f"{subject} is not in UTF-8; save it in that encoding.") from None
+    except (ValueError, TypeError, LookupError, AssertionError, RecursionError, YAMLError, ServiceError) as error:
+        raise SetupError(f"{subject} cannot be read: {error}") from None
+
+
+def _bounded_json(value: object, limit: int) -> str:
+    """YAML's aliases can repeat a value billions of times."""
+    pieces, length = [], 0
+    for piece in json.JSONEncoder(default=str).iterencode(value):
+        pieces.append(piece)
+        if (length := length + len(piece)) > limit:
+            raise ValueError("its aliases make it too large")
+    return "".join(pieces)
+
+
+def read_document(path: Path, kind: str) -> Any:
+    try:
+        return parse_document(path.read_bytes(), path.suffix.lower() == ".json", f"The {kind} {path}")
+    except OSError as error:
         raise SetupError(f"The {kind} {path} cannot be read: {error}") from None
 
 

@@ -48,7 +48,7 @@ class Constant(Model):
 class NodeDescription(Model):
     name: Name
     primitive: str | None = None
-    model: str | None = Field(None, description="A model's name, in place of `primitive`.")
+    model: str | None = Field(None, description="A model's name, or `$name` for a parameter, in place of `primitive`.")
     inputs: dict[str, Annotated[str | list[str], BeforeValidator(_names)]]
     params: dict[str, Any] = Field({}, description="`$name` stands for one of the pipeline's parameters.")
 

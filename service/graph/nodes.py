@@ -11,6 +11,8 @@ from ..tensor import Array
 from .format import Declaration
 
 Params = Mapping[str, Any]
+# Among a node's origins, for a node that no user wrote: the field to blame for every fault that has no origin.
+ELSEWHERE = "*"
 
 
 class Node(NamedTuple):
@@ -36,12 +38,13 @@ def values_of(node: str, primitive: Primitive[Any]) -> dict[str, str]:
 
 
 def in_node(name: str, error: ServiceError, origins: Mapping[str, str]) -> ServiceError:
-    field = origins.get(error.field or "") or ".".join(filter(None, ("pipeline.nodes", name, error.field)))
+    own_field = ".".join(filter(None, ("pipeline.nodes", name, error.field)))
+    field = origins.get(error.field or "") or origins.get(ELSEWHERE, own_field)
     # The message gets the request's names for the field at fault, which it starts with, and for a list's tensors.
-    names = {own.partition(".")[2]: theirs.partition(".")[2] for own, theirs in origins.items()}
+    names = {own.partition(".")[2]: theirs.partition(".")[2] for own, theirs in origins.items() if own != ELSEWHERE}
     at_fault = re.escape((error.field or "").partition(".")[2])
     message = re.sub(rf"^{at_fault}\b|\b[a-z]+\.[0-9]+\b", lambda match: names.get(match[0], match[0]), error.message)
-    return ServiceError(error.code, f"Node {name!r}: {message}", field)
+    return ServiceError(error.code, message if ELSEWHERE in origins else f"Node {name!r}: {message}", field)
 
 
 class Graph(NamedTuple):
@@ -64,6 +67,10 @@ class Source(Protocol):
     # Identifies it among the executables.
     @property
     def key(self) -> object: ...
+
+    @property
+    def uses(self) -> frozenset[Primitive[Any]]:
+        """Every primitive and network that it may run."""
 
     @property
     def ports(self) -> Mapping[str, Input]: ...
@@ -96,6 +103,7 @@ class SingleNode:
 
     def __init__(self, primitive: Primitive[Any]) -> None:
         self.key = self.primitive = primitive
+        self.uses = frozenset({primitive})
         self.ports = primitive.ports
         self.outputs = primitive.outputs
         self.scalars = primitive.scalars

@@ -13,7 +13,8 @@ from ..kernels.primitive import Input, Primitive, port_of
 from ..tensor import DTYPES, TensorSpec
 from .constants import read_constant
 from .format import Declaration, NodeDescription, PipelineDescription
-from .nodes import Graph, Node, Params, in_node, missing_input, require_inputs, values_of
+from .nodes import ELSEWHERE, Graph, Node, Params, in_node, missing_input, require_inputs, values_of
+from .unchosen_model import UnchosenModel
 
 
 def _parameter_of(value: object) -> str | None:
@@ -47,8 +48,19 @@ class Pipeline:
         self.description = description
         self._declared = {name: declared or Declaration() for name, declared in description.inputs.items()}
         self._kinds = _kinds_of_names(description)
-        self._primitives = {node.name: _primitive_of(node, primitives, models) for node in description.nodes}
-        self.key = hashlib.sha256(repr(description).encode()).digest(), frozenset(self._primitives.values())
+        # The parameter that names each node's model, where one does.
+        self._unchosen = {node.name: name for node in description.nodes if (name := _parameter_of(node.model))}
+        self._known = dict(models) if self._unchosen else {}, primitives
+        chosen = {
+            node.name: _primitive_of(node, primitives, models)
+            for node in description.nodes
+            if node.name not in self._unchosen
+        }
+        self._primitives = {
+            node.name: chosen.get(node.name) or UnchosenModel(node, description) for node in description.nodes
+        }
+        self.uses = frozenset([*chosen.values(), *self._known[0].values()])
+        self.key = hashlib.sha256(repr(description).encode()).digest(), self.uses
         self._values = {name: values_of(name, primitive) for name, primitive in self._primitives.items()}
         self._reads = {node.name: self._wired(node) for node in description.nodes}
         self._nodes = self._in_order()
@@ -62,6 +74,7 @@ class Pipeline:
             for field, value in node.params.items()
             for name in _parameters_in(value)
         ]
+        uses += [(node, self._unchosen[node.name], False) for node in self._nodes if node.name in self._unchosen]
         used = {name for _, name, _ in uses}
         self.scalars = frozenset(used - {name for _, name, is_scalar in uses if not is_scalar})
         self._scalar_users = {node.name: node for node, name, _ in uses if name in self.scalars}
@@ -93,6 +106,8 @@ class Pipeline:
             primitive = self._primitives[node.name]
             reads: dict[str, str] = {}
             ports = primitive.ports
+            if (chooser := self._unchosen.get(node.name)) and chooser not in self.description.params:
+                raise invalid("model", unknown_name("pipeline parameter", chooser, self.description.params))
             for name, value in node.params.items():
                 if name not in (fields := primitive.parameters.model_fields):
                     raise invalid(f"params.{clipped(name)}", unknown_name("parameter", name, fields))
@@ -163,7 +178,8 @@ class Pipeline:
                     found = node.primitive.output_dtypes(node.params, read)
                     dtypes |= {values[output]: dtype for output, dtype in found.items()}
                 except ServiceError as error:
-                    raise in_node(node.name, error, {}) from None
+                    hidden = node.origins if node.origins and ELSEWHERE in node.origins else {}
+                    raise in_node(node.name, error, hidden) from None
 
     def fixed_inputs(self) -> dict[str, TensorSpec] | None:
         """Where the file says all that a request would, so that its shapes can be checked without one."""
@@ -174,12 +190,16 @@ class Pipeline:
         }
         return fixed if len(fixed) == len(self._declared) and None not in self.description.params.values() else None
 
-    def _bound(self, node: NodeDescription, params: Mapping[str, Any], reads: Mapping[str, str]) -> Node:
+    def origins(self, node: NodeDescription, reads: Mapping[str, str]) -> dict[str, str]:
+        """The request's field behind each of the node's that has one."""
         origins = {f"inputs.{name}": f"inputs.{value}" for name, value in reads.items() if value in self._declared}
         for name, value in node.params.items():
             for parameter in _parameters_in(value):
                 origins[f"params.{name}"] = f"params.{parameter}"
-        primitive = self._primitives[node.name]
+        return origins
+
+    def _bound(self, node: NodeDescription, params: Mapping[str, Any], reads: Mapping[str, str]) -> Node:
+        primitive, origins = self._primitives[node.name], self.origins(node, reads)
         try:
             values = {name: _substituted(value, params) for name, value in node.params.items()}
             return Node(node.name, primitive, validated(primitive.parameters, values, "params"), reads, origins)
@@ -196,10 +216,25 @@ class Pipeline:
         described = self._scalar_users.get(node.name)
         return node if described is None else self._bound(described, self._with_defaults(params), node.reads)
 
+    def _with_models(self, params: Params) -> "Pipeline":
+        models, primitives = self._known
+        for name in self._unchosen.values():
+            if params[name] is None:
+                raise invalid(f"params.{name}", f"params.{name} is required: the name of a model.")
+            if not isinstance(params[name], str) or params[name] not in models or _parameter_of(params[name]):
+                raise invalid(f"params.{name}", unknown_name("model", str(params[name]), models))
+        nodes = [node.model_copy(update={"model": _substituted(node.model, params)}) for node in self.description.nodes]
+        used = {name for node in nodes for name in _parameters_in(list(node.params.values()))}
+        defaults = {name: value for name, value in self.description.params.items() if name in used}
+        return type(self)(self.description.model_copy(update={"nodes": nodes, "params": defaults}), models, primitives)
+
     def graph(self, params: Params, inputs: Collection[str]) -> Graph:
         """A node that needs an absent input is absent too; where it can do without, it does."""
         params = self._with_defaults(params)
         require_inputs(self.ports, inputs)
+        if self._unchosen:
+            chosen = self._with_models(params)
+            return chosen.graph({name: params[name] for name in chosen.description.params}, inputs)
         # Each absent value, and the input for want of which it is.
         absent = {name: name for name in self._declared if name not in inputs}
         nodes = []

@@ -7,12 +7,15 @@ from .concat.primitive import Concat
 from .detection.class_thresholds import ClassThresholds
 from .detection.decode_boxes import DecodeBoxes
 from .detection.gather import Gather
+from .detection.gather_channels import GatherChannels
 from .detection.nms import Nms
+from .detection.pad_rows import PadRows
 from .detection.paste_masks import PasteMasks
 from .detection.prepare_image import PrepareImage
 from .detection.prepare_photograph import PreparePhotograph
 from .detection.prototype_masks import PrototypeMasks
 from .detection.restore_boxes import RestoreBoxes
+from .detection.rotate_boxes import RotateBoxes
 from .detection.select import Select
 from .network.probabilities import Probabilities
 from .one_hot.primitive import OneHot
@@ -37,7 +40,10 @@ _TABLE: tuple[Primitive[Any], ...] = (
     DecodeBoxes(),
     Nms(),
     Gather(),
+    GatherChannels(),
+    PadRows(),
     RestoreBoxes(),
+    RotateBoxes(),
     PrototypeMasks(),
     PasteMasks(),
 )

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeV
 
 import numpy as np
 
-from ..errors import invalid
+from ..errors import ServiceError, invalid
 from ..fields import Model, one_of
 from ..plan import Constant
 from ..tensor import DTYPES, Array, Shape, TensorSpec
@@ -148,6 +148,10 @@ class Primitive(ABC, Generic[ParametersType]):
 
     def check_values(self, params: ParametersType, specs: Specs, inputs: Arrays) -> None:
         """Refuses values that are surely mistakes, in those inputs that the host has. Kernels are safe without it."""
+
+    def refusal(self, params: ParametersType, specs: Specs, notices: int) -> ServiceError:
+        """For a primitive whose count can say that the values on the device show a mistake."""
+        raise NotImplementedError
 
     def row_inputs(self, params: ParametersType, specs: Specs) -> Collection[str]:
         """The inputs that it takes row by row, which may so have a count. The outputs get that count too."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,13 @@ class Candidate:
     @cached_property
     def kernels(self) -> list[KernelSpec]:
         return [dispatch.kernel for dispatch in self.dispatches]
+
+    @cached_property
+    def other_tunings(self) -> list["Candidate"]:
+        """Of a general variant, the likeliest first."""
+        tunables = self.variant.tunables(self.operation, self.device) if self.variant.general else {}
+        tunings = ({**self.tuning, **dict(zip(tunables, each, strict=True))} for each in product(*tunables.values()))
+        return [replace(self, tuning=tuning) for tuning in tunings if tuning != self.tuning]
 
     @property
     def scratch(self) -> tuple[TensorSpec, ...]:
@@ -98,7 +106,7 @@ def trial_of(cases: Sequence[Candidate]) -> Trial:
             counted |= dict.fromkeys(answers, [*writes][-1])
     buffers |= {name: TensorSpec.of(array) for name, array in inputs.items()}
     plan = Plan(buffers, tuple(launches), tuple(inputs), tuple(expected), (), {*counted.values()}, counted)
-    return Trial(plan, inputs, expected, cases[0].operation.tolerance)
+    return Trial(plan, inputs, expected, max(case.operation.tolerance for case in cases))
 
 
 class Ranking(NamedTuple):
@@ -172,6 +180,10 @@ def choose(ranking: Ranking, state: Callable[[KernelSpec], KernelState]) -> Choi
             return Choice(candidate, unbuilt[0] if unbuilt else None)
         if found != "set aside":
             unbuilt.append(candidate)
+    for other in (other for candidate in unbuilt for other in candidate.other_tunings):
+        # A new shape may like another tile better, but need not wait for it.
+        if state_of(other, state) == "built":
+            return Choice(other, unbuilt[0])
     if unbuilt:
         serving = min(unbuilt, key=lambda candidate: candidate.variant.specialised)
         return Choice(serving, None if serving is unbuilt[0] else unbuilt[0])
@@ -184,14 +196,15 @@ def choose(ranking: Ranking, state: Callable[[KernelSpec], KernelState]) -> Choi
 
 def explain(ranking: Ranking, serving: Candidate, state: Callable[[KernelSpec], KernelState]) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
-    for position, candidate in enumerate(ranking.candidates):
+    candidates = [serving if each.variant is serving.variant else each for each in ranking.candidates]
+    for position, candidate in enumerate(candidates):
         found, first = state_of(candidate, state), candidate.dispatches[0]
         if candidate is serving:
             reason = "it is the cheapest that is built"
         elif found == "set aside":
             reason = "it failed its check on this device"
         else:
-            reason = "it is not built yet" if position < ranking.candidates.index(serving) else "it costs more"
+            reason = "it is not built yet" if position < candidates.index(serving) else "it costs more"
         entries.append(
             {
                 "variant": candidate.variant.name,

@@ -1,5 +1,6 @@
 """A model's description, which says what its file does not. Users keep these, so later releases must read format 1."""
 
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from ..errors import ServiceError, SetupError
 from ..fields import Model, validated
-from ..graph.files import read_document
+from ..graph.files import parse_document, read_document
 
 MAX_CLASSES = 2**20
 
@@ -53,3 +54,9 @@ def read_description(model: Path) -> Description:
         return validated(Description, fields)
     except ServiceError as error:
         raise SetupError(f"The description {paths[0]} is not valid: {error}") from None
+
+
+def parse_description(content: bytes) -> Description:
+    """Of an upload, in YAML or JSON. It can name no file."""
+    fields = parse_document(content, content.removeprefix(BOM_UTF8).lstrip()[:2] == b'{"', "The description")
+    return validated(Description, fields or {}, "description")

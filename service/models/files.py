@@ -1,14 +1,14 @@
 """Finding the files that --models names."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import SetupError, clipped
 from ..graph.onnx.file import require_onnx_suffix
-from .evidence import CONFIGURATIONS
+from .configurations import CONFIGURATIONS
 
 logger = logging.getLogger("clserve")
 
@@ -40,10 +40,7 @@ def _from_hub(address: str) -> ModelFile:
     return ModelFile(path, [path.parent, path.parents[len(parts) - 3]])
 
 
-def _files_of(given: str) -> list[ModelFile]:
-    if given.startswith(HUB):
-        return [_from_hub(given)]
-    path = Path(given).expanduser()
+def _files_of(path: Path) -> list[ModelFile]:
     if not path.is_dir():
         return [ModelFile(path, [path.parent])]
     try:
@@ -58,12 +55,23 @@ def _files_of(given: str) -> list[ModelFile]:
     return found
 
 
-def model_files(given: Iterable[str]) -> dict[str, ModelFile]:
-    """By name, from files, folders and addresses on the hub."""
-    named: dict[str, ModelFile] = {}
-    for file in (file for each in given for file in _files_of(each)):
-        if not file.path.stem.isprintable():
-            raise SetupError(f"The model {str(file.path)!r} needs a printable name.")
-        if (earlier := named.setdefault(file.path.stem, file)).path.resolve() != file.path.resolve():
-            raise SetupError(f"The models {earlier.path} and {file.path} have the same name.")
-    return named
+class ModelFiles:
+    """From files, folders and addresses on the hub. Folders are listed anew each time, and the hub is asked once."""
+
+    def __init__(self, given: Sequence[str]) -> None:
+        self._fetched = [_from_hub(each) for each in given if each.startswith(HUB)]
+        self._paths = [Path(each).expanduser() for each in given if not each.startswith(HUB)]
+        folders = {
+            path if path.is_dir() else path.parent for path in (*self._paths, *(each.path for each in self._fetched))
+        }
+        # The longest first.
+        self.folders = sorted((each for each in folders if each.is_absolute() and each.name), reverse=True)
+
+    def named(self) -> dict[str, ModelFile]:
+        named: dict[str, ModelFile] = {}
+        for file in (*(file for path in self._paths for file in _files_of(path)), *self._fetched):
+            if not file.path.stem.isprintable():
+                raise SetupError(f"The model {str(file.path)!r} needs a printable name.")
+            if (earlier := named.setdefault(file.path.stem, file)).path.resolve() != file.path.resolve():
+                raise SetupError(f"The models {earlier.path} and {file.path} have the same name.")
+        return named

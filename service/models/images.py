@@ -1,18 +1,31 @@
 """Photographs, as people save them, made upright and RGB."""
 
 import warnings
+from contextlib import suppress
 from io import BytesIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ..errors import Code, ServiceError, clipped, invalid
-from ..tensor import Array
+from ..tensor import Array, Shape
 
 MAX_PIXELS = 100_000_000
 FIELD = "image"
 # Pillow hands these to other programs.
 _REFUSED_FORMATS = ("EPS", "WMF")
+# By EXIF's orientation. The last four swap the sides.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Pillow does not make these RGB directly, or warns when it does.
+_BY_WAY_OF = {"P": "RGBA", "PA": "RGBA", "La": "LA", "RGBa": "RGBA"}
 
 # Our own limit is a little above the one that Pillow warns at.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -46,23 +59,51 @@ def open_image(content: bytes) -> Image.Image:
     return image
 
 
+def upright_shape(image: Image.Image) -> Shape:
+    """As far as the header shows. Some formats say only later that they are turned."""
+    turn = _turn_of(image) if image.format in ("JPEG", "MPO") else None
+    if turn in list(_TURNS.values())[3:]:
+        return image.width, image.height, 3
+    return image.height, image.width, 3
+
+
 def decoding_bytes(image: Image.Image) -> int:
     """At the most: as decoded, turned, converted and laid out."""
     return 16 * image.width * image.height
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    """Only the orientation is read, since cameras and editors write much else that Pillow cannot write back."""
+    with suppress(Exception):
+        return _TURNS.get(image.getexif()[ExifTags.Base.Orientation])
+    return None
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow would cut deeper levels off at 255. It opens some 16-bit files as 32-bit ones."""
+    levels = np.asarray(image)
+    least, most = levels.min(), levels.max()
+    is_sixteen = image.mode.startswith("I;16") or image.format in ("PPM", "PNG") or most > 255
+    if image.mode != "F" and is_sixteen and 0 <= least <= most < 2**16:
+        return Image.fromarray((levels >> 8).astype(np.uint8))
+    if 0 <= least <= most <= 255:
+        return Image.fromarray(np.rint(levels * (255 if image.mode == "F" and most <= 1 else 1)).astype(np.uint8))
+    cause = f"The image has 32-bit levels from {least:g} to {most:g}, so what is white is not known"
+    raise invalid(FIELD, f"{cause}; save it with 8 or 16 bits.")
 
 
 def pixels_of(image: Image.Image) -> Array:
     """uint8 [H, W, 3]. Transparency is dropped, and a file of several frames gives its first."""
     try:
         image.load()
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I;16"):
-            # Pillow would cut such levels off at 255.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.mode not in ("I", "F"):
-            colours = image.convert("RGBA") if image.mode == "P" else image
-            return np.asarray(colours if colours.mode == "RGB" else colours.convert("RGB"))
+        turn = _turn_of(image)
+        if image.mode.startswith(("I", "F")):
+            image = _in_eight_bits(image)
+        elif image.mode in _BY_WAY_OF:
+            image = image.convert(_BY_WAY_OF[image.mode])
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        return np.asarray(image if turn is None else image.transpose(turn))
+    except ServiceError:
+        raise
     except Exception as error:
         raise _damaged(error) from None
-    raise invalid(FIELD, "The image has 32-bit levels, whose range is not known; save it with 8 or 16 bits.")

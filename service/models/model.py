@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -11,15 +12,16 @@ from ..errors import ServiceError, SetupError
 from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Params
-from ..graph.onnx.file import read_onnx
-from ..kernels.detection.prepare_image import NetworkInput
-from ..tensor import TensorSpec
+from ..graph.onnx.file import OnnxFile, read_onnx
+from ..tensor import Shape, TensorSpec
+from .configurations import Configurations, read_configurations
 from .description import Description, read_description
-from .evidence import CLASSIFY, Evidence, from_configurations, from_metadata
+from .evidence import CLASSIFY, Evidence, UnreadableError
 from .files import ModelFile
+from .metadata import read_metadata
 from .prediction_graph import CLASSIFIER_HEAD
 from .predictor import Predictor, Task
-from .recipe import recipe_of
+from .recipe import input_size_of, recipe_of
 
 # The keys of a description that a request may give among its parameters.
 _DESCRIBING = ("head", "outputs", "labels", "precision")
@@ -30,18 +32,33 @@ def _describing(params: Params) -> dict[str, object]:
     return {key: params[key] for key in _DESCRIBING if params.get(key) is not None}
 
 
+class ModelParts(NamedTuple):
+    """As read from files, or from an upload."""
+
+    name: str
+    # How errors refer to it.
+    origin: str
+    file: OnnxFile
+    description: Description
+    configurations: Configurations = Configurations()
+
+    @classmethod
+    def read(cls, file: ModelFile) -> "ModelParts":
+        path = file.path
+        return cls(path.stem, str(path), read_onnx(path), read_description(path), read_configurations(file.folders))
+
+
 class Model:
     """For any thread."""
 
     def __init__(
-        self, file: ModelFile, head_named: Callable[[str], PipelineDescription], others: dict[str, Network]
+        self, parts: ModelParts, head_named: Callable[[str], PipelineDescription], others: dict[str, Network]
     ) -> None:
         """`others` is the networks that a head may use."""
-        self.name, self.path = file.path.stem, file.path
-        self.network = Network(self.name, read_onnx(file.path))
-        self.description = read_description(file.path)
-        own = Evidence(f"{self.name}.yaml", self.description, is_users=True)
-        self._evidence = [own, *from_metadata(self.network.file.metadata), *from_configurations(file.folders)]
+        self.name, self.origin, self.description = parts.name, parts.origin, parts.description
+        self.network = Network(self.name, parts.file)
+        self._metadata = read_metadata(parts.file.metadata)
+        self._configurations = parts.configurations
         self._head_named = head_named
         self._others = others
         self._lock = threading.Lock()
@@ -50,6 +67,10 @@ class Model:
     @property
     def weight_bytes(self) -> int:
         return self.network.weight_bytes
+
+    @property
+    def is_described(self) -> bool:
+        return bool(self.description.model_fields_set - {"format", "precision"})
 
     def has_predictor(self, params: Params) -> bool:
         return repr(_describing(params)) in self._predictors
@@ -60,43 +81,52 @@ class Model:
         with self._lock:
             predictor = self._predictors.get(key := repr(said))
         if predictor is None:
-            asked = Evidence("the request", validated(Description, said, "params"), is_users=True)
-            recipe = recipe_of(self.network, [asked, *self._evidence])
-            head = CLASSIFIER_HEAD if recipe.head == CLASSIFY else self._head_named(recipe.head)
-            predictor = Predictor(self.network, recipe, head, self._others)
+            asked = Evidence("the request", validated(Description, said, "params"))
+            own = [asked, Evidence(f"{self.name}.yaml", self.description)]
+            try:
+                recipe = recipe_of(self.network, own, self._metadata, self._configurations, self._head)
+                predictor = Predictor(self.network, recipe, self._others)
+            except UnreadableError as error:
+                raise error.of(self.name) from None
             with self._lock:
                 self._predictors[key] = predictor
         return predictor
 
-    def task_of(self, params: Params) -> tuple[Predictor, Task]:
-        predictor = self.predictor(params)
-        return predictor, predictor.task_of({name: value for name, value in params.items() if name not in _DESCRIBING})
+    def _head(self, name: str) -> PipelineDescription:
+        return CLASSIFIER_HEAD if name == CLASSIFY else self._head_named(name)
 
-    def forget_heads(self) -> None:
+    def task_for(self, params: Params, image: Shape, is_decoded: bool) -> tuple[Predictor, Task]:
+        predictor, rest = self.predictor(params), {name: params[name] for name in params if name not in _DESCRIBING}
+        return predictor, predictor.task_for(rest, image, is_decoded)
+
+    def forget_heads(self, using: Network | None = None) -> None:
         with self._lock:
-            self._predictors.clear()
+            for key, predictor in list(self._predictors.items()):
+                if using is None or using in predictor.graph.uses:
+                    del self._predictors[key]
 
     def require_usable(self) -> None:
         """A model that nothing describes may well be for raw tensors alone. A description must work."""
         try:
             self.network.require_supported()
-            if self.description.model_fields_set - {"format", "precision"}:
+            if self.is_described:
                 self.predictor()
         except ServiceError as error:
-            raise SetupError(f"The model {self.path} cannot be used. {error}") from None
+            raise SetupError(f"The model {self.origin} cannot be used. {error}") from None
 
     def typical_inputs(self) -> dict[str, TensorSpec] | None:
         """With a batch of one, and an image's usual size. None where nothing says what a free length might be."""
-        sizes: list[int] = []
         with suppress(ServiceError):
-            sizes += validated(NetworkInput, {"input_size": self.predictor().params["input_size"]}).input_size
+            predictor = self.predictor()
+            image = predictor.recipe.input
+            usual = image.specs(size := input_size_of(predictor.params))
+            own = (1, 3, *size) if image.channels_first else (1, *size, 3)
+            return usual | {image.port.name: TensorSpec(image.port.bare_dtype, own)}
         specs = {}
         for port in self.network.inputs:
             if port.shape is None:
                 return None
             shape = [1 if axis == 0 and length < 0 else length for axis, length in enumerate(port.shape)]
-            if sizes and -1 in shape:
-                shape[1:] = (*sizes, 3) if shape[1] != 3 and shape[3] == 3 else (3, *sizes)
             if -1 in shape:
                 return None
             specs[port.name] = TensorSpec(port.bare_dtype, tuple(shape))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from colorsys import hsv_to_rgb
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import SetupError
 from ..tensor import Array
+from ..wire.masks import mask_of
 
 _GOLDEN_TURN = 0.618
+_VISIBLE = 0.5
+_PERSON_POINTS = 17
+# Chains of COCO's keypoints: the face, the arms, the legs, and the sides.
+_LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
 
 
 def draw_predictions(photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image:
@@ -23,12 +29,14 @@ def draw_predictions(photograph: Array, predictions: Sequence[Mapping[str, Any]]
         ImageDraw.Draw(picture).multiline_text((6, 6), text, "white", font, stroke_width=2, stroke_fill="black")
         return picture
     columns = {"boxes": "box", "scores": "score", "classes": "class"}
-    found = {name: np.array([each[key] for each in predictions]) for name, key in columns.items()}
+    columns |= {key: key for key in ("keypoints", "corners") if predictions and key in predictions[0]}
+    found: dict[str, Any] = {name: np.array([each[key] for each in predictions]) for name, key in columns.items()}
+    found["masks"] = (mask_of(each["mask"]) for each in predictions if "mask" in each)
     return Image.fromarray(draw(photograph, found, [each["label"] for each in predictions]))
 
 
 def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = ()) -> Array:
-    """Takes `boxes`, and whichever of `scores`, `classes`, `keypoints` and `masks` there are."""
+    """Takes `boxes`, and whichever of `scores`, `classes`, `corners`, `keypoints` and `masks` there are."""
     if found.get("batch_indices", np.zeros(0)).any():
         raise SetupError("--draw takes one photograph, but these detections are of several images.")
     picture, boxes = Image.fromarray(photograph), found["boxes"].reshape(-1, 4)
@@ -42,15 +50,32 @@ def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = (
     for row in reversed(range(len(boxes))):
         corners = _near(boxes[row].reshape(2, 2), picture.size)
         (left, top), (right, bottom) = np.sort(corners, axis=0).tolist()
-        pen.rectangle((left, top, right, bottom), outline=colours[row], width=line)
-        for x, y in _near(found["keypoints"][row], picture.size).tolist() if "keypoints" in found else ():
-            pen.ellipse((x - line, y - line, x + line, y + line), colours[row])
+        if "corners" in found:
+            turned = [tuple(each) for each in _near(found["corners"][row], picture.size).tolist()]
+            pen.line([*turned, *turned[:2]], colours[row], line, "curve")
+            left, top = min(turned, key=lambda corner: corner[1])
+        else:
+            pen.rectangle((left, top, right, bottom), outline=colours[row], width=line)
+        if "keypoints" in found:
+            _draw_keypoints(pen, found["keypoints"][row], picture.size, colours[row], line)
         words = [" ".join(names[row].split()) if names else str(classes[row])] if "classes" in found else []
         if label := ": ".join([*words, f"{found['scores'][row]:.2f}"] if "scores" in found else words):
             place = max(left, 0) + line, max(top, 0) + line
             pen.rectangle(pen.textbbox(place, label, font, "lt", stroke_width=line), colours[row])
             pen.text(place, label, "black", font, "lt")
     return np.asarray(picture)
+
+
+def _draw_keypoints(
+    pen: ImageDraw.ImageDraw, points: Array, size: tuple[int, int], colour: tuple[int, ...], line: int
+) -> None:
+    places = _near(points[:, :2], size).tolist()
+    visible = {number: tuple(places[number]) for number, point in enumerate(points) if (point[2:] > _VISIBLE).all()}
+    for ends in (pair for limb in _LIMBS for pair in pairwise(limb)) if len(points) == _PERSON_POINTS else ():
+        if visible.keys() >= set(ends):
+            pen.line([visible[end] for end in ends], colour, max(line // 2, 1))
+    for x, y in visible.values():
+        pen.ellipse((x - line, y - line, x + line, y + line), colour)
 
 
 def _colour(label: int) -> tuple[int, ...]:

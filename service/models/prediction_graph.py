@@ -1,18 +1,28 @@
 """One pipeline for a whole prediction: the photograph's preparation, the network and the head."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..compiler.network import Network
-from ..errors import clipped, invalid, unknown_name
+from ..errors import invalid
 from ..fields import validated
-from ..graph.format import PipelineDescription
+from ..graph.format import NodeDescription, PipelineDescription
+from ..graph.nodes import ELSEWHERE
 from ..graph.pipeline import Pipeline
 from ..kernels import INTERNAL, PRIMITIVES
-from ..kernels.detection.prepare_photograph import SIZES, PhotographParameters
-from .recipe import Recipe, unreadable
+from ..kernels.detection.prepare_image import NetworkInput
+from ..kernels.detection.prepare_photograph import SIZES
+from .evidence import CLASSIFY, UnreadableError
+from .recipe import Recipe
 
 IMAGE, THRESHOLDS = "image", "thresholds"
+# The head's own names get this, so that none is one of ours.
+PREFIX = "head/"
+# No model can have this name.
+_NETWORK = "/"
 _DETECTIONS = ("boxes", "scores", "classes")
+# The output that makes each task, besides `detect`.
+_TASKS = {"masks": "segment", "keypoints": "pose", "corners": "obb"}
 
 CLASSIFIER_HEAD = PipelineDescription.model_validate(
     {
@@ -35,58 +45,58 @@ CLASSIFIER_HEAD = PipelineDescription.model_validate(
 class PredictionGraph(Pipeline):
     resizable = frozenset({IMAGE})
 
-
-def _wiring(network: Network, recipe: Recipe, head: PipelineDescription) -> dict[str, str]:
-    """The value behind each of the head's inputs."""
-    for port in recipe.outputs.keys() - head.inputs.keys():
-        raise invalid(f"params.outputs.{clipped(port)}", unknown_name("input of the head,", port, head.inputs))
-    wiring = {port: port for port in head.inputs if port in network.outputs} | dict(recipe.outputs)
-    lacking = [
-        port for port, each in head.inputs.items() if port not in (*wiring, SIZES) and not (each and each.optional)
-    ]
-    if len(lacking) == len(network.outputs) == 1 and not wiring:
-        wiring[lacking.pop()] = network.outputs[0]
-    if lacking:
-        cause = f"Which of its outputs, {clipped(', '.join(network.outputs), 200)}, is the head's {lacking[0]!r}?"
-        raise unreadable(network.name, cause, f"`outputs: {{{lacking[0]}: OUTPUT}}`")
-    return {port: f"network.{output}" for port, output in wiring.items()} | {SIZES: f"preparation.{SIZES}"}
+    def origins(self, node: NodeDescription, reads: Mapping[str, str]) -> dict[str, str]:
+        """Its nodes mean nothing to a user, who gave a photograph and parameters."""
+        return super().origins(node, reads) | {ELSEWHERE: "params.input_size" if node.model else "params.head"}
 
 
-def prediction_graph(
-    network: Network, recipe: Recipe, head: PipelineDescription, models: dict[str, Network], filters: bool
-) -> PredictionGraph:
-    """With `filters`, it has a second input: a threshold for each class."""
-    is_detector, given = head is not CLASSIFIER_HEAD, _wiring(network, recipe, head)
-    if is_detector and not (head.outputs.keys() >= set(_DETECTIONS) and SIZES in head.inputs):
+def task_of(recipe: Recipe) -> str:
+    if recipe.head == CLASSIFY:
+        return CLASSIFY
+    # An SSD's keypoints are there even when it has none.
+    params = recipe.pipeline.params | dict(recipe.params)
+    given = [task for name, task in _TASKS.items() if name in recipe.pipeline.outputs and params.get(name) != 0]
+    return given[0] if given else "detect"
+
+
+def prediction_graph(network: Network, recipe: Recipe, models: dict[str, Network], filters: bool) -> PredictionGraph:
+    """With `filters`, it has a further input: a threshold for each class."""
+    head, task, image = recipe.pipeline, task_of(recipe), recipe.input
+    given = {port: f"network.{output}" for port, output in recipe.outputs.items()} | {SIZES: f"preparation.{SIZES}"}
+    if task != CLASSIFY and not (head.outputs.keys() >= set(_DETECTIONS) and SIZES in head.inputs):
         cause = f"A head must take {SIZES} and give {', '.join(_DETECTIONS)}, and {recipe.head!r} does not."
-        raise unreadable(network.name, cause)
-    # The head's own names get a prefix, so that none is one of ours.
-    absent = {f"head/{name}": {"optional": True} for name in head.inputs if name not in given}
+        raise UnreadableError(cause)
+    if task == "segment" and not head.params.keys() >= {"mask_size", "packed"}:
+        raise UnreadableError(f"A head with masks must take mask_size and packed, and {recipe.head!r} does not.")
+    absent = {PREFIX + name: {"optional": True} for name in head.inputs if name not in given}
 
     def renamed(value: str | list[str]) -> Any:
-        return list(map(renamed, value)) if isinstance(value, list) else given.get(value, f"head/{value}")
+        return list(map(renamed, value)) if isinstance(value, list) else given.get(value, PREFIX + value)
 
-    preparation = {name: field.default for name, field in PhotographParameters.model_fields.items()}
-    steering = {name: f"${name}" for name in preparation}
-    if is_detector and "letterbox" not in head.params:
+    preparation = {name: field.default for name, field in NetworkInput.model_fields.items()}
+    steering = {name: f"${name}" for name in preparation} | {"layout": "nhwc"}
+    if task != CLASSIFY and "letterbox" not in head.params:
         # It takes its boxes to be shares of the whole image.
         if recipe.params.get("letterbox", "stretch") != "stretch":
             raise invalid("params.letterbox", f"letterbox must be stretch for the head {recipe.head!r}.")
         steering["letterbox"] = "stretch"
         del preparation["letterbox"]
+    if image.port.bare_dtype == "uint8":
+        steering["dtype"] = "uint8"
+    others = {each.name: each.name for each in image.others}
     nodes: list[dict[str, Any]] = [
         {"name": "preparation", "primitive": "prepare_photograph", "inputs": {"image": IMAGE}, "params": steering},
         {
             "name": "input",
             "primitive": "cast",
             "inputs": {"data": "preparation.output"},
-            "params": {"dtype": network.inputs[0].bare_dtype},
+            "params": {"dtype": image.port.bare_dtype},
         },
         {
             "name": "network",
-            "model": network.name,
-            "inputs": {recipe.input: "input"},
-            "params": {"layout": "nhwc" if recipe.channels_first else "nchw"},
+            "model": _NETWORK,
+            "inputs": {image.port.name: "input", **others},
+            "params": image.params.model_dump(),
         },
     ]
     filtered = False
@@ -97,19 +107,20 @@ def prediction_graph(
             reads = {"scores": inputs["scores"], "classes": inputs["classes"], "thresholds": THRESHOLDS}
             nodes.append({"name": name, "primitive": "class_thresholds", "inputs": reads})
             inputs["scores"] = name
-        nodes.append(node.model_dump() | {"name": f"head/{node.name}", "inputs": inputs})
+        nodes.append(node.model_dump() | {"name": PREFIX + node.name, "inputs": inputs})
     if filters and not filtered:
         raise invalid(
             "params.classes", f"Choosing classes needs a head with nms by class, and {recipe.head!r} has none."
         )
     defaults = preparation | head.params
+    wanted = [*_DETECTIONS, *(name for name in _TASKS if _TASKS[name] == task)]
     description = {
-        "inputs": {IMAGE: None, **({THRESHOLDS: None} if filters else {}), **absent},
+        "inputs": {IMAGE: None, **dict.fromkeys([*others, *[THRESHOLDS] * filters]), **absent},
         "params": {name: recipe.params.get(name, default) for name, default in defaults.items()},
-        "constants": {f"head/{name}": tensor for name, tensor in head.constants.items()},
+        "constants": {PREFIX + name: tensor for name, tensor in head.constants.items()},
         "nodes": nodes,
-        "outputs": {name: renamed(value) for name, value in head.outputs.items() if name in _DETECTIONS},
+        "outputs": {name: renamed(value) for name, value in head.outputs.items() if name in wanted},
     }
     return PredictionGraph(
-        validated(PipelineDescription, description), models | {network.name: network}, PRIMITIVES | INTERNAL
+        validated(PipelineDescription, description), models | {_NETWORK: network}, PRIMITIVES | INTERNAL
     )

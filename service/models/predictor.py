@@ -6,25 +6,35 @@ from math import inf
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator, Field, Strict
+from pydantic import AfterValidator, BeforeValidator, Field, Strict
 
 from ..compiler.network import Network
 from ..errors import clipped, invalid, unknown_name
-from ..fields import Model, Positive, validated
-from ..graph.format import PipelineDescription
+from ..fields import Count, Model, Positive, validated
 from ..graph.nodes import Params
+from ..kernels.detection.frames import FrameParameters
+from ..kernels.detection.letterbox import fit
 from ..kernels.primitive import Arrays
-from ..tensor import Array
+from ..tensor import Array, Shape
 from .description import MAX_CLASSES
 from .evidence import CLASSIFY
-from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph
-from .recipe import Recipe
+from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph, task_of
+from .recipe import Recipe, input_size_of
+from .results import Prediction, best_classes, detections
+from .wiring import count_classes
 
-Prediction = dict[str, Any]
-Threshold = Annotated[float, Strict(), Field(ge=-1e38, le=1e38)]
+
+def _at_most_one(threshold: float) -> float:
+    if threshold > 1:
+        raise ValueError(f"should be from 0 to 1, as scores are; for {threshold:g} percent, give {threshold / 100:g}")
+    return threshold
+
+
+Threshold = Annotated[float, Strict(), Field(ge=-1e38), AfterValidator(_at_most_one)]
 
 # Tables of thresholds are whole numbers of these, so that few executables serve them all.
 _TABLE_STEP = 256
+_RGB = FrameParameters().model_dump()
 
 
 def _listed(given: object) -> object:
@@ -34,6 +44,7 @@ def _listed(given: object) -> object:
 class _Choice(Model):
     classes: Annotated[list[Any], BeforeValidator(_listed), Field(max_length=4096)] | None = None
     top_k: Positive = 5
+    stride: Count = 0
 
 
 class _OneThreshold(Model):
@@ -45,30 +56,46 @@ class _ThresholdsByLabel(Model):
 
 
 class Task(NamedTuple):
+    """What is run for one image."""
+
     graph: PredictionGraph
     params: Params
     # Its inputs besides the image.
     arrays: Arrays
-    predictions: Callable[[Arrays], list[Prediction]]
+    # The image's height and width.
+    sides: Shape
+    predictions: Callable[[Arrays, int], list[Prediction]]
 
 
 class Predictor:
     """For any thread."""
 
-    def __init__(self, network: Network, recipe: Recipe, head: PipelineDescription, models: dict[str, Network]) -> None:
-        self.recipe = recipe
-        self.task = CLASSIFY if recipe.head == CLASSIFY else "detect"
+    def __init__(self, network: Network, recipe: Recipe, models: dict[str, Network]) -> None:
+        self.recipe, self.task = recipe, task_of(recipe)
+        self._threshold = recipe.pipeline.params.get("score_threshold")
         # These are ours, and the graph's own score_threshold is the least of those that they give.
-        self._own = {"classes", "score_threshold", *["top_k"] * (self.task == CLASSIFY)}
-        self._threshold = head.params.get("score_threshold")
+        self._own: dict[str, Any] = {"classes": None, "score_threshold": self._threshold}
+        self._own |= {"top_k": 5} if self.task == CLASSIFY else {"stride": 0} if max(recipe.input.sides) < 0 else {}
         plain = recipe._replace(params={name: value for name, value in recipe.params.items() if name not in self._own})
-        self._graph = partial(prediction_graph, network, plain, head, models)
+        self._graph = partial(prediction_graph, network, plain, models)
         self.graph = self._graph(False)
+        fixed = ("mask_size", "packed") if self.task == "segment" else ()
+        self._steering = {name: value for name, value in self.graph.description.params.items() if name not in fixed}
         self._numbers: dict[str, list[int]] = {}
         for number, label in recipe.labels.items():
             self._numbers.setdefault(label.strip().casefold(), []).append(number)
         self._defaults = {name: value for name, value in recipe.params.items() if name in self._own}
-        self.task_of({name: value for name, value in recipe.params.items() if name != "letterbox"})
+        self._classes = count_classes(recipe.head, recipe.wired, self._steering)
+        self._require_labels_to_fit()
+        self.task_for({name: value for name, value in recipe.params.items() if name != "letterbox"}, (2, 2, 3), True)
+
+    def _require_labels_to_fit(self) -> None:
+        """A map may name only some of the classes."""
+        labels, classes = self.recipe.labels, self._classes
+        count, source = max(labels, default=-1) + 1, self.recipe.sources["labels"]
+        if labels and classes is not None and count != classes and (count > classes or len(labels) == count):
+            message = f"There are {count} labels, from {source}, but as {self.recipe.head} it has {classes} classes."
+            raise invalid("params.labels", message)
 
     @cached_property
     def _filtering_graph(self) -> PredictionGraph:
@@ -77,15 +104,32 @@ class Predictor:
     @property
     def params(self) -> dict[str, Any]:
         """Each that a request may give, with its default."""
-        own = {"classes": None, "score_threshold": self._threshold, "top_k": 5}
-        return self.graph.description.params | {name: own[name] for name in sorted(self._own)} | self._defaults
+        return self._steering | self._own | self._defaults
 
-    def task_of(self, params: Params) -> Task:
+    def task_for(self, params: Params, image: Shape, is_decoded: bool) -> Task:
+        """A decoded file is in RGB, whatever the description says of frames."""
         given = self._defaults | {name: value for name, value in params.items() if value is not None}
-        for name in given.keys() - self._own - self.graph.description.params.keys():
+        for name in given.keys() - self._own.keys() - self._steering.keys():
             raise invalid(f"params.{clipped(name)}", unknown_name("parameter", name, self.params))
         rest = {name: value for name, value in given.items() if name not in self._own}
-        choice = validated(_Choice, {name: given.get(name) for name in self._own - {"score_threshold"}}, "params")
+        if is_decoded:
+            rest |= {name: usual for name, usual in _RGB.items() if rest.get(name, self._steering[name]) != usual}
+        choice = validated(
+            _Choice, {name: given.get(name) for name in self._own.keys() - {"score_threshold"}}, "params"
+        )
+        steering = self._steering | rest
+        sides = validated(FrameParameters, {name: steering[name] for name in _RGB}, "params").sizes(image)[1:]
+        self.recipe.input.require_fitting(size := input_size_of(steering))
+        if choice.stride and steering.get("letterbox") in ("center", "top_left"):
+            contents = [content for _, content in fit(sides, size, "center")]
+            size = tuple(own + (side - own) % choice.stride for own, side in zip(contents, size, strict=True))
+            rest["input_size"] = list(size)
+            if list(size) == contents and self.task != "obb":
+                # Fitting it again could round the other way.
+                rest["letterbox"] = "stretch"
+        if self.task == "segment":
+            rest |= {"mask_size": list(sides), "packed": True}
+        arrays, labels = self.recipe.input.other_arrays(size), self.recipe.labels
         usual, by_class = self._thresholds(given.get("score_threshold"))
         table = None
         if choice.classes is not None:
@@ -94,17 +138,16 @@ class Predictor:
         elif by_class:
             table = _table(by_class, usual)
         if self.task == CLASSIFY:
-            return Task(
-                self.graph, rest, {}, partial(self._best, _table({}, usual) if table is None else table, choice.top_k)
-            )
-        least = usual if table is None else min(float(table.min()), 1e38)
-        if least > -inf and "score_threshold" in self.graph.description.params:
+            best = partial(best_classes, labels, _table({}, usual) if table is None else table, choice.top_k)
+            return Task(self.graph, rest, arrays, sides, best)
+        least = usual if table is None else min(float(table.min()), 1)
+        if least > -inf and "score_threshold" in self._steering:
             rest["score_threshold"] = least
         elif least > -inf and table is None:
             table = _table({}, usual)
         if table is None:
-            return Task(self.graph, rest, {}, self._detections)
-        return Task(self._filtering_graph, rest, {THRESHOLDS: table}, self._detections)
+            return Task(self.graph, rest, arrays, sides, partial(detections, labels))
+        return Task(self._filtering_graph, rest, arrays | {THRESHOLDS: table}, sides, partial(detections, labels))
 
     def _thresholds(self, given: object) -> tuple[float, dict[int, float]]:
         """That of most classes, and the exceptions. A request's add to those of the description."""
@@ -130,26 +173,12 @@ class Predictor:
             if not (given.strip().isdecimal() and len(given) < 12):
                 raise invalid(field, unknown_name("label", given, self.recipe.labels.values()))
             given = int(given)
-        count = self.recipe.classes or (max(self.recipe.labels) + 1 if self.recipe.labels else MAX_CLASSES)
+        count = self._classes or (max(self.recipe.labels) + 1 if self.recipe.labels else MAX_CLASSES)
         if type(given) is not int or not 0 <= given < count:
             raise invalid(
                 field, f"{field} has {clipped(repr(given))}, which is no label, nor a class from 0 to {count - 1}."
             )
         return [given]
-
-    def _named(self, number: int, score: float) -> Prediction:
-        return {"label": self.recipe.labels.get(number, str(number)), "class": number, "score": score}
-
-    def _detections(self, outputs: Arrays) -> list[Prediction]:
-        order = np.argsort(-outputs["scores"], kind="stable")
-        rows = zip(*(outputs[name][order].tolist() for name in ("classes", "scores", "boxes")), strict=True)
-        return [self._named(int(number), score) | {"box": box} for number, score, box in rows]
-
-    def _best(self, table: Array, count: int, outputs: Arrays) -> list[Prediction]:
-        scores = outputs["scores"]
-        passing = np.flatnonzero(scores > table[np.minimum(np.arange(len(scores)), len(table) - 1)])
-        best = passing[np.argsort(-scores[passing], kind="stable")[:count]]
-        return [self._named(number, scores[number].item()) for number in best.tolist()]
 
 
 def _table(thresholds: Mapping[int, float], others: float) -> Array:

@@ -1,162 +1,157 @@
 """How one model's images are prepared and its outputs are read, from all the evidence, and with no silent guess."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..compiler.network import Network, NetworkParameters
+from ..compiler.network import Network
 from ..errors import ServiceError, clipped, invalid, unknown_name
 from ..fields import validated
-from ..graph.layers import Casting, Chain, Joining, Reducing, ViewLayer
-from ..graph.values import Value
+from ..graph.format import PipelineDescription
+from ..graph.values import LayerGraph, Value
 from ..kernels.detection.prepare_image import NetworkInput
-from ..tensor import TensorSpec
+from ..kernels.detection.prepare_photograph import SIZES
+from ..tensor import Shape
+from . import families
+from .configurations import Configurations
 from .description import Description, Labels
-from .evidence import CLASSIFY, METADATA, Evidence
+from .evidence import CLASSIFY, Evidence, UnreadableError
+from .image_input import ImageInput
+from .metadata import SOURCE, Metadata
+from .wiring import evident_params, evident_wiring
 
-USUAL = "what is usual for this head"
-
-_IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375], "resize": "pillow_bilinear"}
-_USUAL_PARAMS: dict[str, dict[str, Any]] = {
-    CLASSIFY: _IMAGENET | {"input_size": 224, "letterbox": "crop", "crop_fraction": 0.875},
-    "detr_detect": _IMAGENET | {"input_size": 800, "letterbox": "stretch"},
-    "yolo_detect": {"input_size": 640, "mean": 0, "std": 255},
-}
+_USUAL, _STRUCTURE = "what is usual for this head", "the network's outputs and last layers"
+# The heads of the libraries that write configurations.
+_CONFIGURED = (CLASSIFY, "detr_detect", "rtdetr_detect", "labelled_detect")
 
 
 class Recipe(NamedTuple):
-    # The network's input, and whether its channels come before its rows.
-    input: str
-    channels_first: bool
+    input: ImageInput
     head: str
+    pipeline: PipelineDescription
     outputs: Mapping[str, str]
+    # What feeds each of the head's inputs, at the usual size.
+    wired: Mapping[str, Value]
     labels: Labels
-    # None where the head does not show it.
-    classes: int | None
     params: Mapping[str, Any]
     # Where the head, the outputs, the labels and each parameter came from.
     sources: Mapping[str, str]
 
 
-def unreadable(name: str, cause: str, line: str | None = None) -> ServiceError:
-    advice = f" Add {line} to {name}.yaml beside the model, or give it as a parameter." if line else ""
-    return invalid(
-        "params.head", f"Model {name!r} cannot make predictions. {cause}{advice} It still runs on raw tensors."
-    )
-
-
-def _image_input(network: Network) -> tuple[str, bool, list[int]]:
-    """Its name, whether its channels come first, and its sides, where -1 is free."""
-    port, shape = network.inputs[0], network.inputs[0].shape or ()
-    if len(network.inputs) > 1 or len(shape) != 4 or shape[0] not in (1, -1) or "float" not in port.bare_dtype:
-        taken = ", ".join(f"{each.bare_dtype} {list(each.shape or ())}" for each in network.inputs)
-        raise unreadable(network.name, f"It takes {clipped(taken, 200)}, and not one image of floats.")
-    if shape[1] != 3 and shape[3] == 3:
-        return port.name, False, list(shape[1:3])
-    if shape[1] not in (3, -1):
-        raise unreadable(network.name, f"Its input, {list(shape)}, does not have three channels.")
-    return port.name, True, list(shape[2:])
-
-
-def _computed(value: Value) -> Value:
-    while isinstance(value.layer, ViewLayer | Casting):
-        value = value.inputs[0]
-    return value
-
-
-def _is_sigmoid(value: Value) -> bool:
-    return isinstance(layer := _computed(value).layer, Chain) and layer.functions[-1].name == "sigmoid"
-
-
-def _detr_outputs(outputs: Mapping[str, Value]) -> dict[str, str] | None:
-    names = [name for name, value in outputs.items() if value.rank == 3]
-    boxes = [name for name in names if outputs[name].shape[2] == 4 and name != "logits"]
-    others = ["logits"] if "logits" in names else [name for name in names if name not in boxes]
-    return {"logits": others[0], "boxes": boxes[0]} if len(boxes) == len(others) == 1 else None
-
-
-def _head_from_shapes(name: str, outputs: Mapping[str, Value]) -> str:
-    first, shapes = (
-        next(iter(outputs.values())),
-        clipped(", ".join(str(list(each.shape)) for each in outputs.values()), 200),
-    )
-    if len(outputs) == 1 and first.rank >= 2 and first.spec.size == first.shape[1] > 1:
-        return CLASSIFY
-    if len(outputs) == 1 and first.rank == 3:
-        joined = _computed(first)
-        parts = joined.inputs if joined.shape == first.shape and joined.layer == Joining(1) else ()
-        if len(parts) == 2 and parts[0].shape[1] == 4 and _is_sigmoid(parts[1]):
-            return "yolo_detect"
-        cause = f"Its output, {shapes}, may be YOLOv8's (yolo_detect), YOLOv5's (yolov5_detect) or another head."
-        raise unreadable(name, cause, "`head: yolo_detect`, or the right pipeline,")
-    if _detr_outputs(outputs):
-        cause = f"Its outputs, {shapes}, may be DETR's, with a softmax, or those of a later family, with sigmoids."
-        raise unreadable(
-            name, cause, "`head: detr_detect`, and for sigmoids `params: {activation: sigmoid, background: none}`,"
-        )
-    raise unreadable(name, f"Its outputs, {shapes}, fit no head that is known.", "`head: PIPELINE`")
+def input_size_of(params: Mapping[str, Any]) -> Shape:
+    return validated(NetworkInput, {"input_size": params["input_size"]}, "params").input_size
 
 
 def _said(evidence: Sequence[Evidence], key: str) -> Iterator[tuple[Any, str]]:
     return ((getattr(each.says, key), each.source) for each in evidence if getattr(each.says, key) is not None)
 
 
-def recipe_of(network: Network, evidence: Sequence[Evidence]) -> Recipe:
-    """The evidence that counts most comes first."""
-    network.require_supported()
-    if not network.inputs:
-        raise unreadable(network.name, "It has no input.")
-    name, channels_first, sides = _image_input(network)
-    for each in evidence:
-        if each.says.head:
-            break
-        if each.obstacle:
-            raise unreadable(network.name, each.obstacle)
-    head, head_source = next(_said(evidence, "head"), (None, "the outputs' shapes"))
-    own = [each for each in evidence if each.is_users]
-    fixed = [Evidence("the input's shape", Description(params={"input_size": sides}))] if min(sides) > 0 else []
+def _stated(source: str, params: Mapping[str, Any]) -> Evidence:
+    return Evidence(source, Description(params=dict(params)))
 
-    def merged(head: str | None) -> tuple[dict[str, Any], dict[str, str]]:
-        usual = Evidence(USUAL, Description(params=_USUAL_PARAMS.get(head or "", {"input_size": 640})))
-        pairs = [
-            (key, value, each.source)
-            for each in (usual, *evidence[::-1], *fixed, *own[::-1])
-            for key, value in each.says.params.items()
-        ]
-        return {key: value for key, value, _ in pairs}, {key: source for key, _, source in pairs}
 
-    size = validated(NetworkInput, {"input_size": merged(head)[0]["input_size"]}, "params").input_size
-    spec = TensorSpec(network.inputs[0].bare_dtype, (1, *size, 3))
-    outputs = network.layers(NetworkParameters(layout="nhwc" if channels_first else "nchw"), {name: spec}).outputs
-    head = head or _head_from_shapes(network.name, outputs)
-    params, sources = merged(head)
-    labels, sources["labels"] = next(_said(evidence, "labels"), ({}, "nowhere"))
-    evident = _detr_outputs(outputs) if head == "detr_detect" else None
-    wiring, sources["outputs"] = next(_said(evidence, "outputs"), (evident or {}, "the outputs' names and shapes"))
-    for port, output in wiring.items():
+def _merged(evidence: Sequence[Evidence]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The parameters, and where each came from."""
+    pairs = [(key, value, each.source) for each in reversed(evidence) for key, value in each.says.params.items()]
+    return {key: value for key, value, _ in pairs}, {key: source for key, _, source in pairs}
+
+
+def _configurations_for(head: str | None, found: Configurations) -> list[Evidence]:
+    """Several models may share a folder, so those for another kind of head are another model's."""
+    said = found.model and found.model.says.head
+    if head and said and said != head and (said, head) != ("rtdetr_detect", "labelled_detect"):
+        return []
+    is_prepared = head is None or head in _CONFIGURED
+    return [each for each in (found.preprocessor if is_prepared else None, found.model) if each]
+
+
+def _require_passable(own: Sequence[Evidence], evidence: Sequence[Evidence]) -> None:
+    given = {*_merged(own)[0], *(["head"] if any(_said(own, "head")) else [])}
+    for obstacle in (each.obstacle for each in evidence if each.obstacle):
+        if obstacle.key not in given:
+            raise UnreadableError(obstacle.cause, obstacle.line)
+
+
+def _reading(
+    graph: LayerGraph, size: Shape, metadata: Metadata | None, evidence: Sequence[Evidence]
+) -> tuple[families.Reading, str]:
+    if metadata and metadata.task:
+        return families.from_metadata(graph, metadata), SOURCE
+    head, source = next(_said([each for each in evidence if each.source.endswith(".json")], "head"), (None, ""))
+    if head == CLASSIFY and families.is_classifier(graph):
+        return families.Reading(head), source
+    if head not in (None, CLASSIFY) and len(evident_wiring(graph.outputs, ("logits", "boxes"))) == 2:
+        return families.Reading(str(head)), source
+    return families.from_structure(graph, size, len(next(_said(evidence, "labels"), ({},))[0])), _STRUCTURE
+
+
+def _wiring(outputs: Mapping[str, Value], head: PipelineDescription, given: Mapping[str, str]) -> dict[str, str]:
+    for port, output in given.items():
+        if port not in head.inputs:
+            raise invalid(f"params.outputs.{clipped(port)}", unknown_name("input of the head,", port, head.inputs))
         if output not in outputs:
             raise invalid(f"params.outputs.{clipped(port)}", unknown_name("output", output, outputs))
+    unused = {name: value for name, value in outputs.items() if name not in given.values()}
+    wiring = evident_wiring(unused, head.inputs.keys() - given.keys() - {SIZES}) | dict(given)
+    lacking = [
+        port for port, each in head.inputs.items() if port not in (*wiring, SIZES) and not (each and each.optional)
+    ]
+    if len(lacking) == len(outputs) == 1 and not wiring:
+        wiring[lacking.pop()] = next(iter(outputs))
+    if lacking:
+        cause = f"Which of its outputs, {clipped(', '.join(outputs), 200)}, is the head's {lacking[0]!r}?"
+        raise UnreadableError(cause, f"`outputs: {{{lacking[0]}: OUTPUT}}`")
+    return wiring
 
-    classes, first = None, outputs[next(iter(wiring.values()), next(iter(outputs)))]
-    if head == CLASSIFY:
-        classes, last = first.spec.size, _computed(first).layer
-        if "activation" not in params and (
-            _is_sigmoid(first) or (isinstance(last, Reducing) and last.mode == "softmax")
-        ):
-            params["activation"], sources["activation"] = "none", "the network's last layer"
-    elif head == "yolo_detect" and first.rank == 3:
-        classes = first.shape[2 if params.get("layout") == "nhwc" else 1] - 4
-        # Ultralytics calls its end-to-end heads, and RT-DETR's, `detect` too. They have their boxes in rows.
-        if head_source == METADATA and (len(outputs) > 1 or (classes + 4 > first.shape[2] and classes != len(labels))):
-            cause = f"Its output, {list(first.shape)}, is not the [1, 4 + classes, anchors] of yolo_detect."
-            raise unreadable(network.name, f"{cause} Export it with neither nms nor end2end.")
-    if (
-        labels
-        and classes is not None
-        and max(labels) + 1 != classes
-        and (max(labels) >= classes or len(labels) == max(labels) + 1)
-    ):
-        message = (
-            f"There are {max(labels) + 1} labels, from {sources['labels']}, but the network has {classes} classes."
-        )
-        raise invalid("params.labels", message)
-    return Recipe(name, channels_first, head, wiring, labels, classes, params, sources | {"head": head_source})
+
+def recipe_of(
+    network: Network,
+    own: Sequence[Evidence],
+    metadata: Metadata | None,
+    configurations: Configurations,
+    head_named: Callable[[str], PipelineDescription],
+) -> Recipe:
+    """`own` is the request and the description. In every list of evidence, that which counts most comes first."""
+    network.require_supported()
+    image = ImageInput.of(network)
+    fixed = {"input_size": list(image.sides)} if min(image.sides) > 0 else {}
+    levels = {"mean": 0, "std": 1} if image.port.bare_dtype == "uint8" else {}
+    certain = [*own, _stated("the network's input", fixed | levels), *([metadata.evidence] if metadata else [])]
+
+    def evidence_for(head: str | None, *inferred: Evidence) -> list[Evidence]:
+        configured = [] if metadata and metadata.task else _configurations_for(head, configurations)
+        return [*certain, *configured, *inferred, _stated(_USUAL, families.usual_params(head))]
+
+    head, head_source = next(_said(own, "head"), (None, ""))
+    image.require_fitting(size := input_size_of(_merged(evidence_for(head))[0]))
+    graph, inferred = _graph_of(network, image, size, bool(fixed)), []
+    try:
+        reading, source = _reading(graph, size, metadata, evidence_for(head))
+        head, head_source = head or reading.head, head_source or source
+        inferred += [_stated(source, reading.params)] * (reading.head == head)
+    except UnreadableError:
+        _require_passable(own, evidence_for(head))
+        if head is None:
+            raise
+    _require_passable(own, evidence_for(head))
+    pipeline = head_named(head)
+    given, outputs_source = next(_said(own, "outputs"), ({}, "the outputs' names and shapes"))
+    wiring = _wiring(graph.outputs, pipeline, given)
+    wired = {port: graph.outputs[name] for port, name in wiring.items()}
+    if metadata and metadata.stride and not fixed and head != CLASSIFY and "letterbox" not in _merged(inferred)[0]:
+        inferred.append(_stated(SOURCE, {"stride": metadata.stride}))
+    evidence = evidence_for(head, *inferred, _stated(_STRUCTURE, evident_params(head, wired, pipeline.params)))
+    params, sources = _merged(evidence)
+    labels, labels_source = next(_said(evidence, "labels"), ({}, "nowhere"))
+    sources |= {"head": head_source, "outputs": outputs_source, "labels": labels_source}
+    return Recipe(image, head, pipeline, wiring, wired, labels, params, sources)
+
+
+def _graph_of(network: Network, image: ImageInput, size: Shape, is_certain: bool) -> LayerGraph:
+    """Some files leave their sides free, and work at only one size."""
+    try:
+        return network.layers(image.params, image.specs(size))
+    except ServiceError as error:
+        if is_certain:
+            raise
+        cause = f"On an image of {size[0]} by {size[1]}: {error.message}"
+        raise UnreadableError(cause, "`params: {input_size: SIZE}`, if it needs another,") from None

@@ -11,15 +11,16 @@ import pytest
 from benchmarks import scenes
 from benchmarks.peers import numpy_tails
 from clserve.client import Client, ServiceError
+from tests.detection.heads import HEADS
 from tests.serving import wait_until
 
 SMALL = {scenes.rcnn_proposals: partial(scenes.rcnn_proposals, size=(192, 256), channels=4)}
 SWAPPED = {"scores0": np.zeros((1, 80, 20, 20), np.int8), "scores2": np.zeros((1, 80, 80, 80), np.int8)}
 
 
-def test_every_shipped_pipeline_has_a_scene(client):
+def test_every_shipped_pipeline_has_a_scene_or_a_drawn_head(client):
     others = {name for name in client.pipelines().keys() - numpy_tails.TAILS.keys() if not name.endswith("_fixed")}
-    assert others == {"crop_focus", "yolov2_passthrough"}
+    assert others == {"crop_focus", "yolov2_passthrough", "faster_rcnn", *HEADS}
     assert len(scenes.SCENES) == len(numpy_tails.TAILS)
 
 

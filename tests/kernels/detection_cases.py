@@ -94,7 +94,7 @@ def clustered(random, count, clusters, extent=400):
     return np.hstack([centres - sides / 2, centres + sides / 2])
 
 
-def nms(dtype, most, images, random):
+def nms(dtype, most, images, random, is_rotated=False):
     count = int(random.integers(most // 2 + 1, most + 1))
     boxes = clustered(random, count, max(count // 8, 1))
     boxes[::17] = boxes[::17, [2, 1, 0, 3]]
@@ -106,6 +106,11 @@ def nms(dtype, most, images, random):
     if images:
         inputs["batch_indices"] = random.choice([-1, 4096, *random.integers(0, images, 5)], count).astype(np.int32)
     params = {"iou_threshold": random.choice([0, 0.1, 0.3, 0.5, 0.5, 0.7, 1]).item()}
+    if is_rotated:
+        # Overlaps must not be within rounding of the threshold, and ties of whole pixels would be.
+        inputs["boxes"] = boxes.astype(np.float32)
+        inputs["angles"] = with_wild(random, random.uniform(-1, 3, count))
+        params["iou_threshold"] = random.uniform(0.1, 0.9)
     return "nms", params | maybe(random, score_threshold=-1, max_detections=count // 9, min_size=20), inputs
 
 
@@ -117,16 +122,34 @@ def gather(dtype, random):
     return "gather", {}, {"data": random_bits(TensorSpec(dtype, shape), random), "indices": indices}
 
 
+def gather_channels(dtype, layout, rank, random):
+    params, inputs, count = head(random, dtype, layout, rank, 17)
+    params |= maybe(random, first_channel=2, shape=[4, 3])
+    return "gather_channels", params, inputs | {"indices": random.integers(-2, count + 2, random.integers(1, 150))}
+
+
+def rotate(random):
+    count = int(random.integers(1, 200))
+    return "rotate_boxes", {}, {"boxes": clustered(random, count, 3), "angles": random.uniform(-7, 7, count)}
+
+
+def pad_rows(random):
+    return "pad_rows", {}, {"data": with_wild(random, random.normal(0, 1, lengths(random, 2, 70)))}
+
+
 def restore(letterbox, random):
     count, images = lengths(random, 2, 90)
     inputs = {
-        "boxes": with_wild(random, random.uniform(-50, 700, (count, 4) if random.random() < 0.6 else (count, 3, 2))),
+        "boxes": with_wild(
+            random, random.uniform(-50, 700, (count, 4) if random.random() < 0.6 else (count, 3, random.integers(2, 4)))
+        ),
         "batch_indices": random.integers(-1, images + 1, count),
         "image_sizes": random.choice([0, 1, 2**40, *lengths(random, 20, 3000)], (images, 2)),
         **maybe(random, input_sizes=random.integers(1, 700, (images, 2)).astype(np.int32)),
     }
     clip = random.choice(["restored", "always", "never"]).item()
-    return "restore_boxes", {"input_size": lengths(random, 2, 700), "letterbox": letterbox, "clip": clip}, inputs
+    params = {"input_size": lengths(random, 2, 700), "letterbox": letterbox, "clip": clip}
+    return "restore_boxes", params | maybe(random, normalized=True), inputs
 
 
 def mask_boxes(random, count, size):
@@ -167,18 +190,26 @@ def paste_masks(dtype, layout, packed, random):
     return "paste_masks", params | maybe(random, activation="none", threshold=0.4), inputs
 
 
-def prepare_image(image_format, dtype, layout, random):
+def prepare_image(image_format, dtype, layout, random, resize="linear"):
     images, (height, width) = int(random.integers(1, 3)), lengths(random, 2, 40)
-    shape = (images, 3 * height, 2 * width) if image_format == "nv12" else (images, height, width, 3)
+    channels = {"grey": (), "yuyv": (2,), "rgba": (4,), "bgra": (4,)}.get(image_format, (3,))
+    is_planar = image_format in ("nv12", "i420")
+    shape = (images, 3 * height, 2 * width) if is_planar else (images, height, 2 * width, *channels)
     params = {
         "input_size": [int(random.integers(1, 20)), int(random.integers(1, 300))],
-        "letterbox": random.choice(["center", "top_left", "stretch"]).item(),
+        "letterbox": random.choice(["center", "top_left", "stretch", "crop"]).item(),
+        "resize": resize,
         "image_format": image_format,
         "dtype": dtype,
         "layout": layout,
     }
     params |= maybe(random, channel_order="bgr", mean=[120, 110, 100], std=[0.5, 1, 57], pad_value=0)
-    return "prepare_image", params, {"image": random_bits(TensorSpec("uint8", shape), random)}
+    if is_planar or image_format == "yuyv":
+        params |= maybe(random, color_matrix="bt709", color_range="full")
+    inputs = {"image": random_bits(TensorSpec("uint8", shape), random)}
+    if random.random() < 0.4:
+        inputs |= {"boxes": mask_boxes(random, 5, (height, width)), "batch_indices": random.integers(-1, images + 1, 5)}
+    return "prepare_image", params, inputs
 
 
 KINDS = [
@@ -220,4 +251,13 @@ KINDS = [
     partial(prepare_image, "nv12", "float32", "nhwc"),
     partial(prepare_image, "nv12", "int8", "nchw"),
     partial(prepare_image, "bgr", "uint8", "nhwc"),
+    partial(prepare_image, "i420", "float32", "nchw"),
+    partial(prepare_image, "yuyv", "float32", "nhwc", resize="pillow_bilinear"),
+    partial(prepare_image, "bgra", "float32", "nchw", resize="opencv"),
+    partial(prepare_image, "grey", "float32", "nchw", resize="pillow_bicubic"),
+    partial(nms, "float32", 200, 3, is_rotated=True),
+    partial(gather_channels, "float16", "nchw", 3),
+    partial(gather_channels, "int8", "nhwc", 4),
+    partial(rotate),
+    partial(pad_rows),
 ]

@@ -22,13 +22,14 @@ def encoded(pixels, kind="PNG", **options):
     return file.getvalue()
 
 
-def in_steps(client, pixels, params=None):
+def in_steps(client, pixels, params=None, size=64):
     """The same job with NumPy's preparation, ONNX Runtime's network, and the head by itself."""
-    head = answers(building.yolo(), {"images": define("prepare_image", {"input_size": 64}, {"image": pixels})})[
-        "output0"
-    ]
+    head = answers(
+        building.yolo("side"),
+        {"images": define("prepare_image", {"input_size": size, "resize": "opencv"}, {"image": pixels})},
+    )["output0"]
     return client.pipeline(
-        "yolo_detect", {"head": head, "image_sizes": [pixels.shape[:2]]}, {"input_size": 64} | (params or {})
+        "yolo_detect", {"head": head, "image_sizes": [pixels.shape[:2]]}, {"input_size": size} | (params or {})
     )
 
 
@@ -36,9 +37,9 @@ def column(found, key):
     return [each[key] for each in found.predictions]
 
 
-@pytest.mark.parametrize("name", ["yolo", "free"])
-def test_an_ultralytics_export_needs_no_description(either, name):
-    found, expected = either.predict(name, encoded(PHOTOGRAPH)), in_steps(either, PHOTOGRAPH)
+@pytest.mark.parametrize(("name", "size"), [("yolo", 64), ("free", [48, 64])])
+def test_an_ultralytics_export_needs_no_description(either, name, size):
+    found, expected = either.predict(name, encoded(PHOTOGRAPH)), in_steps(either, PHOTOGRAPH, size=size)
     assert (found.model, found.task, found.image) == (name, "detect", {"height": 90, "width": 120})
     assert len(set(expected["classes"].tolist())) > 2
     assert column(found, "label") == [LABELS[each] for each in expected["classes"]]
@@ -167,6 +168,7 @@ def as_torchvision(pixels, side, fraction, resample):
 def test_the_shrink_and_crop_match_pillow_s(harness, resample, size):
     pixels = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8) // 2 + photograph(*size) // 2
     params = {"input_size": 32, "letterbox": "crop", "crop_fraction": 0.875, "resize": f"pillow_{resample}"}
+    params["layout"] = "nhwc"
     levels = np.rint(harness.check("prepare_photograph", params, {"image": pixels})["output"][0] * 255)
     differences = np.abs(levels - as_torchvision(pixels, 32, 0.875, Image.Resampling[resample.upper()]))
     # Pillow rounds ties its own way, and some versions shrink a very tall image's height before its width.
@@ -220,17 +222,6 @@ def test_a_description_as_people_save_it_overrules_the_file(local, tmp_path):
         found = client.predict("yolo", PHOTOGRAPH)
     assert column(found, "box") == column(expected, "box")
     assert column(found, "label") == ["abcdÉ"[each] for each in column(expected, "class")]
-
-
-def test_without_metadata_the_last_layers_show_a_yolo_and_other_tasks_are_refused(local, tmp_path):
-    saved(building.yolo(metadata=False), tmp_path / "bare.onnx")
-    saved(building.yolo(task="pose"), tmp_path / "pose.onnx")
-    with Client.local(models=tmp_path) as client:
-        assert column(client.predict("bare", PHOTOGRAPH), "label") == list(
-            map(str, column(local.predict("yolo", PHOTOGRAPH), "class"))
-        )
-        with pytest.raises(ServiceError, match="task is 'pose'"):
-            client.predict("pose", PHOTOGRAPH)
 
 
 def test_free_shapes_share_their_weights_and_specialised_kernels_are_swapped_in_whole(tmp_path):

@@ -3,13 +3,18 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from skimage import data
 from torchvision import ops
 from torchvision.models import detection
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from benchmarks import scenes
+from benchmarks.peers.networks import settled
 from benchmarks.peers.numpy_tails import require_same
+from clserve import Client
+from examples.faster_rcnn import export
 
 FRAME, RESIZED, ORIGINAL = (256, 320), [(256, 300), (201, 320)], [(512, 600), (402, 640)]
 
@@ -96,3 +101,28 @@ def test_nms(client, threshold):
     inputs["scores"] = inputs["scores"].round(2)
     expected = ops.nms(*map(torch.from_numpy, inputs.values()), threshold)
     np.testing.assert_array_equal(client.primitive("nms", inputs, {"iou_threshold": threshold})["indices"], expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_all_of_faster_rcnn_from_its_pixels(tmp_path):
+    backbone = detection.backbone_utils.resnet_fpn_backbone(
+        backbone_name="resnet18", weights=None, norm_layer=torch.nn.BatchNorm2d
+    )
+    model = detection.FasterRCNN(settled(backbone, 256), 6, min_size=256, max_size=320, rpn_post_nms_top_n_test=200)
+    predictor, proposer = model.roi_heads.box_predictor, model.rpn.head
+    for layer, gain in ((proposer.cls_logits, 20), (proposer.bbox_pred, 3), (predictor.cls_score, 20)):
+        layer.weight.mul_(gain)
+    export(model.eval(), tmp_path)
+    pictures = (Image.fromarray(each()).resize((400, 320)) for each in (data.astronaut, data.coffee))
+    images = np.stack(list(pictures))
+    expected = model(torch.from_numpy(images).permute(0, 3, 1, 2) / 255)
+    params = {"backbone": "rcnn_backbone", "box_head": "rcnn_box_head", "input_size": [256, 320], "max_proposals": 200}
+    with Client.local(models=tmp_path) as client:
+        found = client.pipeline("faster_rcnn", {"image": images, "image_sizes": [[320, 400]] * 2}, params)
+    assert len(found["boxes"]) == sum(len(each["boxes"]) for each in expected) > 100
+    for image, theirs in enumerate(expected):
+        ours = {name: array[found["batch_indices"] == image] for name, array in found.outputs.items()}
+        apart = np.abs(theirs["boxes"].numpy()[:, None] - ours["boxes"]).max(axis=2)
+        nearest = (apart + (theirs["labels"].numpy()[:, None] != ours["classes"])).argmin(axis=1)
+        np.testing.assert_allclose(ours["boxes"][nearest], theirs["boxes"], atol=0.02)
+        np.testing.assert_allclose(ours["scores"][nearest], theirs["scores"], atol=1e-4)

@@ -79,8 +79,9 @@ class InferenceHandler(RunHandler):
 
     def _fields(self, inference: Inference, report: Mapping[str, Any]) -> dict[str, Any]:
         parameters = {"device": report["device"], **report["timing"]}
-        if "truncated" in report:
-            parameters["truncated"] = orjson.dumps(report["truncated"]).decode()
+        for notice in ("truncated", "limited"):
+            if notice in report:
+                parameters[notice] = orjson.dumps(report[notice]).decode()
         fields = {"model_name": self._name, "model_version": VERSION, "parameters": parameters}
         return fields if inference.id is None else fields | {"id": inference.id}
 

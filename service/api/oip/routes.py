@@ -9,9 +9,10 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...core.catalogue import Entry
+from ...core.catalogue import Entry, ModelChange
 from ...errors import Code, ServiceError, clipped, invalid
 from ...fields import Flag, Model, ModelType, validated
+from ...models.model import ModelParts
 from ...version import __version__
 from ...wire.document import parse_description, split_inference
 from ..body import Chunks
@@ -57,7 +58,7 @@ def add_protocol_routes(app: FastAPI, state: ServerState, handlers: HandlerTable
     router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=ERRORS)
     _add_server_routes(router, state)
     _add_model_routes(router, state, handlers)
-    _add_repository_routes(router, state, handlers, app)
+    _add_repository_routes(router, state, handlers)
     _add_region_routes(router, state, handlers.regions)
     app.include_router(router)
 
@@ -147,8 +148,8 @@ def _add_model_routes(router: APIRouter, state: ServerState, handlers: HandlerTa
         return await handlers.by_path[f"/v2/models/{name}/infer"].endpoint(request)
 
 
-def _add_repository_routes(router: APIRouter, state: ServerState, handlers: HandlerTable, app: FastAPI) -> None:
-    catalogue, changing = state.service.catalogue, asyncio.Lock()
+def _add_repository_routes(router: APIRouter, state: ServerState, handlers: HandlerTable) -> None:
+    catalogue = state.service.catalogue
 
     async def require_control(request: Request, *allowed: str) -> None:
         if not state.settings.allow_reload:
@@ -156,13 +157,15 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
                 Code.FORBIDDEN, "Loading and unloading are off; the server's --allow-reload turns them on."
             )
         for name in (await _control_body(_ControlRequest, request, state)).parameters.keys() - allowed:
-            message = f"Parameter {clipped(name)!r} is not supported: models come only from the server's --pipelines."
+            message = f"Parameter {clipped(name)!r} is not supported: models come only from the server's files."
             raise invalid(f"parameters.{clipped(name)}", message)
 
-    def changed() -> Response:
-        handlers.refresh()
-        app.openapi_schema = None
-        return json_reply({})
+    def read_model(name: str) -> ModelChange | None:
+        if (file := catalogue.model_on_disk(name)) is None:
+            return None
+        state.service.require_ready()
+        with catalogue.as_refusal():
+            return state.service.loader.prepare(ModelParts.read(file))
 
     @router.post("/repository/index")
     async def repository_index(request: Request) -> Response:
@@ -180,25 +183,32 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
 
     @router.post("/repository/models/{name}/load")
     async def load_model(name: str, request: Request) -> Response:
-        """Reads the pipeline's file again. If it is bad, the version that was serving goes on."""
+        """Reads the model's or the pipeline's file again. If it is bad, the version that was serving goes on."""
         await require_control(request)
-        async with changing:
-            if entry := await asyncio.to_thread(catalogue.read_again, name):
+        async with handlers.changing:
+            if change := await asyncio.to_thread(read_model, name):
+                handlers.apply(change)
+            elif entry := await asyncio.to_thread(catalogue.read_again, name):
                 catalogue.set_pipeline(name, entry)
-            return changed()
+                handlers.refresh()
+        return json_reply({})
 
     @router.post("/repository/models/{name}/unload")
     async def unload_model(name: str, request: Request) -> Response:
         """Requests under way finish."""
         await require_control(request, "unload_dependents")
-        async with changing:
+        async with handlers.changing:
+            on_disk = await asyncio.to_thread(catalogue.names_on_disk)
             if name in catalogue.models.entries:
-                raise invalid("name", f"{name!r} is one of the server's --models, which cannot be unloaded.")
-            if name not in catalogue.pipelines.entries and name not in await asyncio.to_thread(catalogue.names_on_disk):
+                state.service.require_ready()
+                handlers.apply(await asyncio.to_thread(catalogue.change_of, name, None))
+            elif name in catalogue.pipelines.entries and not await asyncio.to_thread(catalogue.model_on_disk, name):
+                catalogue.set_pipeline(name, None)
+                handlers.refresh()
+            elif name not in on_disk:
                 catalogue.everything.find(name)
                 raise invalid("name", f"{name!r} is a primitive, which cannot be unloaded.")
-            catalogue.set_pipeline(name, None)
-            return changed()
+        return json_reply({})
 
 
 def _add_region_routes(router: APIRouter, state: ServerState, regions: Regions) -> None:

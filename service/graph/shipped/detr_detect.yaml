@@ -2,11 +2,13 @@ format: 1
 summary: "Boxes from DETR's logits and normalised boxes."
 inputs:
   logits: {shape: [-1, -1, -1], description: "[B, queries, classes + 1]."}
-  boxes: {shape: [-1, -1, 4], description: "[B, queries, 4]: centre and size, as fractions of the image."}
+  boxes: {shape: [-1, -1, 4], description: "[B, queries, 4]: centre and size, as fractions of the input."}
   image_sizes: {description: "[B, 2]: heights and widths."}
 params:
   score_threshold: 0.5
   max_detections: 300
+  input_size: 640
+  letterbox: stretch
   activation: softmax
   background: last
   multi_label: false
@@ -16,6 +18,7 @@ params:
   box_zero_point: 0
   score_scale: null
   score_zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -25,6 +28,7 @@ nodes:
       scale: $score_scale
       zero_point: $score_zero_point
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       activation: $activation
@@ -49,7 +53,7 @@ nodes:
   - name: restored
     primitive: restore_boxes
     inputs: {boxes: kept_boxes, batch_indices: kept_images, image_sizes: image_sizes}
-    params: {clip: $clip, input_size: 1, letterbox: stretch}
+    params: {clip: $clip, input_size: $input_size, letterbox: $letterbox, normalized: true}
 outputs:
   boxes: restored
   scores: kept_scores

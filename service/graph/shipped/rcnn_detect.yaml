@@ -21,12 +21,14 @@ params:
   box_zero_point: 0
   score_scale: null
   score_zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
     inputs: {data: [logits]}
     params:
       score_threshold: $score_threshold
+      strict: $strict
       max_candidates: $max_candidates
       scale: $score_scale
       zero_point: $score_zero_point

@@ -16,6 +16,7 @@ params:
   normalized: false
   scale: null
   zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -25,6 +26,7 @@ nodes:
       scale: $scale
       zero_point: $zero_point
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       first_channel: 4

@@ -21,6 +21,7 @@ params:
   layout: nchw
   scale: null
   zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -30,6 +31,7 @@ nodes:
       scale: $scale
       zero_point: $zero_point
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       activation: $activation

@@ -23,6 +23,7 @@ params:
   packed: false
   prototype_scale: null
   prototype_zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -32,6 +33,7 @@ nodes:
       scale: $scale
       zero_point: $zero_point
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       end_channel: $end_channel

@@ -26,6 +26,7 @@ params:
   box_zero_point: 0
   score_scale: null
   score_zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -35,6 +36,7 @@ nodes:
       scale: $score_scale
       zero_point: $score_zero_point
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       activation: $activation

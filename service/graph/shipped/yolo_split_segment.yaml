@@ -37,6 +37,7 @@ params:
   packed: false
   prototype_scale: null
   prototype_zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -46,6 +47,7 @@ nodes:
       scale: $score_scale
       zero_point: $score_zero_point
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       activation: $activation

@@ -16,6 +16,7 @@ params:
   normalized: false
   scale: null
   zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -25,10 +26,12 @@ nodes:
       scale: $scale
       zero_point: $zero_point
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       objectness: 4
       first_channel: 5
+      size_range: [0, 1.0e+30]
   - name: decoded
     primitive: decode_boxes
     inputs: {data: [head], indices: candidates.indices}

@@ -21,6 +21,7 @@ params:
   layout: nchw
   scale: null
   zero_point: 0
+  strict: true
 nodes:
   - name: candidates
     primitive: select
@@ -31,6 +32,7 @@ nodes:
       zero_point: $zero_point
       anchors_per_cell: $anchors_per_cell
       score_threshold: $score_threshold
+      strict: $strict
       multi_label: $multi_label
       max_candidates: $max_candidates
       activation: $activation

@@ -16,9 +16,10 @@ from .values import Channel, PositiveReal, Size, exponential, sigmoid, sum_in_or
 
 MAX_ANCHOR_SIZES = 48
 
-Encoding = Literal["corners", "center", "distances", "yolov5", "yolov3", "yolov2", "deltas", "offsets"]
+Encoding = Literal["corners", "center", "distances", "yolov5", "yolov3", "yolov2", "deltas", "offsets", "yolox"]
 YOLO = ("yolov5", "yolov3", "yolov2")
 RELATIVE = ("deltas", "offsets")
+_YOLOX_STRIDES = (8.0, 16.0, 32.0)
 
 _Numbers = Annotated[tuple[PositiveReal, ...], Field(min_length=2, max_length=2 * MAX_ANCHOR_SIZES)]
 
@@ -78,7 +79,7 @@ class DecodeBoxesParameters(HeadParameters):
             ("inputs.classes", has_classes, (plain or relative) and not self.keypoints),
             ("params.activation", self.activates, plain or self.encoding in YOLO),
             ("params.anchor_sizes", self.anchor_sizes is not None, takes_sizes),
-            ("params.strides", self.strides is not None, takes_sizes or self.encoding == "distances"),
+            ("params.strides", self.strides is not None, takes_sizes or self.encoding in ("distances", "yolox")),
             ("params.weights", self.weights != (1, 1, 1, 1), relative),
             ("params.keypoints", self.keypoints > 0, plain or relative),
             ("params.normalized", self.normalized, plain or has_anchors),
@@ -89,8 +90,16 @@ class DecodeBoxesParameters(HeadParameters):
             message = f"The encoding {self.encoding!r} needs anchor_sizes{' or the input anchors' * relative}."
             raise invalid("params.anchor_sizes", message)
         needs_strides = (takes_sizes or self.encoding == "distances") and self.strides is None
-        if self.input_size is None and (self.normalized or needs_strides):
+        if self.input_size is None and (self.normalized or needs_strides or self.encoding == "yolox"):
             raise invalid("params.input_size", "input_size is required, to give the boxes in pixels.")
+
+
+def _joined_levels(params: DecodeBoxesParameters) -> tuple[Level, ...]:
+    """Those of YOLOX, which lie one after another in one tensor."""
+    strides, (height, width) = params.strides or _YOLOX_STRIDES, params.input_size or (1, 1)
+    if any(height % stride or width % stride for stride in strides):
+        raise invalid("params.input_size", f"input_size must be a multiple of each of the strides, {list(strides)}.")
+    return tuple(Level("", int(height // stride), int(width // stride), 1, 0) for stride in strides)
 
 
 class Geometry(NamedTuple):
@@ -106,6 +115,14 @@ class Geometry(NamedTuple):
     def of(cls, params: DecodeBoxesParameters, head: Head) -> "Geometry":
         height, width = params.input_size or (1, 1)
         frame = (float(width), float(height)) if params.normalized else (1.0, 1.0)
+        if params.encoding == "yolox":
+            cells = sum(level.cells for level in _joined_levels(params))
+            if len(head.levels) > 1 or head.kinds > 1 or head.anchors != cells:
+                cause = f"As {params.layout}, {head.levels[0].name} has {head.anchors} anchors,"
+                raise invalid(
+                    "params.input_size", f"{cause} but this input_size and these strides give {cells}, in one tensor."
+                )
+            return cls(head, [(stride, stride) for stride in params.strides or _YOLOX_STRIDES], [], frame)
         if params.encoding != "distances" and params.anchor_sizes is None:
             return cls(head, [], [], frame)
         levels = head.levels
@@ -174,6 +191,8 @@ def decode(
     pairs = values.reshape(len(values), -1, 2)[..., swap]
     active = sigmoid(pairs) if params.activates else pairs
     origin, unit = np.zeros_like(pairs[:, 0]), np.ones_like(pairs[:, 0])
+    if encoding == "yolox":
+        geometry = geometry._replace(head=geometry.head._replace(levels=_joined_levels(params)))
     if geometry.strides:
         cell, stride, unit = _grid(geometry)[numbers].swapaxes(0, 1)
         origin = cell * stride
@@ -187,10 +206,10 @@ def decode(
     centre, size = active[:, 0], active[:, 1]
     if encoding == "yolov5":
         centre, size = (2 * centre - 0.5 + cell) * stride, 4 * size * size * unit
-    elif encoding in YOLO:
+    elif encoding in (*YOLO, "yolox"):
         centre, size = (
             (centre + cell) * stride,
-            exponential(pairs[:, 1]) * (unit * stride if encoding == "yolov2" else unit),
+            exponential(pairs[:, 1]) * (unit if encoding == "yolov3" else unit * stride),
         )
     elif encoding in RELATIVE:
         centre, size = points[:, 0], size / params.weight_pairs[1]

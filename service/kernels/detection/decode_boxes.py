@@ -102,6 +102,7 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
             *_pairs(anchor_sizes, MAX_ANCHOR_SIZES),
             *params.weight_pairs.reshape(-1).tolist(),
             *frame,
+            *map(float, (params.input_size or (1, 1))[::-1]),
             rows,
             get_args(Encoding).index(params.encoding),
             params.first_channel,
@@ -156,6 +157,9 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
         yield sample("uint8", [(2, 6, 4, 10), (2, 3, 2, 10)], gridded | quantised)
         for encoding in ("yolov3", "yolov2", "deltas"):
             yield sample("float32", planes, gridded | {"encoding": encoding})
+        yield sample(
+            "float32", [(2, 30, 7)], {"encoding": "yolox", "layout": "nhwc", "input_size": [32, 48], "strides": [8, 16]}
+        )
         weighted = {"encoding": "deltas", "weights": [9, 8, 5, 4]}
         yield sample("float32", [(9, 12)], weighted, anchors=anchors, indices=chosen, classes=chosen % 3)
         linear = {"encoding": "offsets", "anchor_format": "center", "order": "yx", "keypoints": 2}

@@ -31,6 +31,13 @@ def fit(image: Shape, frame: Shape, letterbox: str) -> list[Fit]:
     ]
 
 
+def crop(image: Shape, frame: Shape, least: Shape) -> list[Fit]:
+    """torchvision's rules for covering `least`: resized sides are rounded down, and the crop's corner half to even."""
+    tight = 0 if least[0] * image[1] >= least[1] * image[0] else 1
+    contents = [min(least[tight] * side // image[tight], 2**24) for side in image]
+    return [Fit(-round((content - side) / 2), content) for content, side in zip(contents, frame, strict=True)]
+
+
 class Span(NamedTuple):
     """As in taps.cl."""
 

@@ -1,7 +1,7 @@
 """nms: greedy non-maximum suppression, within each class of each image."""
 
 from collections.abc import Collection, Iterator
-from math import inf
+from math import inf, log
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...plan import COUNT_SPEC
 from ...tensor import NUMBER_TYPES, Array, TensorSpec
 from ..grid import Grid
 from ..primitive import COUNT, Arrays, Input, Parameters, Sample, Specs, Types, rows_of
-from ..variant import pack
+from ..variant import ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
     MAX_IMAGES,
@@ -56,6 +56,29 @@ def _overlaps(box: Array, others: Array) -> Array:
     return ratios
 
 
+def _nearest(params: NmsParameters) -> float:
+    """The Bhattacharyya distance at which Ultralytics' probabilistic overlap is the threshold."""
+    return -log(1 + 1e-7 - (1 - params.iou_threshold) ** 2)
+
+
+def _rotated_survivors(params: NmsParameters, boxes: Array, angles: Array, scores: Array, groups: Array) -> Array:
+    """The scores, with NaN for each box that a better one in its group overlaps."""
+    sizes, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, :2] + boxes[:, 2:]) / 2
+    turns = np.array([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]]).transpose(2, 0, 1)
+    spreads = (turns * sizes[:, None] ** 2 / 12) @ turns.transpose(0, 2, 1)
+    areas, survivors, numbers = np.abs(sizes.prod(axis=1)) / 12, scores.copy(), np.arange(len(scores))
+    for row, score in enumerate(scores):
+        rivals = ((scores > score) | ((scores == score) & (numbers < row))) & (groups == groups[row]).all(axis=1)
+        (across, shared), (_, down) = (spreads[rivals] + spreads[row]).transpose(1, 2, 0)
+        (x, y), joint = (centres[rivals] - centres[row]).T, np.maximum(across * down - shared**2, 0)
+        offsets = (across * y**2 + down * x**2 - 2 * shared * x * y) / (joint + 1e-7)
+        distances = offsets / 4 + np.log(joint / (4 * areas[rivals] * areas[row] + 1e-7) + 1e-7) / 2
+        is_near = 3 * (x**2 + y**2) <= _nearest(params) * (sizes[rivals] ** 2 + sizes[row] ** 2).sum(axis=1)
+        if (is_near & (distances < _nearest(params))).any():
+            survivors[row] = np.nan
+    return survivors
+
+
 class Nms(DetectionPrimitive[NmsParameters]):
     name = "nms"
     summary = "Keeps the best of each group of overlapping boxes, by image and then by score."
@@ -64,6 +87,7 @@ class Nms(DetectionPrimitive[NmsParameters]):
         Input("scores", "[N].", NUMBER_TYPES, shape=(-1,)),
         index_input("classes", "[N]: only boxes of one class suppress each other."),
         index_input("batch_indices", f"[N]: each box's image, from 0 to {MAX_IMAGES - 1}."),
+        Input("angles", "[N]: turns each box about its centre, in radians.", NUMBER_TYPES, False, shape=(-1,)),
     )
     outputs = ("indices",)
     size_field = "inputs.boxes"
@@ -72,6 +96,7 @@ class Nms(DetectionPrimitive[NmsParameters]):
     kernel_dtypes: ClassVar = {
         "boxes": ("float32",),
         "scores": ("float32",),
+        "angles": ("float32",),
         "classes": ("int64", "uint64"),
         "batch_indices": ("int64", "uint64"),
     }
@@ -85,7 +110,9 @@ class Nms(DetectionPrimitive[NmsParameters]):
 
     def infer(self, params: NmsParameters, specs: Specs) -> TensorSpec:
         boxes = count_boxes(specs)
-        require_rows(specs, boxes, "scores", "classes", "batch_indices")
+        require_rows(specs, boxes, "scores", "classes", "batch_indices", "angles")
+        if "angles" in specs:
+            require_bearable(boxes**2, 2**35, "With angles, the square of the boxes", "inputs.boxes")
         most, images = _most(params, boxes), min(_images(specs), boxes)
         require_bearable(
             boxes * most, 2**34, "The boxes times max_detections, which is all by default,", "params.max_detections"
@@ -103,6 +130,15 @@ class Nms(DetectionPrimitive[NmsParameters]):
         boxes, images = count_boxes(specs), _images(specs)
         classes = None if params.class_agnostic else "classes"
         reads = ["boxes", "scores", classes, "batch_indices" if images > 1 else None, rows_of("boxes")]
+        calls = []
+        if is_rotated := "angles" in specs:
+            grid, survivors = Grid(ceiling(boxes, 64), ceiling(boxes, 64), 64), {"survivors": specs["scores"]}
+            calls.append(
+                KernelCall(
+                    "nms_rotated", ["boxes", "angles", *reads[1:]], survivors, grid, pack(boxes, _nearest(params))
+                )
+            )
+            reads[1] = "survivors"
         results = {"indices": self.infer(params, specs), COUNT: COUNT_SPEC}
         lists = {"lists": TensorSpec("int64", (boxes,)), "summary": TensorSpec("uint32", (images, 2))}
         workspace = TensorSpec("uint32", (_BOX_WORDS * boxes + _BLOCK_WORDS * (boxes // 32 + images),))
@@ -111,20 +147,27 @@ class Nms(DetectionPrimitive[NmsParameters]):
             images,
             _most(params, boxes),
             threshold_key(params.score_threshold),
-            params.iou_threshold,
+            # No overlap is above 1, so the survivors are then only sorted and cut.
+            1.0 if is_rotated else params.iou_threshold,
             -inf if params.min_size is None else params.min_size,
         )
         writes = {**(lists if images > 1 else results), "workspace": workspace}
         suppress = KernelCall("nms_suppress", reads, writes, Grid(images, min(images, 128), 512), arguments)
         if images == 1:
-            return [suppress]
-        return [suppress, KernelCall("nms_collect", [*lists], results, Grid(1, min(images, 128)), pack(images))]
+            return [*calls, suppress]
+        return [*calls, suppress, KernelCall("nms_collect", [*lists], results, Grid(1, min(images, 128)), pack(images))]
 
     def define(self, params: NmsParameters, inputs: Arrays) -> Array:
         with np.errstate(all="ignore"):
             boxes, scores = inputs["boxes"].astype(np.float32).reshape(-1, 4), inputs["scores"].astype(np.float32)
             zeros = np.zeros(len(boxes), int)
             images, classes = inputs.get("batch_indices", zeros), inputs.get("classes", zeros)
+            threshold = np.float32(1 if "angles" in inputs else params.iou_threshold)
+            if "angles" in inputs:
+                groups = np.stack(
+                    [images, zeros if params.class_agnostic else classes], axis=1, dtype=int, casting="unsafe"
+                )
+                scores = _rotated_survivors(params, boxes, inputs["angles"].astype(np.float32), scores, groups)
             takes_part = above(scores, params.score_threshold) & (images >= 0) & (images < MAX_IMAGES)
             if params.min_size is not None:
                 takes_part &= (boxes[:, 2:] - boxes[:, :2] >= np.float32(params.min_size)).all(axis=1)
@@ -136,7 +179,7 @@ class Nms(DetectionPrimitive[NmsParameters]):
                         best, waiting = waiting[0], waiting[1:]
                         kept.append(best)
                         rivals = (classes[waiting] == classes[best]) | params.class_agnostic
-                        close = _overlaps(boxes[best], boxes[waiting]) > np.float32(params.iou_threshold)
+                        close = _overlaps(boxes[best], boxes[waiting]) > threshold
                         waiting = waiting[~(rivals & close)]
         return np.array(kept, np.int64)
 
@@ -152,3 +195,4 @@ class Nms(DetectionPrimitive[NmsParameters]):
                 "classes": random.integers(0, 2, count),
             }
             yield Sample(params, inputs | ({"batch_indices": random.integers(0, images, count)} if images else {}))
+        yield Sample({"iou_threshold": 0.4}, inputs | {"angles": random.standard_normal(count, np.float32)})

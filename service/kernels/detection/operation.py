@@ -72,7 +72,7 @@ class Detection(Operation):
 
     @property
     def tolerance(self) -> float:
-        return self.primitive.tolerance
+        return self.primitive.tolerance_for(self.params)
 
     def miniatures(self) -> Iterator["Detection"]:
         for sample in self.primitive.samples(np.random.default_rng(0)):
@@ -127,6 +127,9 @@ class DetectionPrimitive(Primitive[ParametersType]):
     variants = (General(),)
     kernel_dtypes: ClassVar[Mapping[str, tuple[str, ...]]]
     tolerance: ClassVar[float] = 0.0
+
+    def tolerance_for(self, params: ParametersType) -> float:
+        return self.tolerance
 
     @abstractmethod
     def calls(self, params: ParametersType, specs: Specs) -> list[KernelCall]:

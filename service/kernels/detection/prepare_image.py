@@ -1,6 +1,7 @@
 """prepare_image: from a camera's or a decoder's bytes to a network's input."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from math import floor
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -8,21 +9,35 @@ from pydantic import Field, Strict
 
 from ...errors import invalid
 from ...fields import one_of
-from ...tensor import DTYPE_ALIASES, Array, TensorSpec, random_bits
+from ...tensor import DTYPE_ALIASES, NUMBER_TYPES, Array, TensorSpec, random_bits
 from ..grid import Grid
-from ..primitive import OUTPUT, Arrays, Input, Layout, Parameters, Sample, Specs, Types
+from ..primitive import OUTPUT, Arrays, Input, Layout, Sample, Specs, Types, rows_of
 from ..variant import ceiling, pack, type_code
+from .frames import FrameParameters
 from .head import KERNEL_TYPES
-from .letterbox import Letterbox, Span, fit, resample
+from .image_resizing import Resize, placed
+from .letterbox import LetterboxName, crop, fit
 from .operation import DetectionPrimitive, KernelCall
-from .values import MAX_SIDE, PositiveReal, Real, Size, listed
+from .values import (
+    PositiveReal,
+    Real,
+    Size,
+    count_boxes,
+    index_input,
+    listed,
+    require_bearable,
+    require_bound,
+    require_inside,
+    require_rows,
+)
 
-ImageFormat = Literal["rgb", "bgr", "nv12"]
+# In the order of letterbox.cl.
+Fitting = Literal[LetterboxName, "crop"]
 _Means = Annotated[tuple[Real, ...], Field(min_length=3, max_length=3)]
 _Deviations = Annotated[tuple[PositiveReal, ...], Field(min_length=3, max_length=3)]
 
 
-class NetworkInput(Parameters):
+class NetworkInput(FrameParameters):
     input_size: Size = Field((640, 640), description="The network's input: its side, or its height and width.")
     pad_value: Annotated[float, Strict(), Field(ge=0, le=255)] = Field(114.0, description="Before normalising.")
     channel_order: Annotated[Literal["rgb", "bgr"], one_of("order", ("rgb", "bgr"))] = Field(
@@ -35,11 +50,18 @@ class NetworkInput(Parameters):
     std: Annotated[_Deviations, listed(3, PositiveReal | _Deviations)] | None = Field(
         None, description="One, or one for each of the output's channels. By default 255, or 1 for integers."
     )
+    letterbox: Annotated[Fitting, one_of("letterbox", get_args(Fitting))] = Field(
+        "center", description="How the image is fitted into the input. `crop` fills it, and cuts off the rest."
+    )
+    crop_fraction: Annotated[float, Strict(), Field(ge=0.1, le=1)] = Field(
+        1.0, description="With `crop`: the share of the shorter side that is kept."
+    )
+    resize: Annotated[Resize, one_of("method", get_args(Resize))] = Field(
+        "linear", description="`opencv` is that in whole levels. Pillow's two are antialiased."
+    )
 
 
 class PrepareImageParameters(NetworkInput):
-    letterbox: Letterbox = Field("center", description="How the image is fitted into it.")
-    image_format: Annotated[ImageFormat, one_of("format", get_args(ImageFormat))] = "rgb"
     layout: Layout = "nchw"
     dtype: Annotated[Literal["float32", "float16", "int8", "uint8"], one_of("type", KERNEL_TYPES, DTYPE_ALIASES)] = (
         "float32"
@@ -54,97 +76,90 @@ class PrepareImageParameters(NetworkInput):
         return self.std or (1.0 if "int" in self.dtype else 255.0,) * 3
 
     @property
-    def swaps(self) -> bool:
-        return (self.image_format == "bgr") != (self.channel_order == "bgr")
-
-    def spans(self, height: int, width: int) -> list[Span]:
-        """Down, and across."""
-        fits = zip(fit((height, width), self.input_size, self.letterbox), (height, width), strict=True)
-        return [
-            Span(padding, padding + content, float(padding), side / content, -0.5) for (padding, content), side in fits
-        ]
-
-
-def _source(params: PrepareImageParameters, spec: TensorSpec) -> tuple[int, int, int]:
-    """Images, height and width."""
-    shape = spec.shape
-    if params.image_format == "nv12":
-        if len(shape) not in (2, 3) or shape[-2] % 3 or shape[-1] % 2:
-            message = f"image has shape {list(shape)}, but NV12 is [H * 3 / 2, W], or a batch of that, with even sides."
-            raise invalid("inputs.image", message)
-        images, height, width = (1, *shape[:-2], shape[-2] // 3 * 2, shape[-1])[-3:]
-    else:
-        if len(shape) not in (3, 4) or shape[-1] != 3:
-            raise invalid("inputs.image", f"image has shape {list(shape)}, but it must be [H, W, 3] or [B, H, W, 3].")
-        images, height, width = (1, *shape[:-1])[-3:]
-    if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE):
-        raise invalid("inputs.image", f"The image is {height} by {width}, but each side must be from 1 to {MAX_SIDE}.")
-    return images, height, width
-
-
-def _from_nv12(planes: Array, height: int) -> Array:
-    light = 1.164 * np.maximum(planes[:, :height] - 16, 0)
-    blue, red = ((planes[:, height:, part::2] - 128).repeat(2, axis=1).repeat(2, axis=2) for part in (0, 1))
-    colours = [light + 1.596 * red, light - 0.813 * red - 0.391 * blue, light + 2.018 * blue]
-    pixels: Array = np.clip(np.stack(colours, axis=1), 0, 255)
-    return pixels
+    def least(self) -> tuple[int, ...]:
+        """What a crop's image is resized to cover."""
+        return tuple(floor(side / self.crop_fraction) for side in self.input_size)
 
 
 class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
     name = "prepare_image"
-    summary = "Letterboxes, resizes and normalises RGB, BGR or NV12 images for a network, in one launch."
-    inputs = (
-        Input("image", "[H, W, 3], or for NV12 [H * 3 / 2, W]; or a batch of either.", ("uint8",), bare_dtype="uint8"),
+    summary = "Letterboxes, resizes and normalises images, or crops of them, for a network, in one launch."
+    inputs: tuple[Input, ...] = (
+        Input("image", "[H, W, 3], or as `image_format` says; or a batch.", ("uint8",), bare_dtype="uint8"),
+        Input("boxes", "[K, 4]: x1, y1, x2, y2. Each is cut out and prepared as an image.", NUMBER_TYPES, False),
+        index_input("batch_indices", "[K]: each box's image."),
     )
     size_field = "params.input_size"
     parameters = PrepareImageParameters
-    scalars = frozenset({"letterbox", "pad_value", "mean", "std"})
-    kernel_dtypes: ClassVar = {}
-    # A device may divide less exactly than NumPy, which shows in the last digit of a half.
-    tolerance = 1e-3
+    scalars = frozenset({"letterbox", "crop_fraction", "pad_value", "mean", "std"})
+    kernel_dtypes: ClassVar = {"boxes": ("float32",), "batch_indices": ("int64",)}
     example: ClassVar[dict[str, Any]] = {"inputs": {"image": [[[255, 0, 0], [0, 0, 255]]]}, "params": {"input_size": 4}}
 
-    def check(self, params: PrepareImageParameters, dtypes: Types) -> str:
+    def tolerance_for(self, params: PrepareImageParameters) -> float:
+        """A device may divide less exactly than NumPy. That shows in the last digit of a half, and in whole levels."""
+        return 1e-3 if params.resize == "linear" else 2.1 / min(params.deviations)
+
+    def check(self, params: PrepareImageParameters, dtypes: Types) -> str | Types:
+        params.require_consistent()
+        if "batch_indices" in dtypes and "boxes" not in dtypes:
+            raise invalid("inputs.boxes", "inputs.boxes is required with batch_indices.")
+        means = params.means
+        if 0 < min(means) <= max(means) < 1 and (max(params.deviations) < 1 or len(set(means)) == 3):
+            levels = [round(255 * mean, 3) for mean in means]
+            message = (
+                f"mean is {list(means)}, but pixels are from 0 to 255; multiply mean and std by 255, as in {levels}."
+            )
+            raise invalid("params.mean", message)
         return params.dtype
 
-    def infer(self, params: PrepareImageParameters, specs: Specs) -> TensorSpec:
-        images, _, _ = _source(params, specs["image"])
-        shape = (images, 3, *params.input_size) if params.layout == "nchw" else (images, *params.input_size, 3)
-        return TensorSpec(params.dtype, shape)
+    def infer(self, params: PrepareImageParameters, specs: Specs) -> TensorSpec | Specs:
+        return _output(params, specs)
+
+    def row_inputs(self, params: PrepareImageParameters, specs: Specs) -> Collection[str]:
+        return ("boxes", "batch_indices")
+
+    def check_values(self, params: PrepareImageParameters, specs: Specs, inputs: Arrays) -> None:
+        if "batch_indices" in inputs:
+            require_inside(inputs, "batch_indices", 0, params.sizes(specs["image"].shape)[0])
+        if "boxes" in inputs and not (finite := np.isfinite(inputs["boxes"])).all():
+            raise invalid("inputs.boxes", f"Box {finite.argmin() // 4} has a coordinate that is not finite.")
 
     def calls(self, params: PrepareImageParameters, specs: Specs) -> list[KernelCall]:
-        images, height, width = _source(params, specs["image"])
-        output, (down, across) = self.infer(params, specs), params.spans(height, width)
+        output = _output(params, specs)
         arguments = pack(
-            *across,
-            *down,
-            images,
-            height,
-            width,
+            *params.frame_fields(specs["image"].shape),
+            output.shape[0],
             *params.input_size,
-            params.image_format == "nv12",
-            params.swaps,
+            *params.least,
+            get_args(Fitting).index(params.letterbox),
+            params.resize in ("opencv", "pillow_bicubic"),
+            params.image_format.startswith("bgr") != (params.channel_order == "bgr"),
             params.layout == "nhwc",
             type_code(params.dtype),
             params.pad_value,
             *params.means,
             *params.deviations,
         )
-        grid = Grid(ceiling(output.size, 2**16), ceiling(output.size, 3 * 256))
-        return [KernelCall("prepare_image", ["image", None], {OUTPUT: output}, grid, arguments)]
-
-    def define(self, params: PrepareImageParameters, inputs: Arrays) -> Array:
-        images, height, width = _source(params, TensorSpec.of(inputs["image"]))
-        stored = inputs["image"].astype(np.float32)
-        if params.image_format == "nv12":
-            planes = _from_nv12(stored.reshape(images, height * 3 // 2, width), height)
+        reads, pixels = ["image", "boxes", "batch_indices", rows_of("boxes"), None], output.size // 3
+        if params.resize.startswith("pillow"):
+            kernel, grid = "resample_image", Grid(ceiling(pixels, 2**11), ceiling(pixels, 64), 64)
         else:
-            planes = stored.reshape(images, height, width, 3).transpose(0, 3, 1, 2)
-        down, across = params.spans(height, width)
-        pixels = np.full((images, 3, *params.input_size), params.pad_value, np.float32)
-        pixels[..., down.first : down.end, across.first : across.end] = resample(
-            planes[:, ::-1] if params.swaps else planes, down, across
-        )
+            kernel, grid = "prepare_image", Grid(ceiling(output.size, 2**16), ceiling(pixels, 256))
+        return [KernelCall(kernel, reads, {OUTPUT: output}, grid, arguments)]
+
+    def define(self, params: PrepareImageParameters, inputs: Arrays) -> Array | Arrays:
+        planes = params.colours(inputs["image"]).transpose(0, 3, 1, 2)[:, :: -1 if params.channel_order == "bgr" else 1]
+        sources, frame = _crops(planes, inputs) if "boxes" in inputs else list(planes), params.input_size
+        pixels = np.full((len(sources), 3, *frame), params.pad_value, np.float32)
+        for number, source in enumerate(sources):
+            if source.size:
+                sides = source.shape[1:]
+                fits = (
+                    crop(sides, frame, params.least)
+                    if params.letterbox == "crop"
+                    else fit(sides, frame, params.letterbox)
+                )
+                pixels[number] = placed(source, fits, frame, params.resize, params.pad_value)
         means, deviations = np.array([params.means, params.deviations], np.float32)[..., None, None]
         with np.errstate(over="ignore"):
             values = (pixels - means) / deviations
@@ -160,5 +175,48 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             ((5, 90, 3), {"input_size": [7, 261], "image_format": "bgr", "dtype": "float16", "layout": "nhwc"}),
             ((2, 18, 20), {"input_size": [15, 19], "image_format": "nv12", "dtype": "uint8", "letterbox": "top_left"}),
             ((9, 9, 3), {"input_size": [13, 11], "dtype": "int8", "layout": "nhwc", "letterbox": "stretch"}),
+            ((2, 9, 10), {"input_size": 7, "image_format": "i420", "color_matrix": "bt709", "letterbox": "crop"}),
+            ((7, 9, 4), {"input_size": [9, 14], "image_format": "bgra", "resize": "opencv"}),
+            (
+                (41, 30, 3),
+                {"input_size": [11, 9], "resize": "pillow_bicubic", "letterbox": "crop", "crop_fraction": 0.8},
+            ),
+            (
+                (5, 8, 2),
+                {"input_size": [19, 14], "resize": "pillow_bilinear", "image_format": "yuyv", "color_range": "full"},
+            ),
+            ((4, 90), {"input_size": 3, "resize": "pillow_bicubic", "letterbox": "stretch", "image_format": "grey"}),
         ):
             yield Sample(params, {"image": random_bits(TensorSpec("uint8", shape), random)})
+        crops = {
+            "image": random_bits(TensorSpec("uint8", (2, 20, 30, 3)), random),
+            "boxes": np.array([[2.5, 3.4, 17, 19], [-9, 8, 50, 11], [9, 9, 3, 12]], np.float32),
+            "batch_indices": np.array([1, 0, 1]),
+        }
+        yield from (Sample({"input_size": [6, 9], "resize": each}, crops) for each in ("linear", "pillow_bilinear"))
+
+
+def _output(params: PrepareImageParameters, specs: Specs) -> TensorSpec:
+    count, height, width = params.sizes(specs["image"].shape)
+    if "boxes" in specs:
+        if "batch_indices" not in specs and count != 1:
+            raise invalid("inputs.batch_indices", f"There are {count} images, so boxes needs batch_indices.")
+        require_bound(specs, "batch_indices", count, "image", "images")
+        require_rows(specs, count := count_boxes(specs), "batch_indices")
+    if params.resize.startswith("pillow"):
+        rows, columns = params.input_size
+        work = count * max(height, rows) * max(width, columns)
+        require_bearable(work, 2**32, "The outputs times the pixels of an image", "inputs.boxes")
+    shape = (count, 3, *params.input_size) if params.layout == "nchw" else (count, *params.input_size, 3)
+    return TensorSpec(params.dtype, shape)
+
+
+def _crops(planes: Array, inputs: Arrays) -> list[Array]:
+    """As Pillow cuts them, at the nearest edges of pixels, but never past the image."""
+    with np.errstate(over="ignore"):
+        boxes = inputs["boxes"].astype(np.float32).reshape(-1, 2, 2)
+    edges = np.rint(np.minimum(np.fmax(boxes, 0), planes.shape[:1:-1])).astype(int).reshape(-1, 4).tolist()
+    return [
+        planes[image, :, top:bottom, left:right] if 0 <= image < len(planes) else planes[:0]
+        for image, (left, top, right, bottom) in zip(inputs.get("batch_indices", [0] * len(edges)), edges, strict=True)
+    ]

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from ...errors import invalid
-from ...fields import one_of
+from ...fields import Flag, one_of
 from ...tensor import NUMBER_TYPES, Array, TensorSpec
 from ..grid import Grid
 from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Step, Types, Views, rows_of
@@ -30,6 +30,8 @@ class RestoreBoxesParameters(Parameters):
     clip: Annotated[Clip, one_of("clip", get_args(Clip))] = Field(
         "restored", description="`restored` clips to `image_sizes` if given; `always` otherwise clips to the input."
     )
+    normalized: Flag = Field(False, description="The boxes are fractions of the input, and not in its pixels.")
+    rotated: Flag = Field(False, description="The boxes are yet to be turned, so `stretch` is refused.")
 
     def clips(self, inputs: Collection[str]) -> bool:
         return self.clip == "always" or (self.clip == "restored" and "image_sizes" in inputs)
@@ -51,7 +53,7 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
     name = "restore_boxes"
     summary = "Takes boxes or keypoints from the network's input back to their images, and clips them."
     inputs = (
-        Input("boxes", "[K, 4], or keypoints as [K, P, 2].", NUMBER_TYPES),
+        Input("boxes", "[K, 4], or keypoints as [K, P, 2], or with a score each as [K, P, 3].", NUMBER_TYPES),
         index_input("batch_indices", "[K]: each row's image."),
         Input(
             "image_sizes", "[B, 2]: each image's height and width, or one pair for all.", NUMBER_TYPES, False, "int64"
@@ -78,15 +80,19 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
         if (
             params.input_size is None
             and "input_sizes" not in dtypes
-            and ("image_sizes" in dtypes or params.clips(dtypes))
+            and ("image_sizes" in dtypes or params.clips(dtypes) or params.normalized)
         ):
             raise invalid("params.input_size", "input_size is required, unless the input input_sizes is given.")
+        if params.rotated and params.letterbox == "stretch" and "image_sizes" in dtypes:
+            raise invalid("params.letterbox", "letterbox cannot be stretch for rotated boxes, which that would skew.")
         return "float32"
 
     def infer(self, params: RestoreBoxesParameters, specs: Specs) -> TensorSpec:
         shape = (0, 4) if specs["boxes"].shape == (0,) else specs["boxes"].shape
-        if shape[1:] != (4,) and shape[2:] != (2,):
-            raise invalid("inputs.boxes", f"boxes has shape {list(shape)}, but it must be [K, 4] or [K, P, 2].")
+        if shape[1:] != (4,) and shape[2:] not in ((2,), (3,)):
+            raise invalid(
+                "inputs.boxes", f"boxes has shape {list(shape)}, but it must be [K, 4], [K, P, 2] or [K, P, 3]."
+            )
         require_rows(specs, shape[0], "batch_indices")
         for name in filter(specs.__contains__, _TABLES):
             table, rows = specs[name].shape, _table_rows(specs, name)
@@ -109,20 +115,24 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
                 require_inside(inputs, "batch_indices", 0, _table_rows(specs, name))
 
     def lower(self, params: RestoreBoxesParameters, specs: Specs) -> list[Step] | Views:
-        if specs["boxes"].dtype == "float32" and not (params.clips(specs) or "image_sizes" in specs):
+        if specs["boxes"].dtype == "float32" and not (
+            params.clips(specs) or "image_sizes" in specs or params.normalized
+        ):
             return Views("boxes")
         return super().lower(params, specs)
 
     def calls(self, params: RestoreBoxesParameters, specs: Specs) -> list[KernelCall]:
         output = self.infer(params, specs)
-        rows = output.shape[0]
+        rows, has_scores = output.shape[0], output.shape[2:] == (3,)
         arguments = pack(
             rows,
-            prod(output.shape[1:]) // 2,
+            prod(output.shape[1:]) // (2 + has_scores),
             *(_table_rows(specs, name) for name in _TABLES),
             *params.input_size or (1, 1),
             get_args(LetterboxName).index(params.letterbox),
             params.clips(specs),
+            has_scores,
+            params.normalized,
         )
         reads = ["boxes", "batch_indices", *_TABLES, rows_of("boxes")]
         grid = Grid(ceiling(rows, 2**14), ceiling(rows, 64), 64)
@@ -135,13 +145,17 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
             frame = _size_in(inputs["input_sizes"], image) if "input_sizes" in inputs else params.input_size or (1, 1)
             size = _size_in(inputs["image_sizes"], image) if "image_sizes" in inputs else frame
             if frame and size:
+                frame = (1, 1) if params.normalized and params.letterbox == "stretch" else frame
                 padding, content = np.array(fit(size, frame, params.letterbox), np.float32)[::-1].T
-                limit = np.array(size[::-1], np.float32)
-                rows = inputs["boxes"][images == image]
+                limit, unit = (
+                    np.array(each[::-1], np.float32) for each in (size, frame if params.normalized else (1, 1))
+                )
                 with np.errstate(all="ignore"):
-                    points = (rows.astype(np.float32).reshape(-1, 2) - padding) * (limit / content)
-                points = np.minimum(np.fmax(points, 0), limit) if params.clips(inputs) else points
-                output[images == image] = points.reshape(rows.shape)
+                    rows = inputs["boxes"][images == image].astype(np.float32)
+                    points = rows.reshape(-1, 3 if output.shape[2:] == (3,) else 2)[:, :2]
+                    restored = (points * unit - padding) * (limit / content)
+                points[...] = np.minimum(np.fmax(restored, 0), limit) if params.clips(inputs) else restored
+                output[images == image] = rows
         return output
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
@@ -155,5 +169,6 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
             ((70, 3, 2), {"input_size": 80, "letterbox": "top_left", "clip": "never"}, sizes),
             ((70, 4), {"letterbox": "stretch"}, sizes | {"input_sizes": np.array([50, 90])}),
             ((70, 4), {"input_size": 50, "clip": "always"}, {}),
+            ((70, 2, 3), {"input_size": 8, "normalized": True}, sizes),
         ):
             yield Sample(params, {"boxes": random.uniform(-9, 99, shape).astype(np.float32), **others})

@@ -2,24 +2,26 @@
 
 from collections.abc import Iterator
 from itertools import accumulate
-from math import inf, log
+from math import exp, inf, log, prod
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field
 
-from ...errors import invalid
+from ...errors import ServiceError, invalid
 from ...fields import Flag, Integer, Positive, one_of
-from ...plan import COUNT_SPEC
-from ...tensor import Array, TensorSpec
+from ...plan import COUNT_SPEC, WRONG_SCORES
+from ...tensor import FLOAT_TYPES, Array, TensorSpec
 from ..grid import Grid
 from ..primitive import COUNT, Arrays, Sample, Specs, Types
 from ..variant import ceiling, pack
 from .head import KERNEL_TYPES, MAX_LEVELS, Head, HeadParameters, head_input, random_levels
+from .head_checks import advice_for, mistaken_rows, mistaken_shape
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
     MAX_IMAGES,
     Channel,
+    ChannelShape,
     IndexSpec,
     Real,
     above,
@@ -33,6 +35,12 @@ Activation = Literal["none", "sigmoid", "softmax"]
 Background = Literal["none", "first", "last"]
 
 _TILE = 64
+# A head of up to this many scores has them all looked at. A larger one has a few in each tile, and its candidates'.
+_FEW_SCORES, _PROBES = 2**16, 4
+# Fewer logits than this may well all lie from 0 to 1.
+_TELLING_SCORES = 32
+# Offsets in cells, and logarithms of sizes, stay below this. Boxes in pixels all over an image do not.
+_LARGEST_UNDECODED = 6.0
 
 
 class SelectParameters(HeadParameters):
@@ -41,6 +49,11 @@ class SelectParameters(HeadParameters):
     )
     first_channel: Channel = Field(0, description="The channel of class 0.")
     end_channel: Integer | None = Field(None, description="The one after the last class; negative from the end.")
+    class_count: Positive | None = Field(None, description="In place of `end_channel`: how many classes there are.")
+    trailing_shape: ChannelShape | None = Field(
+        None,
+        description="Of what follows the classes, such as keypoints. With `class_count`, the rest must be just that.",
+    )
     objectness: Channel | None = Field(None, description="A channel that multiplies every score, and must pass too.")
     background: Annotated[Background, one_of("background", get_args(Background))] = Field(
         "none", description="A class that counts in a softmax, but is never a candidate."
@@ -50,6 +63,10 @@ class SelectParameters(HeadParameters):
     top_k: Positive | None = Field(None, description="Keeps only this many of each image's best.")
     per_level: Flag = Field(False, description="`top_k` and `max_candidates` hold for each level.")
     max_candidates: Positive = Field(30_000, description="As `top_k`, but a cut is reported in `truncated`.")
+    strict: Flag = Field(False, description="Refuses a head whose shape or values show that it is being misread.")
+    size_range: Annotated[tuple[Real, ...], Field(min_length=2, max_length=2)] | None = Field(
+        None, description="With `strict`: the least and the most that channels 2 and 3, a box's size, may hold."
+    )
 
 
 class _Selection(NamedTuple):
@@ -64,17 +81,37 @@ class _Selection(NamedTuple):
 
 def _resolve(params: SelectParameters, specs: Specs) -> _Selection:
     head = Head.of(params, specs, "data")
-    channels = range(head.channels)[params.first_channel : params.end_channel]
+    trailing = None if params.trailing_shape is None else prod(params.trailing_shape)
+    end = (
+        params.first_channel + params.class_count
+        if params.class_count
+        else -trailing
+        if trailing
+        else params.end_channel
+    )
+    channels = range(head.channels)[params.first_channel : end]
     classes = channels[params.background == "first" : len(channels) - (params.background == "last")]
-    field = f"inputs.{head.levels[0].name}"
-    subject = f"As {params.layout}, {specs[head.levels[0].name]} has {head.channels} channels for each anchor"
-    if not classes or (params.end_channel or 0) > head.channels:
-        end = "" if params.end_channel is None else f" up to {params.end_channel}"
-        raise invalid(field, f"{subject}, which leaves no classes from channel {params.first_channel}{end}.")
-    # No head that holds boxes has a thousand classes and far fewer anchors.
-    if params.first_channel and not head.has_grid and head.channels > max(1000, 8 * head.anchors) and head.anchors > 4:
-        other = "nhwc" if params.layout == "nchw" else "nchw"
-        raise invalid(field, f"{subject} and only {head.anchors} anchors, so its layout must be {other}.")
+    field, given = f"inputs.{head.levels[0].name}", specs[head.levels[0].name]
+    subject = f"As {params.layout}, {given} has {head.channels} channels for each anchor"
+    advice = f" {advice_for(given.shape)}" * params.strict
+    if not classes or (end or 0) > head.channels:
+        until = "" if end is None else f" up to {end}"
+        raise invalid(field, f"{subject}, which leaves no classes from channel {params.first_channel}{until}.{advice}")
+    if trailing and channels.stop + trailing != head.channels:
+        raise invalid(field, f"{subject}, and it must have {channels.stop + trailing}.{advice}")
+    if params.first_channel and not head.has_grid:
+        if not params.class_count:
+            sign = mistaken_shape(head, params.first_channel, params.objectness is not None, bool(trailing))
+        else:
+            sign = mistaken_rows(head) if params.class_count == 1 and len(given.shape) == 3 else None
+        if params.strict and sign:
+            raise invalid(field, f"{subject} and {head.anchors} anchors, {sign}.{advice}")
+        # No head that holds boxes has a thousand classes and far fewer anchors.
+        if head.channels > max(1000, 8 * head.anchors) and head.anchors > 4:
+            other = "nhwc" if params.layout == "nchw" else "nchw"
+            raise invalid(field, f"{subject} and only {head.anchors} anchors, so its layout must be {other}.{advice}")
+    if params.size_range and head.channels < 4:
+        raise invalid(field, f"{subject}, and so no box's size.")
     if (params.objectness or 0) >= head.channels:
         raise invalid(field, f"{subject}, and so no objectness in channel {params.objectness}.")
     parts = [head.kinds * level.cells for level in head.levels] if params.per_level else [head.anchors]
@@ -95,6 +132,25 @@ def _least_value(activation: str, threshold: float | None) -> float:
     return log(share if activation == "softmax" else share / (1 - share)) - 0.01
 
 
+def _check_fields(params: SelectParameters, head: Head, classes: int) -> tuple[float, ...]:
+    """The fields of `Check` in select_scan.cl."""
+    margin = 0.01 + max(level.scale for level in head.levels) * (head.dtype not in FLOAT_TYPES)
+    most = 1 + margin
+    if params.activation != "none":
+        # The most that any score could be if the values were probabilities.
+        most = 1 / (1 + exp(-most - margin) * (max(classes - 1, 1) if params.activation == "softmax" else 1))
+    probes = (_TILE * classes if head.images * head.anchors * classes <= _FEW_SCORES else _PROBES) * params.strict
+    least_size, most_size = params.size_range or (-inf, inf)
+    return (
+        probes,
+        margin,
+        most * most if params.objectness is not None else most,
+        least_size - margin,
+        most_size + margin,
+        _LARGEST_UNDECODED * (least_size == 0 and head.anchors > 1000),
+    )
+
+
 class Select(DetectionPrimitive[SelectParameters]):
     name = "select"
     summary = "Dequantises and activates a detector's scores, and keeps the best classes by threshold or top-k."
@@ -111,7 +167,24 @@ class Select(DetectionPrimitive[SelectParameters]):
     }
 
     def check(self, params: SelectParameters, dtypes: Types) -> Types:
+        if params.end_channel is not None and (params.class_count or params.trailing_shape is not None):
+            raise invalid("params.end_channel", "end_channel cannot be given with class_count or trailing_shape.")
+        if params.strict and (threshold := params.score_threshold or 0) > 1:
+            message = f"score_threshold is {threshold:g}, but scores are from 0 to 1; did you mean {threshold / 100:g}?"
+            raise invalid("params.score_threshold", message)
         return {**dict.fromkeys(self.outputs, "int64"), "scores": "float32"}
+
+    def refusal(self, params: SelectParameters, specs: Specs, notices: int) -> ServiceError:
+        name, spec = next(iter(specs.items()))
+        if notices & WRONG_SCORES and params.activation != "none":
+            cause = f"every score in {name} is from 0 to 1, so they are probabilities already; give none"
+            return invalid("params.activation", f"activation is {params.activation}, but {cause}.")
+        if notices & WRONG_SCORES:
+            cause = f"{name}, {spec}, has values outside 0 to 1 where its probabilities should be."
+            cause += " If they are logits, they need an activation."
+        else:
+            cause = f"{name}, {spec}, has values that no box's size could have in this kind of head."
+        return invalid(f"inputs.{name}", f"{cause} {advice_for(spec.shape)}")
 
     def infer(self, params: SelectParameters, specs: Specs) -> Specs:
         head, channels, classes, parts, limit = _resolve(params, specs)
@@ -143,12 +216,16 @@ class Select(DetectionPrimitive[SelectParameters]):
             threshold_key(threshold),
             -inf if weighted and params.activation == "none" else _least_value(params.activation, threshold),
             _least_value("none" if params.activation == "none" else "sigmoid", threshold),
+            *_check_fields(params, head, len(channels)),
         )
         bounds = _padded(firsts, MAX_LEVELS + 1, tiles)
         reports_cuts = params.top_k is None or params.top_k > params.max_candidates
-        emit = pack(*bounds, len(parts), head.images, tiles, slots, head.anchors, len(channels), limit, reports_cuts)
+        takes_logits = params.activation != "none"
+        checks = params.strict and (not takes_logits or head.images * head.anchors * len(channels) >= _TELLING_SCORES)
+        sizes = len(parts), head.images, tiles, slots, head.anchors, len(channels), limit
+        emit = pack(*bounds, *sizes, reports_cuts, checks, takes_logits)
         scratch = {
-            "counts": TensorSpec("uint32", (head.images * tiles,)),
+            "counts": TensorSpec("uint32", (2, head.images * tiles)),
             "found": TensorSpec("uint32", (head.images * tiles, slots, 2)),
         }
         shares = ceiling(head.images * head.anchors * len(channels), 2**18)
@@ -201,7 +278,7 @@ class Select(DetectionPrimitive[SelectParameters]):
             ("uint8", [(2, 16, 9, 8), (2, 16, 3, 2)], quantised | anchored | {"per_level": True, "top_k": 20}),
             ("int8", [(1, 9, 8, 30), (1, 3, 2, 30)], quantised | anchored | {"layout": "nhwc", "zero_point": 0}),
             ("int8", [(1, 3, 77)], {"scale": 1, "max_candidates": 30}),
-            ("float16", [(1, 5, 20)], {}),
+            ("float16", [(1, 5, 20)], {"strict": True, "size_range": [0, 9], "class_count": 2, "trailing_shape": [3]}),
         ):
             yield Sample(params, random_levels(random, "data", dtype, *shapes))
 

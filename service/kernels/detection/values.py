@@ -18,6 +18,7 @@ Real = Annotated[float, Strict(), Field(ge=-1e38, le=1e38)]
 PositiveReal = Annotated[float, Strict(), Field(ge=1e-30, le=1e30)]
 Channel = Annotated[int, Strict(), Field(ge=0, lt=2**31), Whole]
 Side = Annotated[int, Strict(), Field(ge=1, le=MAX_SIDE), Whole]
+ChannelShape = Annotated[tuple[Side, ...], Field(max_length=4)]
 _Sides = Annotated[tuple[Side, ...], Field(min_length=2, max_length=2)]
 
 

@@ -1,0 +1,56 @@
+"""Bodies that are a file, or a form that holds one."""
+
+from python_multipart import create_form_parser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import Field, File
+
+from ..errors import Code, ServiceError, clipped, invalid
+
+_MAX_PARTS = 100
+
+Parts = list[tuple[str, bytes]]
+
+
+def file_and_fields(content_type: bytes, pieces: list[bytes], name: str) -> tuple[bytes, Parts]:
+    """`name` is the file's in a form. This empties `pieces` as it goes, so that the body is not held twice."""
+    content, others = b"", []
+    if content_type.lower().startswith(b"multipart/form-data"):
+        parts = _parts(content_type, pieces)
+        files, others = [value for key, value in parts if key == name], [part for part in parts if part[0] != name]
+        if len(files) != 1:
+            names = clipped(", ".join(key for key, _ in parts), 200) or "none"
+            raise invalid(name, f"The form must have one file named {name}, and its fields are {names}.")
+        content = files[0]
+    else:
+        content = b"".join(pieces)
+        pieces.clear()
+    if not content:
+        raise invalid(name, f"The body is empty, but it must be the {name}'s file, or a form with that as {name}.")
+    return content, others
+
+
+def _parts(content_type: bytes, pieces: list[bytes]) -> Parts:
+    parts: Parts = []
+
+    def add(name: bytes | None, value: bytes | None) -> None:
+        parts.append(((name or b"").decode(errors="replace"), value or b""))
+        if len(parts) > _MAX_PARTS:
+            raise ServiceError(Code.TOO_LARGE, f"The form has more than {_MAX_PARTS} fields.")
+
+    def add_file(file: File) -> None:
+        file.file_object.seek(0)
+        add(file.field_name, file.file_object.read())
+
+    def add_field(field: Field) -> None:
+        add(field.field_name, field.value)
+
+    try:
+        in_memory = {"MAX_MEMORY_FILE_SIZE": sum(map(len, pieces))}
+        parser = create_form_parser({"Content-Type": content_type}, add_field, add_file, config=in_memory)
+        pieces.reverse()
+        while pieces:
+            parser.write(pieces.pop())
+        parser.finalize()
+    except (FormParserError, ValueError) as error:
+        raise ServiceError(Code.UNREADABLE, f"The form cannot be read: {clipped(str(error), 200)}") from None
+    return parts

@@ -1,0 +1,90 @@
+"""Uploading and deleting models."""
+
+import asyncio
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ..core.catalogue import ModelChange
+from ..core.model_loader import NoRoomError
+from ..errors import Code, ServiceError, SetupError, clipped, invalid, unknown_name
+from ..graph.format import MAX_NAME_LENGTH
+from ..graph.onnx.file import MAX_FILE_BYTES, parse_onnx
+from ..models.description import parse_description
+from ..models.model import ModelParts
+from .body import Chunks
+from .forms import file_and_fields
+from .handler_table import HandlerTable
+from .replies import json_reply
+from .request_context import context_of
+from .schemas import ERRORS
+from .server_state import ServerState
+
+_MAX_DESCRIPTION_BYTES = 2**20
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"model": _FILE, "description": _FILE}, "required": ["model"]}
+_UPLOAD = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _FILE}}
+
+
+def _parts_of(name: str, content_type: bytes, pieces: list[bytes]) -> ModelParts:
+    content, fields = file_and_fields(content_type, pieces, "model")
+    for key, value in fields:
+        if key != "description":
+            raise invalid(clipped(key), unknown_name("field", key, ["model", "description"]))
+        if len(fields) > 1 or len(value) > _MAX_DESCRIPTION_BYTES:
+            raise invalid(key, f"There may be one description, of at most {_MAX_DESCRIPTION_BYTES} bytes.")
+    try:
+        description = parse_description(fields[0][1] if fields else b"")
+    except SetupError as error:
+        raise invalid("description", clipped(str(error), 2000)) from None
+    return ModelParts(name, repr(name), parse_onnx(content, repr(name)), description)
+
+
+def add_model_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> None:
+    service = state.service
+
+    def require_allowed() -> None:
+        if not state.settings.allow_model_upload:
+            raise ServiceError(Code.FORBIDDEN, "Changing models is off; the server's --allow-model-upload turns it on.")
+        service.require_ready()
+
+    def prepared(name: str, content_type: bytes, pieces: list[bytes]) -> ModelChange:
+        try:
+            return service.loader.prepare(_parts_of(name, content_type, pieces))
+        except SetupError as error:
+            code = Code.TOO_LARGE if isinstance(error, NoRoomError) else Code.INVALID
+            raise ServiceError(code, clipped(str(error), 2000), "model") from None
+
+    @app.put(
+        "/v1/models/{name}",
+        tags=["models"],
+        operation_id="put_model",
+        summary="Adds or replaces a model",
+        responses=ERRORS,
+        openapi_extra={"requestBody": {"required": True, "content": _UPLOAD}},
+    )
+    async def put_model(name: str, request: Request) -> Response:
+        """It serves once it can answer, and until the server stops. The reply is its entry in the catalogue."""
+        require_allowed()
+        if not name.isprintable() or len(name) > MAX_NAME_LENGTH or name != name.strip():
+            rule = f"at most {MAX_NAME_LENGTH} printable characters, with no space at either end"
+            raise invalid("name", f"A model's name must have {rule}.")
+        context, limit = context_of(request.scope), min(MAX_FILE_BYTES, state.settings.max_model_bytes)
+        chunks = Chunks(context, state.settings, model_limit=limit)
+        async with handlers.changing:
+            pieces = await chunks.read_outside_the_budget()
+            change = await asyncio.to_thread(prepared, name, context.headers.get(b"content-type", b""), pieces)
+            handlers.apply(change)
+        entry = change.model
+        assert entry is not None
+        return json_reply(await asyncio.to_thread(lambda: entry.description))
+
+    @app.delete("/v1/models/{name}", tags=["models"], operation_id="delete_model", status_code=204, responses=ERRORS)
+    async def delete_model(name: str) -> Response:
+        """Requests under way finish."""
+        require_allowed()
+        async with handlers.changing:
+            service.catalogue.models.find(name)
+            handlers.apply(await asyncio.to_thread(service.catalogue.change_of, name, None))
+        return Response(status_code=204)

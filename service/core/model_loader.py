@@ -1,0 +1,104 @@
+"""Models that are about to serve: checking that they fit, and running each once."""
+
+from contextlib import suppress
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import Code, ServiceError, SetupError, invalid
+from ..graph.nodes import SingleNode
+from ..models.model import Model, ModelParts
+from ..tensor import DTYPES, TensorSpec
+from .catalogue import ModelChange
+from .compilation import RUNS_BEFORE_SPECIALISING
+from .executables import Executables
+from .predictions import Prediction, request_for
+from .requests import NO_OPTIONS, Request
+
+if TYPE_CHECKING:
+    from .service import Service
+
+MAX_MODELS = 256
+_TYPICAL_PHOTOGRAPH = TensorSpec("uint8", (48, 64, 3))
+
+
+class NoRoomError(SetupError):
+    pass
+
+
+class ModelLoader:
+    """One change at a time."""
+
+    def __init__(self, service: "Service", executables: Executables) -> None:
+        self._service, self._catalogue, self._executables = service, service.catalogue, executables
+        # Each model's weights, and once it has run, its arenas too.
+        self._sizes: dict[str, int] = {}
+        for name in self._catalogue.models.entries:
+            self._admit(model := self._catalogue.model(name), model.weight_bytes)
+
+    def _require_room(self, model: Model, size: int) -> None:
+        total = size + sum(each for name, each in self._sizes.items() if name != model.name)
+        settings, device = self._service.settings, self._service.device
+        for limit, whose in (settings.max_model_bytes, "--max-model-bytes is"), (device.memory_bytes, "the device has"):
+            if total > limit:
+                cause = f"with it, the models take {total} bytes, and {whose} {limit}"
+                raise NoRoomError(f"The model {model.origin} does not fit: {cause}.")
+
+    def _admit(self, model: Model, size: int) -> None:
+        self._require_room(model, size)
+        self._sizes[model.name] = size
+
+    def warm_up(self) -> None:
+        for name in self._catalogue.models.entries:
+            self._admit(model := self._catalogue.model(name), self._run_once(model))
+
+    def _run_once(self, model: Model) -> int:
+        """As it will most likely be run. Gives the bytes that this took."""
+        service, call, arrays = self._service, None, {}
+        try:
+            try:
+                prediction = Prediction.of(model, {}, _TYPICAL_PHOTOGRAPH.shape, True)
+                request, arrays = prediction.request(request_for(_TYPICAL_PHOTOGRAPH)), dict(prediction.task.arrays)
+                call = service.accept(request, perf_counter())
+            except ServiceError:
+                if model.is_described:
+                    raise
+                if not (specs := model.typical_inputs()):
+                    return model.weight_bytes
+                call = service.accept(Request(SingleNode(model.network), {}, NO_OPTIONS, specs), perf_counter())
+            # It is here to be run many times.
+            call.compilation.runs += RUNS_BEFORE_SPECIALISING
+            zeros = {name: np.zeros(spec.shape, DTYPES[spec.dtype]) for name, spec in call.specs.items()}
+            try:
+                service.run_here(call, zeros | arrays)
+            except ServiceError as error:
+                # Values that come of a black image say little of those that will come of photographs.
+                if error.code != Code.INVALID:
+                    raise
+        except ServiceError as error:
+            kind = NoRoomError if error.code == Code.TOO_LARGE else SetupError
+            raise kind(f"The model {model.origin} cannot be used. {error}") from None
+        return call.compilation.constant_bytes + call.compilation.schedule.memory.intermediate_bytes
+
+    def prepare(self, parts: ModelParts) -> ModelChange:
+        """Blocks until the model can answer. Whatever is serving goes on."""
+        if len(self._sizes.keys() | {parts.name}) > MAX_MODELS:
+            raise invalid("name", f"There are {MAX_MODELS} models already, which is the limit.")
+        model = self._catalogue.model_of(parts)
+        try:
+            self._require_room(model, model.weight_bytes)
+            model.require_usable()
+            change = self._catalogue.change_of(model.name, model)
+            self._admit(model, self._run_once(model))
+        except BaseException:
+            self._executables.retire(model.network)
+            raise
+        return change
+
+    def apply(self, change: ModelChange) -> None:
+        with suppress(ServiceError):
+            self._executables.retire(self._catalogue.model(change.name).network)
+        if change.model is None:
+            self._sizes.pop(change.name, None)
+        self._catalogue.apply(change)

@@ -1,0 +1,69 @@
+format: 1
+summary: "Boxes from the head of YOLOX, which is not yet decoded."
+inputs:
+  head: {shape: [-1, -1, -1], description: "[B, N, 5 + classes]: offset, logarithm of the size, objectness, probabilities."}
+  image_sizes: {optional: true, description: "[B, 2]: heights and widths, to undo the letterbox and clip."}
+params:
+  score_threshold: 0.25
+  iou_threshold: 0.45
+  max_detections: 300
+  input_size: 640
+  letterbox: top_left
+  class_agnostic: false
+  multi_label: false
+  max_candidates: 30000
+  strides: [8, 16, 32]
+  layout: nhwc
+  scale: null
+  zero_point: 0
+  strict: true
+nodes:
+  - name: candidates
+    primitive: select
+    inputs: {data: [head]}
+    params:
+      layout: $layout
+      scale: $scale
+      zero_point: $zero_point
+      score_threshold: $score_threshold
+      multi_label: $multi_label
+      max_candidates: $max_candidates
+      strict: $strict
+      objectness: 4
+      first_channel: 5
+      size_range: [-20, 20]
+  - name: decoded
+    primitive: decode_boxes
+    inputs: {data: [head], indices: candidates.indices}
+    params:
+      layout: $layout
+      scale: $scale
+      zero_point: $zero_point
+      input_size: $input_size
+      strides: $strides
+      encoding: yolox
+  - name: kept
+    primitive: nms
+    inputs:
+      boxes: decoded.boxes
+      scores: candidates.scores
+      classes: candidates.classes
+      batch_indices: candidates.batch_indices
+    params: {iou_threshold: $iou_threshold, max_detections: $max_detections, class_agnostic: $class_agnostic}
+  - {name: kept_boxes, primitive: gather, inputs: {data: decoded.boxes, indices: kept}}
+  - {name: kept_scores, primitive: gather, inputs: {data: candidates.scores, indices: kept}}
+  - {name: kept_classes, primitive: gather, inputs: {data: candidates.classes, indices: kept}}
+  - {name: kept_images, primitive: gather, inputs: {data: candidates.batch_indices, indices: kept}}
+  - name: restored
+    primitive: restore_boxes
+    inputs: {boxes: kept_boxes, batch_indices: kept_images, image_sizes: image_sizes}
+    params: {input_size: $input_size, letterbox: $letterbox}
+outputs:
+  boxes: restored
+  scores: kept_scores
+  classes: kept_classes
+  batch_indices: kept_images
+example:
+  inputs:
+    head: [[[0.5, 0.5, -0.7, 0, 0.9, 0.1, 0.8]]]
+  params: {input_size: 32, strides: [32]}

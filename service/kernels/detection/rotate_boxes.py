@@ -1,0 +1,63 @@
+"""rotate_boxes: the corners of boxes that are turned about their centres."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...tensor import NUMBER_TYPES, TensorSpec
+from ..grid import Grid
+from ..primitive import Arrays, Input, Parameters, Sample, Specs, Types, rows_of
+from ..variant import ceiling, pack
+from .operation import DetectionPrimitive, KernelCall
+from .values import count_boxes, require_rows
+
+
+class RotateBoxesParameters(Parameters):
+    pass
+
+
+class RotateBoxes(DetectionPrimitive[RotateBoxesParameters]):
+    name = "rotate_boxes"
+    summary = "Turns boxes about their centres, and gives their corners and the upright boxes around those."
+    inputs = (
+        Input("boxes", "[K, 4]: x1, y1, x2, y2, before turning.", NUMBER_TYPES),
+        Input("angles", "[K], in radians, from x towards y.", NUMBER_TYPES, shape=(-1,)),
+    )
+    outputs = ("corners", "boxes")
+    size_field = "inputs.boxes"
+    parameters = RotateBoxesParameters
+    kernel_dtypes: ClassVar = {"boxes": ("float32",), "angles": ("float32",)}
+    tolerance = 1e-4
+    example: ClassVar[dict[str, Any]] = {"inputs": {"boxes": [[10, 20, 50, 40]], "angles": [0.5]}}
+
+    def check(self, params: RotateBoxesParameters, dtypes: Types) -> str:
+        return "float32"
+
+    def infer(self, params: RotateBoxesParameters, specs: Specs) -> Specs:
+        require_rows(specs, rows := count_boxes(specs), "angles")
+        return {"corners": TensorSpec("float32", (rows, 4, 2)), "boxes": TensorSpec("float32", (rows, 4))}
+
+    def row_inputs(self, params: RotateBoxesParameters, specs: Specs) -> Collection[str]:
+        return specs
+
+    def calls(self, params: RotateBoxesParameters, specs: Specs) -> list[KernelCall]:
+        rows, reads = count_boxes(specs), ["boxes", "angles", rows_of("boxes")]
+        grid = Grid(ceiling(rows, 2**12), ceiling(rows, 64), 64)
+        return [KernelCall("rotate_boxes", reads, self.infer(params, specs), grid, pack(rows))]
+
+    def define(self, params: RotateBoxesParameters, inputs: Arrays) -> Arrays:
+        with np.errstate(all="ignore"):
+            low, high = inputs["boxes"].astype(np.float32).reshape(-1, 2, 1, 2).swapaxes(0, 1)
+            angles = inputs["angles"].astype(np.float32)[:, None]
+            along, across = ((high - low) / 2 * np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32)).transpose(
+                2, 0, 1
+            )
+            turned = along * np.cos(angles) - across * np.sin(angles), along * np.sin(angles) + across * np.cos(angles)
+            corners = (low + high) / 2 + np.stack(turned, axis=2)
+        return {"corners": corners, "boxes": np.hstack([corners.min(axis=1), corners.max(axis=1)])}
+
+    def samples(self, random: np.random.Generator) -> Iterator[Sample]:
+        yield Sample(
+            {}, {"boxes": 99 * random.random((70, 4), np.float32), "angles": random.standard_normal(70, np.float32)}
+        )

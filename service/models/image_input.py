@@ -1,0 +1,63 @@
+"""Which of a network's inputs takes the image, and what the others are given."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiler.network import Network
+from ..errors import clipped, invalid
+from ..graph.unchosen_model import ModelParameters
+from ..kernels.primitive import Input
+from ..tensor import DTYPES, Array, Shape, TensorSpec
+from .evidence import UnreadableError
+
+# Each is filled with ones: every pixel is real, and the boxes then come as fractions of the input.
+MASK, TARGET_SIZES = "pixel_mask", "orig_target_sizes"
+
+
+class ImageInput(NamedTuple):
+    port: Input
+    channels_first: bool
+    # -1 is free.
+    sides: Shape
+    others: tuple[Input, ...]
+
+    @classmethod
+    def of(cls, network: Network) -> "ImageInput":
+        others = tuple(each for each in network.inputs if each.name in (MASK, TARGET_SIZES))
+        images = [each for each in network.inputs if each not in others]
+        shape = tuple(images[0].shape or ()) if len(images) == 1 else ()
+        if len(shape) != 4 or images[0].bare_dtype not in ("float32", "float16", "uint8"):
+            taken = ", ".join(f"{each.name} as {each.bare_dtype} {list(each.shape or ())}" for each in network.inputs)
+            raise UnreadableError(f"It takes {clipped(taken, 200) or 'nothing'}, and not one image of floats or uint8.")
+        if shape[0] not in (1, -1):
+            raise UnreadableError(f"It takes {shape[0]} images at once. Export it with a batch of 1, or a free one.")
+        if shape[1] != 3 and shape[3] == 3:
+            return cls(images[0], False, shape[1:3], others)
+        if shape[1] not in (3, -1):
+            raise UnreadableError(f"Its input, {list(shape)}, does not have three channels.")
+        return cls(images[0], True, shape[2:], others)
+
+    @property
+    def params(self) -> ModelParameters:
+        """The preparation always puts the channels last, as the convolutions want them."""
+        return ModelParameters(layout="nhwc" if self.channels_first else "nchw")
+
+    def require_fitting(self, size: Shape) -> None:
+        if any(side not in (-1, given) for side, given in zip(self.sides, size, strict=True)):
+            raise invalid("params.input_size", f"input_size is {list(size)}, but the model takes {list(self.sides)}.")
+
+    def other_arrays(self, size: Shape) -> dict[str, Array]:
+        arrays = {}
+        for port in self.others:
+            usual = (1, *size) if port.name == MASK else (1, 2)
+            declared = port.shape if port.shape and len(port.shape) == len(usual) else usual
+            spec = TensorSpec("uint8", tuple(own if own > 0 else it for own, it in zip(declared, usual, strict=True)))
+            if spec.size > 2**24:
+                raise invalid("params.input_size", f"The input {port.name} would be too large, at {list(spec.shape)}.")
+            arrays[port.name] = np.ones(spec.shape, DTYPES[port.bare_dtype])
+        return arrays
+
+    def specs(self, size: Shape) -> dict[str, TensorSpec]:
+        others = {name: TensorSpec.of(array) for name, array in self.other_arrays(size).items()}
+        return {self.port.name: TensorSpec(self.port.bare_dtype, (1, *size, 3)), **others}

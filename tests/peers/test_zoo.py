@@ -1,0 +1,71 @@
+"""Every architecture of the zoo against ONNX Runtime."""
+
+import warnings
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+from skimage import data
+
+from clserve import Client
+
+with warnings.catch_warnings(action="ignore"):
+    from benchmarks.peers.zoo import EXPORTS
+
+# The newer exporter is slow, so CI takes just these from it.
+IN_CI = {f"{name}-dynamo" for name in ("mobilenetv3", "convnext_atto", "vit", "unet", "rtdetr", "yolov8n")}
+# They choose their best rows themselves, and rounding may swap two that are nearly level.
+CHOOSING = ("rtdetr", "dfine", "yolov10n", "yolo26n")
+
+
+def inputs_for(session, photograph):
+    ports = session.get_inputs()
+    if ports[0].name == "input_ids":
+        tokens = photograph[:2, :24, 0].astype(np.int64) * 99
+        mask = (np.arange(24) < [[24], [15]]).astype(np.int64)
+        return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
+    height, width = (
+        side if isinstance(side, int) else free for side, free in zip(ports[0].shape[2:], (96, 160), strict=True)
+    )
+    pixels = np.asarray(Image.fromarray(photograph).resize((width, height)), np.float32) / 255
+    return {ports[0].name: np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])}
+
+
+def error_of(name, found, expected):
+    """As a share of the largest value. A YOLO's boxes and scores are each held to their own."""
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    if (
+        name.startswith(CHOOSING)
+        and found.ndim == 3
+        and found.shape[1] <= 300
+        and not ("yolo" in name and "dynamo" in name)
+    ):
+        scales = np.abs(expected[0]).max(axis=0) + 1e-9
+        apart = np.abs((found[0][:, None] - expected[0]) / scales).max(axis=2).min(axis=0)
+        return np.quantile(apart, 0.97)
+    parts = (np.split(each, [4], axis=1) if "yolo" in name and each.ndim == 3 else [each] for each in (found, expected))
+    return max(np.abs(one - other).max() / np.abs(other).max() for one, other in zip(*parts, strict=True))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * ("dynamo" in name and name not in IN_CI)) for name in EXPORTS],
+)
+def test_agreement(zoo_file, name):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    if "qdq" in name:
+        # Otherwise it would use integer kernels, which round their sums in other ways.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session, firsts = onnxruntime.InferenceSession(zoo_file(name), options, ["CPUExecutionProvider"]), []
+    # A value within rounding of a tie may land on the next level.
+    tolerance = 0.04 if "qdq" in name else 1e-3 if "detr" in name or "dfine" in name else 2e-4
+    with Client.local(models=zoo_file(name)) as client:
+        for photograph in (data.astronaut(), data.coffee()):
+            inputs = inputs_for(session, photograph)
+            found, expected = client.model(name, inputs).outputs.values(), session.run(None, inputs)
+            errors = [error_of(name, *pair) for pair in zip(found, expected, strict=True)]
+            assert max(errors) < tolerance, errors
+            firsts.append(expected[0])
+    assert error_of(name, *firsts) > max(0.01, 5 * tolerance), "It hardly depends on its input, so this shows nothing."
