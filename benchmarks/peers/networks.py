@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage import data
 
 SIDES = {"resnet50": 224, "mobilenetv3": 224, "yolov8n": 640, "yolo11n": 640, "detr": 640}
@@ -29,14 +29,27 @@ def photographs(side):
     return torch.from_numpy(np.stack(list(pictures))).permute(0, 3, 1, 2).contiguous() / 255
 
 
-def settled(network, side, again=False):
+def letterboxed(side):
+    """Many crops, with grey bars too. A deep network that met only a few pictures would overflow on any other."""
+    random, sources = np.random.default_rng(0), (data.astronaut, data.coffee, data.chelsea, data.rocket)
+    pictures = []
+    for number in range(max(2**21 // side**2, 8)):
+        picture = Image.fromarray(sources[number % 4]())
+        left, top, right, bottom = random.uniform(0, 0.25, 4) * (picture.size * 2)
+        picture = picture.crop((left, top, picture.width - right, picture.height - bottom))
+        size = np.minimum(side, side * 1.5 ** (random.uniform(-1.2, 1.2) * np.array([1, -1]))).astype(int)
+        pictures.append(ImageOps.pad(picture.resize(size.tolist(), Image.NEAREST), (side, side), color=(114,) * 3))
+    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).contiguous() / 255
+
+
+def settled(network, side, again=False, images=photographs):
     for module in () if again else network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             torch.nn.init.uniform_(module.weight, 0.4, 0.8)
             torch.nn.init.normal_(module.bias, 0.3, 0.2)
     with torch.no_grad():
-        network.train()(photographs(side))
+        network.train()(images(side))
     return network.eval()
 
 
@@ -51,7 +64,7 @@ def yolo(name, side=640):
         # Its sampling offsets and the last layers of its box heads start at zero.
         for weights in (each for each in head.parameters() if each.ndim > 1 and not each.any()):
             torch.nn.init.normal_(weights, 0, 0.01)
-    network = settled(wrapper.model, side)
+    network = settled(wrapper.model, side, images=photographs if name.startswith("rtdetr") else letterboxed)
     for branches in filter(None, (getattr(head, "cv3", None), getattr(head, "one2one_cv3", None))):
         _make_it_find_things(network, [branch[-1] for branch in branches], side)
     return wrapper
@@ -61,7 +74,7 @@ def yolo(name, side=640):
 def _make_it_find_things(network, last_layers, side):
     """About one anchor in 84 then passes the usual threshold."""
     for layer in last_layers:
-        layer.weight.mul_(4)
+        layer.weight.mul_(2)
         layer.bias.normal_(0, 0.3)
     best = []
     hooks = [
@@ -69,7 +82,7 @@ def _make_it_find_things(network, last_layers, side):
         for layer in last_layers
     ]
     # Only in training does every branch of the head run.
-    settled(network, side, again=True)
+    settled(network, side, again=True, images=letterboxed)
     for hook, layer in zip(hooks, last_layers, strict=True):
         hook.remove()
         layer.bias.sub_(float(torch.cat(best).quantile(1 - 1 / 84)) + 1.1)

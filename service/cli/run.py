@@ -111,8 +111,8 @@ def _prepared_inputs(entry: dict[str, Any], params: dict[str, object]) -> set[st
 
 def _inputs(entry: dict[str, Any], files: list[str], params: dict[str, object]) -> dict[str, Any]:
     ports = {port["name"]: port for port in entry["inputs"]}
-    if len(ports) == 1:
-        files = [text if "=" in text and not Path(text).is_file() else f"{next(iter(ports))}={text}" for text in files]
+    if len(required := [name for name in ports if ports[name]["required"] or len(ports) == 1]) == 1:
+        files = [text if "=" in text and not Path(text).is_file() else f"{required[0]}={text}" for text in files]
     layout = params.get("layout") or entry["params"]["properties"].get("layout", {}).get("default") or "nchw"
     inputs: dict[str, Any] = {}
     photographs = _prepared_inputs(entry, params)

@@ -109,6 +109,11 @@ class Compilation:
             candidates = [choice.serving for choice in self._choices(cache, held)]
             trials = {spec: each.trial for each in candidates for spec in each.kernels if not held.get(spec)}
             if trials:
+                # Since it must wait anyway, a network gets the kernels that spare its other shapes any wait.
+                general = (
+                    each for own in self.rankings if own.step.layer for each in own.candidates if each.variant.general
+                )
+                trials |= {spec: each.trial for each in general for spec in each.kernels if spec not in held}
                 yield (pending := cache.demand(trials))
                 held |= {spec: each.result() for spec, each in zip(trials, pending, strict=True)}
             else:

@@ -25,11 +25,15 @@ from .recipe import input_size_of, recipe_of
 
 # The keys of a description that a request may give among its parameters.
 _DESCRIBING = ("head", "outputs", "labels", "precision")
+# Parameters that may settle what the other evidence leaves open.
+_SETTLING = ("input_size", "resize", "mean", "layout", "keypoint_shape", "end_channel")
 _MAX_PREDICTORS = 8
 
 
 def _describing(params: Params) -> dict[str, object]:
-    return {key: params[key] for key in _DESCRIBING if params.get(key) is not None}
+    said = {key: params[key] for key in _DESCRIBING if params.get(key) is not None}
+    settling = {key: params[key] for key in _SETTLING if params.get(key) is not None}
+    return said | ({"params": settling} if settling else {})
 
 
 class ModelParts(NamedTuple):

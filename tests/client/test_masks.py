@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from clserve.client import coco_run_lengths
+from clserve.wire.masks import mask_of
 
 
 def test_runs_go_down_the_columns_and_start_with_zeros():
@@ -28,3 +29,13 @@ def test_long_runs_and_shrinking_ones():
 def test_what_is_not_masks(masks, width, words):
     with pytest.raises(ValueError, match=words):
         coco_run_lengths(masks, width)
+
+
+def test_random_masks_come_back_from_their_run_lengths():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        height, width = random.integers(1, 40, 2)
+        mask = random.random((height, width)) < random.choice([0, 0.01, 0.5, 0.99, 1])
+        (encoded,) = coco_run_lengths(mask[None])
+        assert coco_run_lengths(np.packbits(mask, axis=1)[None], width) == [encoded]
+        np.testing.assert_array_equal(mask_of(encoded), mask)

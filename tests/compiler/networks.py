@@ -5,8 +5,9 @@ from functools import reduce
 import numpy as np
 
 from clserve.compiler.lower import lower_primitive
-from clserve.compiler.network import Network, NetworkParameters
+from clserve.compiler.network import Network
 from clserve.graph.onnx.file import read_onnx
+from clserve.graph.unchosen_model import ModelParameters
 from clserve.tensor import TensorSpec
 from tests.harness import general
 from tests.kernels.test_network import pick
@@ -22,7 +23,7 @@ def specs_of(inputs):
 
 
 def layers_of(network, inputs, passes=()):
-    return reduce(lambda graph, each: each(graph), passes, network.layers(NetworkParameters(), specs_of(inputs)))
+    return reduce(lambda graph, each: each(graph), passes, network.layers(ModelParameters(), specs_of(inputs)))
 
 
 def run(harness, network, inputs, guarded=True, kind=None):

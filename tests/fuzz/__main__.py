@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.serving import running_server
 
 FOLDER = Path("build/fuzz").absolute()
-PARSERS = ("pipelines", "tensors", "framing", "index", "npy_files")
+PARSERS = ("pipelines", "tensors", "framing", "index", "npy_files", "models")
 # The name is one that most routes know. A deadline of 0 rightly gets a 504, and a full store a 507.
 SCHEMATHESIS = """
 [parameters]
@@ -37,7 +37,9 @@ def fuzz_parser(name, seconds):
 
 def fuzz_api(examples):
     limits = "--max-output-bytes", "16MiB", "--max-intermediate-bytes", "64MiB", "--max-store-bytes", "64MiB"
-    with running_server(*limits, "--allow-reload", "--shared-memory", "clserve_fuzz_none") as server:
+    with running_server(
+        *limits, "--allow-reload", "--allow-model-upload", "--shared-memory", "clserve_fuzz_none"
+    ) as server:
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
         checks = "--checks", "not_a_server_error,response_schema_conformance", "--phases", "examples,coverage,fuzzing"
         caps = "--max-examples", str(examples), "--request-timeout", "30", "--suppress-health-check", "all"

@@ -16,10 +16,12 @@ with atheris.instrument_imports(include=["clserve"]):
     from clserve.api.compression import Inflater
     from clserve.api.oip.inference_parser import InferenceParser
     from clserve.compiler.lower import lower, lower_primitive
+    from clserve.compiler.network import Network
     from clserve.core.catalogue import Catalogue
     from clserve.core.parser import Parser
     from clserve.errors import ServiceError, SetupError
     from clserve.graph.files import SHIPPED
+    from clserve.graph.onnx.file import parse_onnx
     from clserve.kernels import PRIMITIVES
     from clserve.tensor import DTYPES, TensorSpec
     from clserve.wire import npy
@@ -77,7 +79,23 @@ def pipelines(data):
     CATALOGUE.read_file(path)
 
 
+def models(data):
+    network = Network("model", parse_onnx(data, "model"))
+    shapes = {
+        name: [3 if length < 0 else length for length in port.shape or ()] for name, port in network.ports.items()
+    }
+    specs = {name: TensorSpec(network.ports[name].bare_dtype, tuple(shape)) for name, shape in shapes.items()}
+    for spec in specs.values():
+        spec.require_within_limits("An input")
+    lower_primitive(network, {}, specs)
+
+
 def seeds(name):
+    if name == "models":
+        from tests.graph.test_onnx_suite import cases, with_constants
+
+        contents = (with_constants(case)[0].SerializeToString() for case in cases())
+        yield from (content for content in contents if len(content) < 2000)
 
     for number, entry in enumerate(MODELS):
         example = entry.description["example"]
@@ -106,7 +124,7 @@ def seeds(name):
 
 def main():
     name, corpus, *flags = sys.argv[1:]
-    target = {each.__name__: each for each in (tensors, framing, index, npy_files, pipelines)}[name]
+    target = {each.__name__: each for each in (tensors, framing, index, npy_files, pipelines, models)}[name]
     Path(corpus).mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds(name)):
         Path(corpus, f"seed{number}").write_bytes(seed)

@@ -1,6 +1,11 @@
 """prepare_image on cases whose answers are known without running it."""
 
 import numpy as np
+import pytest
+from PIL import Image
+
+from clserve import ServiceError
+from tests.harness import program_of
 
 AS_PIXELS = {"dtype": "uint8", "layout": "nhwc"}
 
@@ -40,3 +45,70 @@ def test_restore_boxes_undoes_the_same_letterbox(harness):
         box = np.float32([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]])
         restored = harness.check("restore_boxes", frame, {"boxes": box, "image_sizes": np.array([90, 37])})
         np.testing.assert_allclose(restored, [[10, 30, 20, 60]], atol=0.12)
+
+
+def frames_of(light, blue, red):
+    """One colour, 2 by 4, in each form of YUV."""
+    lights = [[light] * 4] * 2
+    return {
+        "nv12": np.uint8([*lights, [blue, red] * 2]),
+        "i420": np.uint8([*lights, [blue, blue, red, red]]),
+        "yuyv": np.uint8([[[light, blue], [light, red]] * 2] * 2),
+    }
+
+
+@pytest.mark.parametrize(
+    ("colour", "params", "expected"),
+    [
+        ((63, 102, 240), {"color_matrix": "bt709"}, [255, 0, 0]),
+        ((63, 102, 240), {}, [233, 0, 2]),
+        ((76, 85, 255), {"color_range": "full"}, [255, 0, 0]),
+        ((182, 30, 12), {"color_matrix": "bt709", "color_range": "full"}, [0, 255, 0]),
+    ],
+)
+def test_each_matrix_and_range_in_each_form_of_yuv(harness, colour, params, expected):
+    for form, image in frames_of(*colour).items():
+        given = AS_PIXELS | params | {"input_size": [2, 4], "image_format": form}
+        np.testing.assert_allclose(
+            harness.check("prepare_image", given, {"image": image})[0], [[expected] * 4] * 2, atol=1
+        )
+
+
+def test_grey_and_bgra_give_what_their_rgb_does(harness):
+    image = np.random.default_rng(0).integers(0, 256, (9, 14, 4), np.uint8)
+    for form, frame, channels in (
+        ("bgra", image, [2, 1, 0]),
+        ("gray", image[..., 0], [0] * 3),
+        ("grey", image[..., :1], [0] * 3),
+    ):
+        found = harness.check("prepare_image", {"input_size": 8, "image_format": form}, {"image": frame})
+        np.testing.assert_array_equal(
+            found, harness.check("prepare_image", {"input_size": 8}, {"image": image[..., channels]})
+        )
+
+
+def test_stripes_shrink_to_an_even_grey_as_in_pillow(harness):
+    image = np.uint8([[[255 * (column % 2)] * 3 for column in range(96)]] * 96)
+    found = harness.check(
+        "prepare_image", {"layout": "nhwc", "std": 1, "input_size": 32, "resize": "pillow_bilinear"}, {"image": image}
+    )
+    np.testing.assert_allclose(found[0], Image.fromarray(image).resize((32, 32), Image.Resampling.BILINEAR), atol=1)
+    assert np.ptp(found) < 40
+
+
+def test_each_box_is_prepared_as_its_crop_would_be(harness):
+    image, params = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8), {"input_size": [8, 12]}
+    crops = harness.check(
+        "prepare_image", params, {"image": image, "boxes": np.float32([[3, 4.4, 30, 19.6], [-5, 30, 99, 99]])}
+    )
+    for crop, part in zip(crops, (image[4:20, 3:30], image[30:]), strict=True):
+        np.testing.assert_array_equal(crop, harness.check("prepare_image", params, {"image": part})[0])
+
+
+def test_imagenets_fractions_are_refused_on_whole_levels():
+    with pytest.raises(ServiceError, match=r"123\.675"):
+        program_of(
+            "prepare_image",
+            {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
+            {"image": np.zeros((2, 2, 3), np.uint8)},
+        )

@@ -2,13 +2,15 @@
 
 import json
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from clserve import Client, ServiceError, SetupError
-from clserve.core import compilation
+from clserve.core import compilation, executables
+from clserve.graph.files import read_document
 from tests.harness import define
 from tests.models import building
 from tests.models.building import LABELS, answers, assert_close, photograph, saved
@@ -245,3 +247,32 @@ def test_free_shapes_share_their_weights_and_specialised_kernels_are_swapped_in_
 
         wait_until(specialised)
         assert service.health()["memory"]["weight_bytes"] in held
+
+
+def test_a_new_size_waits_for_no_compiler_and_executables_are_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(executables, "_CAPACITY", 512)
+    model = building.yolo("side")
+    with Client.local(models=saved(model, tmp_path / "free.onnx")) as client:
+        service, held = client._backend._service, []
+        for number, side in enumerate((64, 32, 96, 160, 48, 320, 80, 112, 128, 144, 176, 192)):
+            inputs = {"images": np.random.default_rng(0).random((1, 3, side, side), np.float32)}
+            result = client.model("free", inputs)
+            assert_close(result.outputs, answers(model, inputs))
+            assert not number or result.timing["compile_ms"] == 0
+            held.append(service.health()["cache"]["plans"])
+        assert max(held) < 12
+
+
+def test_a_detector_feeds_a_classifier_its_crops(local):
+    description = read_document(Path(__file__).parents[2] / "examples/two_stages/detect_then_classify.yaml", "example")
+    description["nodes"][-1]["inputs"] = {"input.1": "crops"}
+    params = {"detector": "queries", "classifier": "kinds", "input_size": 48, "crop_size": 32, "score_threshold": 0.1}
+    found = local.pipeline(
+        description, {"image": PHOTOGRAPH, "image_sizes": [[90, 120]]}, params | {"max_detections": 20}
+    )
+    assert 1 < len(found["boxes"]) == len(found["logits"]) < 20
+    for box, logits in zip(found["boxes"], found["logits"], strict=True):
+        crop = Image.fromarray(PHOTOGRAPH).crop(box.tolist()).resize((32, 32), Image.Resampling.BICUBIC)
+        pixels = ((np.asarray(crop) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype(np.float32)
+        ((expected,),) = answers(building.classifier(), {"input.1": pixels.transpose(2, 0, 1)[None]}).values()
+        np.testing.assert_allclose(logits, expected, atol=0.02)

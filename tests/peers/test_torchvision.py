@@ -109,9 +109,6 @@ def test_all_of_faster_rcnn_from_its_pixels(tmp_path):
         backbone_name="resnet18", weights=None, norm_layer=torch.nn.BatchNorm2d
     )
     model = detection.FasterRCNN(settled(backbone, 256), 6, min_size=256, max_size=320, rpn_post_nms_top_n_test=200)
-    predictor, proposer = model.roi_heads.box_predictor, model.rpn.head
-    for layer, gain in ((proposer.cls_logits, 20), (proposer.bbox_pred, 3), (predictor.cls_score, 20)):
-        layer.weight.mul_(gain)
     export(model.eval(), tmp_path)
     pictures = (Image.fromarray(each()).resize((400, 320)) for each in (data.astronaut, data.coffee))
     images = np.stack(list(pictures))

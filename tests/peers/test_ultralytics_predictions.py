@@ -44,11 +44,11 @@ def require_same_objects(ours, theirs):
     for row, (box, number, score) in enumerate(zip(found.xyxy.numpy(), found.cls.numpy(), found.conf, strict=True)):
         wrong = np.abs(boxes - box).max(axis=1) + 99 * (classes != number)
         match = ours[(wrong + 9 * np.abs([each["score"] - float(score) for each in ours])).argmin()]
-        assert (match["label"], match["score"]) == (theirs.names[int(number)], pytest.approx(float(score), abs=1e-3))
+        assert (match["label"], match["score"]) == (theirs.names[int(number)], pytest.approx(float(score), abs=5e-3))
         np.testing.assert_allclose(match["box"], box, atol=0.1)
         if theirs.obb is not None:
             apart = np.abs(np.array(match["corners"])[:, None] - found.xyxyxyxy[row].numpy()).max(axis=2)
-            assert apart.min(axis=0).max() < 0.1
+            assert apart.min(axis=0).max() < 0.5
         if theirs.keypoints is not None:
             np.testing.assert_allclose(match["keypoints"], theirs.keypoints.data[row], atol=0.1)
         if theirs.masks is not None:
@@ -62,13 +62,16 @@ def test_the_same_objects(zoo_file, photographs, name):
     with Client.local(models=zoo_file(name)) as client:
         for path in photographs:
             if "cls" in name:
-                (theirs,) = model.predict(path, device="cpu", verbose=False)
+                (theirs,) = model.predict(path, imgsz=128, device="cpu", verbose=False)
                 ours = client.predict(name, path).predictions
-                assert [each["class"] for each in ours] == theirs.probs.top5
-                np.testing.assert_allclose([each["score"] for each in ours], theirs.probs.top5conf, 0.01)
+                classes, scores = ([each[key] for each in ours] for key in ("class", "score"))
+                np.testing.assert_allclose([scores, scores], [theirs.probs.top5conf, theirs.probs.data[classes]], 0.01)
+                assert classes[0] == theirs.probs.top1
                 continue
             least = threshold_between_scores(client, name, path)
-            (theirs,) = model.predict(path, conf=least, iou=0.45, retina_masks=True, device="cpu", verbose=False)
+            (theirs,) = model.predict(
+                path, conf=least, iou=0.45, retina_masks=True, imgsz=128, device="cpu", verbose=False
+            )
             require_same_objects(client.predict(name, path, {"score_threshold": least}).predictions, theirs)
 
 

@@ -1,0 +1,88 @@
+"""Pictures as people save them."""
+
+import subprocess
+import sys
+from io import BytesIO
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from clserve import ServiceError
+from clserve.models.images import open_image, pixels_of, upright_shape
+from tests.models.building import photograph
+
+PIXELS = photograph(22, 39)
+PICTURE, GREY = Image.fromarray(PIXELS), PIXELS[..., 0]
+GREYS = np.stack([GREY] * 3, axis=2)
+
+
+def saved(picture, kind, **options):
+    (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(file := BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return exif
+
+
+FORMS = {
+    "grey": (saved(GREY, "PNG"), GREYS),
+    "grey with alpha": (saved(Image.fromarray(GREY).convert("LA"), "PNG"), GREYS),
+    "one bit": (saved(GREY > 99, "PNG"), (GREYS > 99) * 255),
+    "palette": (saved(PICTURE.quantize(), "GIF"), PIXELS),
+    "transparent palette": (saved(PICTURE.quantize(), "PNG", transparency=bytes(range(9))), PIXELS),
+    "transparent": (saved(np.dstack([PIXELS, GREY]), "PNG"), PIXELS),
+    "CMYK": (saved(PICTURE.convert("CMYK"), "TIFF"), PIXELS),
+    **{f"16-bit {kind}": (saved(GREY * np.uint16(257), kind), GREYS) for kind in ("PNG", "TIFF", "PPM")},
+    "dark 16-bit PGM": (saved(GREY.astype(np.uint16), "PPM"), 0 * GREYS),
+    "32-bit": (saved(GREY.astype(np.int32), "TIFF"), GREYS),
+    "floats": (saved(GREY / np.float32(255), "TIFF"), GREYS),
+    "animated": (saved(PICTURE, "PNG", save_all=True, append_images=[ImageOps.invert(PICTURE)]), PIXELS),
+    "turned 16-bit": (saved(np.rot90(GREY) * np.uint16(257), "PNG", exif=turned(6)), GREYS),
+    "turned TIFF": (saved(np.rot90(PIXELS), "TIFF", exif=turned(6)), PIXELS),
+    "broken EXIF": (saved(PICTURE, "PNG", exif=b"Exif\0\0nonsense"), PIXELS),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_its_clean_pixels(form):
+    content, expected = FORMS[form]
+    np.testing.assert_array_equal(pixels_of(open_image(content)), expected)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "MPO", "WEBP", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone(kind, orientation):
+    frames = {"save_all": True, "append_images": [PICTURE]} if kind == "MPO" else {}
+    content = saved(PICTURE, kind, exif=turned(orientation), **frames)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(BytesIO(content))).convert("RGB"))
+    np.testing.assert_array_equal(pixels_of(open_image(content)), expected)
+    assert kind not in ("JPEG", "MPO") or upright_shape(open_image(content)) == expected.shape
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF"])
+def test_a_cut_file_is_refused(kind):
+    content = saved(photograph(), kind)
+    for length in (9, 40, len(content) // 2):
+        with pytest.raises(ServiceError) as refusal:
+            pixels_of(open_image(content[:length]))
+        assert (refusal.value.status, refusal.value.field) == (400, "image")
+
+
+def test_run_prepare_image_takes_the_same_files(tmp_path):
+    def run(content):
+        (tmp_path / "given").write_bytes(content)
+        params = "input_size=[22,39]", "dtype=uint8", "layout=nhwc"
+        command = [sys.executable, "-m", "clserve", "run", "prepare_image", "given", "-o", "out.npy"]
+        return subprocess.run(
+            [*command, *(f"--param={each}" for each in params)], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    for form in ("grey", "transparent", "turned 16-bit"):
+        assert (finished := run(FORMS[form][0])).returncode == 0, finished.stderr
+        np.testing.assert_array_equal(np.load(tmp_path / "out.npy")[0], FORMS[form][1])
+    finished = run(saved(photograph(), "AVIF")[:-60])
+    assert (finished.returncode, "Traceback" in finished.stderr, "cut short" in finished.stderr) == (1, False, True)
