@@ -38,9 +38,12 @@ def test_samples_give_the_same_result_in_json_and_binary(server, name):
     primitive = PRIMITIVES[name]
     for params, inputs in primitive.samples(np.random.default_rng(0)):
         replies = server.post_binary(name, inputs, params), server.post(name, inputs, params)
-        for output, expected in primitive.defined(validated(primitive.parameters, params), inputs).items():
+        checked = validated(primitive.parameters, params)
+        for output, expected in primitive.defined(checked, inputs).items():
             (_, binary), (_, text) = (decoded(reply, output) for reply in replies)
-            tolerance = 2e-3 if name == "pyramid_roi_align" else getattr(primitive, "tolerance", 0)
+            tolerance = (
+                primitive.tolerance_for(checked) if hasattr(primitive, "tolerance_for") else 2e-3 * ("roi" in name)
+            )
             with np.errstate(invalid="ignore"):
                 np.testing.assert_array_equal(text, binary)
                 np.testing.assert_allclose(binary, expected, atol=tolerance)

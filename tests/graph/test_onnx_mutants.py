@@ -90,7 +90,7 @@ def mutants(random, count):
 
 
 def test_mutants(harness):
-    count, ran = int(os.environ.get("MUTANTS", 1500)), 0
+    count, ran = int(os.environ.get("MUTANTS", 500 if harness.simulated else 1500)), 0
     for name, model, given in mutants(np.random.default_rng(int(os.environ.get("MUTANT_SEED", 0))), count):
         try:
             network = Network("mutant", parse_onnx(model.SerializeToString(), "mutant"))

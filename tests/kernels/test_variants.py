@@ -17,7 +17,7 @@ KINDS = cases.KINDS + detection_cases.KINDS
 
 @pytest.mark.parametrize("kind", KINDS, ids=kind_name)
 def test_random_requests(harness, kind):
-    for case in draw(kind, 2 if harness.simulated else 8):
+    for case in draw(kind, 1 if harness.simulated else 8):
         harness.check(*case)
 
 

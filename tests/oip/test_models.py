@@ -118,7 +118,7 @@ def test_a_pipeline_is_loaded_changed_and_unloaded(open_server, open_triton):
 
 def test_nothing_is_loaded_from_a_request_or_from_elsewhere(open_server, open_triton):
     for asking in ({"config": "{}"}, {"files": {"file:1/model.yaml": b"format: 1"}}):
-        with pytest.raises(InferenceServerException, match="only from the server's --pipelines"):
+        with pytest.raises(InferenceServerException, match="only from the server's files"):
             open_triton.load_model("crop_focus", **asking)
     (open_server.folder.parent / "outside.json").write_text('{"inputs": {"x": {}}, "nodes": [], "outputs": {"y": "x"}}')
     assert open_server.http.post("/v2/repository/models/..%2Foutside/load").status_code == 404

@@ -269,6 +269,7 @@ class Select(DetectionPrimitive[SelectParameters]):
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         quantised = {"scale": [0.05, 0.04], "zero_point": 100, "activation": "sigmoid", "score_threshold": 0.3}
+        strict = {"strict": True, "size_range": [-20, 20], "activation": "sigmoid"}
         anchored = {"anchors_per_cell": 2, "objectness": 4, "first_channel": 5}
         params: dict[str, Any]
         for dtype, shapes, params in (
@@ -278,7 +279,7 @@ class Select(DetectionPrimitive[SelectParameters]):
             ("uint8", [(2, 16, 9, 8), (2, 16, 3, 2)], quantised | anchored | {"per_level": True, "top_k": 20}),
             ("int8", [(1, 9, 8, 30), (1, 3, 2, 30)], quantised | anchored | {"layout": "nhwc", "zero_point": 0}),
             ("int8", [(1, 3, 77)], {"scale": 1, "max_candidates": 30}),
-            ("float16", [(1, 5, 20)], {"strict": True, "size_range": [0, 9], "class_count": 2, "trailing_shape": [3]}),
+            ("float16", [(1, 5, 20)], strict | {"class_count": 2, "trailing_shape": [3]}),
         ):
             yield Sample(params, random_levels(random, "data", dtype, *shapes))
 
