@@ -1,6 +1,6 @@
 // Where an image lies in a network's input, as letterbox.py has it. Pairs have x first.
 
-enum { CENTER, TOP_LEFT, STRETCH, CROP };
+enum { CENTER, TOP_LEFT, STRETCH, CROP, STRETCH_CROP };
 
 // The padding is negative for a crop.
 typedef struct {
@@ -23,11 +23,13 @@ INLINE Fit letterboxed(int2 size, int2 frame, uint letterbox) {
     return fit;
 }
 
-// The image is resized to cover `least`, and the frame is cut from its middle.
-INLINE Fit cropped(int2 size, int2 frame, int2 least) {
+// The image is resized to cover `least`, or is stretched to it, and the frame is cut from its middle.
+INLINE Fit cropped(int2 size, int2 frame, int2 least, uint letterbox) {
     int2 content = least;
-    if ((long)least.y * size.x >= (long)least.x * size.y) content.x = LEAST((long)least.y * size.x / size.y, 1 << 24);
-    else content.y = LEAST((long)least.x * size.y / size.x, 1 << 24);
+    if (letterbox == CROP) {
+        if ((long)least.y * size.x >= (long)least.x * size.y) content.x = LEAST((long)least.y * size.x / size.y, 1 << 24);
+        else content.y = LEAST((long)least.x * size.y / size.x, 1 << 24);
+    }
     const int2 spare = content - frame;
     return (Fit){-((spare >> 1) + (spare & (spare >> 1) & 1)), content};
 }

@@ -59,8 +59,9 @@ INLINE Source source_of(const Preparation *preparation, __global const uchar *fr
     if (image >= preparation->frames.images || source.size.x <= 0 || source.size.y <= 0) return source;
     source.frame += image * preparation->frames.bytes;
     const int2 frame = (int2)(preparation->width, preparation->height);
-    if (preparation->letterbox != CROP) source.fit = letterboxed(source.size, frame, preparation->letterbox);
-    else source.fit = cropped(source.size, frame, (int2)(preparation->least_width, preparation->least_height));
+    const int2 least = (int2)(preparation->least_width, preparation->least_height);
+    if (preparation->letterbox < CROP) source.fit = letterboxed(source.size, frame, preparation->letterbox);
+    else source.fit = cropped(source.size, frame, least, preparation->letterbox);
     return source;
 }
 

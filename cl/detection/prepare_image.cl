@@ -11,9 +11,13 @@ INLINE Span span_of(int padding, int content, int length) {
 #define COLUMNS(source) span_of((source).fit.padding.x, (source).fit.content.x, (source).size.x)
 #define ROWS(source) span_of((source).fit.padding.y, (source).fit.content.y, (source).size.y)
 
-INLINE Taps weighed(const Preparation *preparation, Span span, int pixel, int length) {
+INLINE Taps weighed(const Preparation *preparation, Span span, int pixel, int length, bool is_row) {
     Taps taps = taps_at(span, pixel, GREATEST(length, 1));
     if (preparation->variant) {
+        // Past the first or the last row, OpenCV blends that row with itself, which rounds differently.
+        const float position = (pixel - span.origin + 0.5f) * span.step + span.bias;
+        if (is_row && position < 0.0f) taps = (Taps){0, 0, 0.0f, GREATEST(position + 1.0f, 0.0f)};
+        if (is_row && position > length - 1) taps.high_weight = LEAST(position - (length - 1), 1.0f);
         taps.high_weight = as_int(taps.high_weight * 2048.0f + ROUNDER) & 0xFFF;
         taps.low_weight = 2048.0f - taps.high_weight;
     }
@@ -78,7 +82,7 @@ INLINE void prepare_band(const Preparation *preparation, const Source *source, u
     Line lines[2], means, deviations, inside;
     uint held[2] = {UINT_MAX, UINT_MAX};
     for (int x = 0; x < BAND; x++) {
-        if (x >= first && x < end) taps[x] = weighed(preparation, across, left + x, source->size.x);
+        if (x >= first && x < end) taps[x] = weighed(preparation, across, left + x, source->size.x, false);
         for (uint channel = 0; channel < 3; channel++) {
             const uint place = x * column_step + channel * channel_step;
             ((float *)&means)[place] = preparation->means[channel];
@@ -89,7 +93,7 @@ INLINE void prepare_band(const Preparation *preparation, const Source *source, u
     }
     for (int y = top; y < bottom; y++) {
         const bool covered = y >= down.first && y < down.end;
-        const Taps rows = weighed(preparation, down, y, source->size.y);
+        const Taps rows = weighed(preparation, down, y, source->size.y, true);
         for (uint row = rows.low; covered && row <= rows.high; row++) {
             // At whole ratios every other row has no weight, and whatever the line holds will do.
             if (held[row % 2] == row || (row > rows.low && rows.high_weight == 0.0f)) continue;
@@ -141,8 +145,8 @@ KERNEL prepare_image(PREPARATION_ARGUMENTS) {
         const Span across = COLUMNS(source), down = ROWS(source);
         float3 pixel = preparation->padding;
         if (x >= across.first && x < across.end && y >= down.first && y < down.end) {
-            const Taps columns = weighed(preparation, across, x, source.size.x);
-            const Taps rows = weighed(preparation, down, y, source.size.y);
+            const Taps columns = weighed(preparation, across, x, source.size.x, false);
+            const Taps rows = weighed(preparation, down, y, source.size.y, true);
             const float3 low = resized_across(preparation, &source, rows.low, columns, format);
             const float3 high = resized_across(preparation, &source, rows.high, columns, format);
             pixel = BLEND(rows, low, high);

@@ -46,8 +46,9 @@ INLINE uint sign_of_size(const Scan *scan, const Place *place) {
     const bool is_unlikely = LEAST(width, height) < scan->check.least_size || GREATEST(width, height) > scan->check.most_size;
     const float x = read_channel(place, 0, scan->head.type), y = read_channel(place, 1, scan->head.type);
     const float largest = GREATEST(GREATEST(x, y), GREATEST(width, height));
-    // Fractions of the input are boxes too.
-    const uint scale = largest > scan->check.largest_undecoded ? LARGE_BOXES : largest > 1.5f ? SMALL_BOXES : 0;
+    // Fractions of the input are boxes too, and their centres stay near the image.
+    const bool is_no_fraction = GREATEST(x, y) > 1.25f || LEAST(x, y) < -0.25f;
+    const uint scale = largest > scan->check.largest_undecoded ? LARGE_BOXES : is_no_fraction ? SMALL_BOXES : 0;
     return (is_unlikely ? WRONG_SIZES : 0) | scale;
 }
 

@@ -10,27 +10,11 @@ from typing import Any
 import orjson
 
 from ..client import Predictions, ServiceError, SetupError
+from ..models.images import is_picture_suffix
 from ..settings import PipelineSettings
 from ..wire.parameters import parameters_of
 from .clients import open_client, pairs_of, with_model
 
-_SUFFIXES = {
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".heic",
-    ".jfif",
-    ".jpe",
-    ".jpeg",
-    ".jpg",
-    ".mpo",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-}
 # Decoding and drawing then overlap the device's work.
 _AT_ONCE = 3
 
@@ -41,9 +25,7 @@ def _photographs(given: list[Path]) -> list[Path]:
     for path in (each.expanduser() for each in given):
         if not path.is_dir():
             paths.append(path)
-        elif found := sorted(
-            each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] != "."
-        ):
+        elif found := sorted(each for each in path.iterdir() if is_picture_suffix(each.suffix) and each.name[0] != "."):
             paths += found
         else:
             raise SetupError(f"The folder {path} has no images.")

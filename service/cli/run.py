@@ -24,6 +24,7 @@ from .files import output_paths, paths_with_picture, read_input, read_photograph
 
 # Shorter transfers than this would only flash a bar.
 _PROGRESS_SECONDS = 0.2
+_FRAME_SHAPES = {"rgba": [-1, -1, 4], "bgra": [-1, -1, 4], "grey": [-1, -1], "gray": [-1, -1]}
 
 
 def run(
@@ -98,10 +99,8 @@ def _entry(client: Client, name: str, settings: PipelineSettings) -> dict[str, A
     return describe_pipeline(Catalogue(None, settings.models).read_file(Path(name)))
 
 
-def _prepared_inputs(entry: dict[str, Any], params: dict[str, object]) -> set[str]:
+def _prepared_inputs(entry: dict[str, Any]) -> set[str]:
     """Those that go to prepare_image as three channels."""
-    if str(params.get("image_format") or "rgb").strip().lower() not in ("rgb", "bgr"):
-        return set()
     if "pipeline" not in entry:
         return {"image"} if "opset" not in entry and entry["name"] == "prepare_image" else set()
     nodes = [node for node in entry["pipeline"]["nodes"] if node.get("primitive") == "prepare_image"]
@@ -115,11 +114,13 @@ def _inputs(entry: dict[str, Any], files: list[str], params: dict[str, object]) 
         files = [text if "=" in text and not Path(text).is_file() else f"{required[0]}={text}" for text in files]
     layout = params.get("layout") or entry["params"]["properties"].get("layout", {}).get("default") or "nchw"
     inputs: dict[str, Any] = {}
-    photographs = _prepared_inputs(entry, params)
+    form = str(params.get("image_format") or "rgb").strip().lower()
+    photographs = _prepared_inputs(entry) if form in ("rgb", "bgr") else set()
     for name, text in pairs_of(files, "INPUT=FILE"):
         if name not in ports:
             raise SetupError(unknown_name("input", name, ports))
-        tensor = read_input(Path(expanduser(text)), ports[name], str(layout).strip().lower(), name in photographs)
+        port = ports[name] | ({"shape": _FRAME_SHAPES[form]} if name == "image" and form in _FRAME_SHAPES else {})
+        tensor = read_input(Path(expanduser(text)), port, str(layout).strip().lower(), name in photographs)
         if ports[name]["variadic"]:
             inputs.setdefault(name, []).append(tensor)
         elif inputs.setdefault(name, tensor) is not tensor:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import SetupError, clipped
 from ..fields import validated
 from ..graph.files import read_document
@@ -32,7 +34,10 @@ class Configurations(NamedTuple):
 def read_configurations(folders: list[Path]) -> Configurations:
     """They may be another model's, so what is wrong with them only stands in the way of predictions."""
     found: list[Evidence | None] = []
-    lines = {"head": "`head: PIPELINE`", "mean": "`params: {mean: MEAN, std: DEVIATION}`"}
+    lines = {
+        "head": "`head: PIPELINE`",
+        "mean": "`params: {mean: MEAN, std: DEVIATION}`, with the rest of its preparation,",
+    }
     for name, read, key in zip(CONFIGURATIONS, (_configuration, _preprocessor), lines, strict=True):
         path = next((folder / name for folder in folders if (folder / name).is_file()), None)
         try:
@@ -83,27 +88,45 @@ def _configuration(config: Any) -> dict[str, Any]:
 
 
 def _preprocessor(config: Any) -> dict[str, Any]:
-    """That of transformers."""
+    """That of transformers. Some of its processors read the same keys in ways of their own."""
     if not isinstance(config, dict):
         raise TypeError("it is not a JSON object")
+    kind = str(config.get("image_processor_type") or config.get("feature_extractor_type")).lower()
+    return {"params": _levels(config, kind) | _sizes(config, kind) | {"resize": config.get("resample")}}
+
+
+def _levels(config: dict[str, Any], kind: str) -> dict[str, Any]:
     gain = 1 / config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
-    params: dict[str, Any] = {"mean": 0, "std": gain}
-    if config.get("do_normalize", True) and "image_mean" in config:
-        params = {"mean": _in_levels(config["image_mean"], gain), "std": _in_levels(config["image_std"], gain)}
-    params["resize"] = config.get("resample")
-    if config.get("do_flip_channel_order"):
-        params["channel_order"] = "bgr"
+    mean, deviation = np.zeros(3), np.ones(3)
+    if config.get("do_normalize", not kind.startswith("mobilevit")) and "image_mean" in config:
+        mean, deviation = mean + config["image_mean"], deviation * config["image_std"]
+    if config.get("include_top"):
+        deviation = deviation * config["image_std"]
+    mean += bool(config.get("rescale_offset"))
+    order = {"channel_order": "bgr"} if config.get("do_flip_channel_order") else {}
+    return {"mean": _in_levels(mean.tolist(), gain), "std": _in_levels(deviation.tolist(), gain), **order}
+
+
+def _sides(size: Any) -> list[int]:
+    if not isinstance(size, dict):
+        return [size, size]
+    return [size["height"], size["width"]] if "width" in size else [size["shortest_edge"]] * 2
+
+
+def _sizes(config: dict[str, Any], kind: str) -> dict[str, Any]:
     size, crop = config.get("size"), config.get("crop_size") if config.get("do_center_crop") else None
-    side = size.get("shortest_edge", size.get("height")) if isinstance(size, dict) else size
+    if not size or (isinstance(size, dict) and not size.keys() & {"width", "shortest_edge"}):
+        return {}
+    sides = _sides(size)
+    is_stretched = "width" in size if isinstance(size, dict) else kind.startswith(("deit", "beit"))
     if crop:
-        sides = [crop["height"], crop["width"]] if isinstance(crop, dict) else [crop, crop]
-        params |= {"input_size": sides, "letterbox": "crop", "crop_fraction": min(min(sides) / side, 1)}
-    elif "crop_pct" in config and side and side < 384:
-        # From that size up, the processor that has this key does not crop.
-        params |= {"input_size": side, "letterbox": "crop", "crop_fraction": config["crop_pct"]}
-    elif side:
-        params |= {
-            "input_size": [size["height"], size["width"]] if isinstance(size, dict) and "width" in size else side,
-            "letterbox": "stretch",
-        }
-    return {"params": params}
+        share = 224 / 256 if kind.startswith("levit") and not is_stretched else config.get("crop_pct") or 1
+        fractions = {own / int(side / share) for own, side in zip(_sides(crop), sides, strict=True)}
+        if max(fractions) > 1 or (is_stretched and len(fractions) > 1):
+            raise ValueError("its crop_size does not fit evenly inside its size")
+        fitting = "stretch_crop" if is_stretched else "crop"
+        return {"input_size": _sides(crop), "letterbox": fitting, "crop_fraction": min(fractions)}
+    if config.get("crop_pct") and sides[0] < 384:
+        # From that size up, ConvNeXt's processor does not crop.
+        return {"input_size": sides, "letterbox": "crop", "crop_fraction": config["crop_pct"]}
+    return {"input_size": sides, "letterbox": "stretch"}

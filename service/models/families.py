@@ -11,7 +11,7 @@ from ..tensor import Shape
 from .configurations import IMAGENET
 from .evidence import CLASSIFY, UnreadableError
 from .image_input import TARGET_SIZES
-from .last_layers import is_sigmoid, is_undecoded, parts_of
+from .last_layers import box_form, is_sigmoid, is_undecoded, parts_of
 from .metadata import Metadata
 from .wiring import evident_wiring
 
@@ -21,6 +21,8 @@ _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (16, 32), (4, 8, 16, 32))
 _YOLO_TASKS = ("detect", "segment", "pose", "obb")
 # Ultralytics' RT-DETR, which calls its task `detect` too.
 _QUERIES = {"normalized": True, "letterbox": "stretch"}
+# The pipeline need not judge by the shape what metadata or layers have shown.
+_PROVEN = {"strict": False}
 
 
 class Reading(NamedTuple):
@@ -62,7 +64,7 @@ def _has_a_row_for_each_cell(rows: int, size: Shape, anchors: int = 1) -> bool:
 
 
 def _one_to_many(task: str, layout: str, classes: int, keypoints: object) -> Reading:
-    params: dict[str, Any] = {"layout": layout}
+    params: dict[str, Any] = _PROVEN | {"layout": layout}
     if task == "segment" and layout == "nhwc":
         params["prototype_layout"] = "nchw"
     if task in ("pose", "obb"):
@@ -78,7 +80,7 @@ def _end_to_end(graph: LayerGraph, task: str, keypoints: object) -> Reading:
 
 
 def _scored_queries() -> Reading:
-    return Reading("yolo_detect", _QUERIES | {"layout": "nhwc", "iou_threshold": 1})
+    return Reading("yolo_detect", _PROVEN | _QUERIES | {"layout": "nhwc", "iou_threshold": 1})
 
 
 def from_metadata(graph: LayerGraph, metadata: Metadata) -> Reading:
@@ -97,7 +99,8 @@ def from_metadata(graph: LayerGraph, metadata: Metadata) -> Reading:
         is_scored = task == "detect" and columns == 4 + classes and len(parts) <= 2
         if is_scored and _samples_its_maps(graph):
             return _scored_queries()
-        if columns == 6 + rest and rows <= _MOST_QUERIES and (rows != 4 + classes + rest or len(parts) > 2):
+        is_chosen = [each.channels for each in parts[:3]] == [4, 1, 1] and not is_sigmoid(parts[2].value)
+        if columns == 6 + rest and (is_chosen or 4 + classes + rest != rows <= _MOST_QUERIES):
             return _end_to_end(graph, task, keypoints)
         if 4 + classes + rest in (rows, columns) and (rows == 4 + classes + rest or rows > _MOST_QUERIES):
             return _one_to_many(task, "nchw" if rows == 4 + classes + rest else "nhwc", classes, keypoints)
@@ -132,6 +135,15 @@ def _from_one_head(graph: LayerGraph, head: Value, size: Shape, labels: int) -> 
         if widths[0] == 4 and scored[1:2] == [True] and not any(scored[2:]):
             if axis == 2 and len(parts) == 2 and _samples_its_maps(graph):
                 return _scored_queries()
+            # Ultralytics puts its channels first. Those who put them last often have corners there.
+            if (form := box_form(parts[0].value, parts[0].axis)) != "center" and (form or axis == 2):
+                cause = f"{_shapes(graph)} has boxes and scores, but the boxes may not be centres and sizes in pixels."
+                params = (
+                    f"`params: {{layout: {layout}}}` for those, with `normalized: true` for fractions of the input,"
+                )
+                raise UnreadableError(
+                    f"{cause} Corners need a pipeline of your own.", f"`head: yolo_detect` and {params}"
+                )
             task, keypoints = _task_of(graph, sum(widths[2:]), "yolo")
             return _one_to_many(task, layout, widths[1], keypoints)
     if (rows, columns) == (300, 6 + coefficients):
@@ -169,7 +181,10 @@ def from_structure(graph: LayerGraph, size: Shape, labels: int) -> Reading:
         if outputs[apart["boxes"]].shape[1] > _MOST_QUERIES or is_sigmoid(outputs[apart["scores"]]):
             cause = "may be boxes and scores, as from YOLO-NAS, but how its images are prepared is not evident."
             raise UnreadableError(f"{_shapes(graph)} {cause}", f"`head: decoded_detect`, {preparation}")
-        cause = "may be DETR's, with a softmax, or those of RT-DETR, D-FINE or RF-DETR, with sigmoids."
+        cause = (
+            "may be DETR's, with a softmax, or those of RT-DETR, D-FINE or RF-DETR, with sigmoids. "
+            "If they are an SSD's, they need a copy of ssd_detect that has the anchors as a constant."
+        )
         raise UnreadableError(f"{_shapes(graph)} {cause}", "`head: detr_detect` or `head: rtdetr_detect`")
     if [each.shape[1:] for each in outputs.values()] == [(7,)]:
         cause = "may be finished rows, but the order of their columns is not evident."

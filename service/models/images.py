@@ -14,6 +14,7 @@ MAX_PIXELS = 100_000_000
 FIELD = "image"
 # Pillow hands these to other programs.
 _REFUSED_FORMATS = ("EPS", "WMF")
+_NOT_PICTURES = ("BUFR", "GRIB", "HDF5", "MPEG")
 # By EXIF's orientation. The last four swap the sides.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -29,6 +30,14 @@ _BY_WAY_OF = {"P": "RGBA", "PA": "RGBA", "La": "LA", "RGBa": "RGBA"}
 
 # Our own limit is a little above the one that Pillow warns at.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Its readers warn of the damage that they then fail on, or that does not touch the pixels.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+
+
+def is_picture_suffix(suffix: str) -> bool:
+    kind = Image.registered_extensions().get(suffix.lower())
+    # Phones' HEIC needs a plugin, and without one should be reported and not passed over.
+    return suffix.lower() == ".heic" or (kind in Image.OPEN and kind not in (*_REFUSED_FORMATS, *_NOT_PICTURES))
 
 
 def _too_large(pixels: str) -> ServiceError:
@@ -45,7 +54,7 @@ def open_image(content: bytes) -> Image.Image:
         image = Image.open(BytesIO(content))
     except UnidentifiedImageError:
         raise ServiceError(
-            Code.UNREADABLE, "This is not an image in a known format, such as JPEG or PNG.", FIELD
+            Code.UNREADABLE, "This is not an image in a known format, such as JPEG or PNG, or it is cut short.", FIELD
         ) from None
     except Image.DecompressionBombError:
         raise _too_large("too many") from None
@@ -86,8 +95,10 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
     is_sixteen = image.mode.startswith("I;16") or image.format in ("PPM", "PNG") or most > 255
     if image.mode != "F" and is_sixteen and 0 <= least <= most < 2**16:
         return Image.fromarray((levels >> 8).astype(np.uint8))
-    if 0 <= least <= most <= 255:
-        return Image.fromarray(np.rint(levels * (255 if image.mode == "F" and most <= 1 else 1)).astype(np.uint8))
+    white = 1 if image.mode == "F" and most < 2 else 255
+    # Resampling overshoots a little.
+    if -0.2 * white <= least <= most <= 1.2 * white:
+        return Image.fromarray(np.rint(levels * (255 / white)).clip(0, 255).astype(np.uint8))
     cause = f"The image has 32-bit levels from {least:g} to {most:g}, so what is white is not known"
     raise invalid(FIELD, f"{cause}; save it with 8 or 16 bits.")
 

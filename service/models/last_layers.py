@@ -1,6 +1,6 @@
 """What a network's last layers show of its outputs."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..graph.layers import Casting, Chain, Convolving, Joining, Reducing, Transposing, ViewLayer
 from ..graph.values import Value
@@ -23,6 +23,8 @@ def is_probabilities(value: Value) -> bool:
 class Part(NamedTuple):
     channels: int
     value: Value
+    # Its own axis that they lie along.
+    axis: int
 
 
 def parts_of(value: Value, axis: int) -> list[Part]:
@@ -41,8 +43,8 @@ def parts_of(value: Value, axis: int) -> list[Part]:
         elif part.layer == Joining(along):
             pending += [(each, along) for each in reversed(part.inputs)]
         else:
-            parts.append(Part(part.shape[along], part))
-    return [Part(value.shape[axis], value)]
+            parts.append(Part(part.shape[along], part, along))
+    return [Part(value.shape[axis], value, axis)]
 
 
 def is_undecoded(head: Value) -> bool:
@@ -55,3 +57,17 @@ def is_undecoded(head: Value) -> bool:
         and isinstance(parts[0].value.layer, Convolving)
         and all(is_sigmoid(each.value) for each in parts[1:])
     )
+
+
+def box_form(boxes: Value, axis: int) -> Literal["center", "corners", "fractions"] | None:
+    """Of four decoded channels, where the layers show it."""
+    if is_sigmoid(boxes):
+        return "fractions"
+    # They are scaled by their strides last.
+    while isinstance(boxes.layer, Chain) and boxes.layer.functions[-1].name == "multiply" and boxes.rank == 3:
+        boxes = boxes.inputs[0]
+    halves = [computed(each.value).layer for each in parts_of(boxes, axis)] if boxes.rank == 3 else []
+    last = [each.functions[-1].name for each in halves if isinstance(each, Chain)]
+    if last in (["divide", "subtract"], ["multiply", "subtract"]):
+        return "center"
+    return "corners" if last == ["subtract", "add"] else None

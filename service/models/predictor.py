@@ -1,6 +1,7 @@
 """From a prediction's parameters to what the device runs, and from its outputs to named predictions."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from math import inf
 from typing import Annotated, Any, NamedTuple
@@ -17,7 +18,7 @@ from ..kernels.detection.letterbox import fit
 from ..kernels.primitive import Arrays
 from ..tensor import Array, Shape
 from .description import MAX_CLASSES
-from .evidence import CLASSIFY
+from .evidence import CLASSIFY, FAULTS
 from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph, task_of
 from .recipe import Recipe, input_size_of
 from .results import Prediction, best_classes, detections
@@ -85,7 +86,10 @@ class Predictor:
         for number, label in recipe.labels.items():
             self._numbers.setdefault(label.strip().casefold(), []).append(number)
         self._defaults = {name: value for name, value in recipe.params.items() if name in self._own}
-        self._classes = count_classes(recipe.head, recipe.wired, self._steering)
+        self._classes = None
+        # A parameter of the wrong type is named when the graph is compiled.
+        with suppress(*FAULTS):
+            self._classes = count_classes(recipe.head, recipe.wired, self._steering)
         self._require_labels_to_fit()
         self.task_for({name: value for name, value in recipe.params.items() if name != "letterbox"}, (2, 2, 3), True)
 

@@ -100,6 +100,13 @@ def _wiring(outputs: Mapping[str, Value], head: PipelineDescription, given: Mapp
     if lacking:
         cause = f"Which of its outputs, {clipped(', '.join(outputs), 200)}, is the head's {lacking[0]!r}?"
         raise UnreadableError(cause, f"`outputs: {{{lacking[0]}: OUTPUT}}`")
+    for port, output in wiring.items():
+        wanted, shape = getattr(head.inputs[port], "shape", None), outputs[output].shape
+        if wanted and (
+            len(wanted) != len(shape) or any(own not in (-1, it) for own, it in zip(wanted, shape, strict=True))
+        ):
+            cause = f"Its output {clipped(output)!r} is {list(shape)}, but the head's {port!r} must be {list(wanted)}."
+            raise UnreadableError(cause, "`head: PIPELINE`")
     return wiring
 
 

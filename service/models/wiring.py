@@ -48,7 +48,7 @@ def evident_params(head: str, wired: Mapping[str, Value], known: Collection[str]
 
 
 def count_classes(head: str, wired: Mapping[str, Value], params: Mapping[str, Any]) -> int | None:
-    """None where the shapes do not show it. `params` are valid."""
+    """None where the shapes do not show it."""
     if head == CLASSIFY:
         return wired["logits"].spec.size
     others = {"yolo_detect": 4, "yolo_obb": 5, "yolov5_detect": 5, "yolox_detect": 5}.get(head)

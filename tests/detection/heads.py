@@ -38,7 +38,7 @@ def one_to_many(*more, classes=80):
 def yolox():
     head = np.zeros((1, 8400, 85), np.float32)
     for centre, scores, (stride, first) in zip(CENTRES, probabilities(), ((32, 8000), (16, 6400)), strict=True):
-        column, row = (centre[:2] // stride).astype(int)
+        column, row = (centre[:2] // stride).astype(int) - [1, 0]
         box = *(centre[:2] / stride - [column, row]), *np.log(centre[2:] / stride)
         head[0, first + row * (640 // stride) + column] = *box, 1, *scores
     return head

@@ -77,6 +77,15 @@ SPLIT = {"boxes0": np.zeros((1, 64, 80, 80), np.float32), "scores0": near_zero((
         ("yolo_detect", {"head": one_to_many(3 * heads.COEFFICIENTS)}, {}, "inputs.head", "yolo_segment"),
         ("yolo_detect", {"head": yolov5()}, {}, "inputs.head", "use yolov5_detect"),
         ("yolo_detect", {"head": yolov5()}, {"layout": "nhwc"}, "inputs.head", "use yolov5_detect"),
+        ("yolo_detect", {"head": yolov5(classes=20)}, {"layout": "nhwc"}, "inputs.head", "use yolov5_detect"),
+        ("yolo_end_to_end", {"head": yolov5(8400, 1)}, {}, "inputs.head", "every cell"),
+        (
+            "rtdetr_detect",
+            {"boxes": rows(300, CENTRES), "logits": heads.logits(80), "image_sizes": SIZES},
+            {},
+            "inputs.boxes",
+            "decoded_detect",
+        ),
         ("yolov5_detect", {"head": one_to_many()}, {}, "inputs.head", "use yolo_detect"),
         ("yolov5_detect", {"head": one_to_many().swapaxes(1, 2)}, {}, "inputs.head", "use yolo_detect"),
         ("yolov5_detect", {"head": heads.yolox()}, {}, "inputs.head", "yolox_detect"),
@@ -127,6 +136,12 @@ def test_heads_that_are_only_unusual_are_read(client):
     assert len(client.pipeline("detr_detect", blank)["boxes"]) == 0
     fractions = yolov5() / np.where(np.arange(85) < 4, np.float32(640), 1)
     assert client.pipeline("yolov5_detect", {"head": fractions})["classes"].tolist() == CLASSES
+    for shape, params in (
+        ((1, 100, 21), {}),
+        ((1, 6, 300), {}),
+        ((1, 5040, 85), {"layout": "nhwc", "input_size": [384, 640]}),
+    ):
+        assert len(client.pipeline("yolo_detect", {"head": near_zero(shape)}, params)["boxes"]) == 0
     logits = {"head": 10 * one_to_many()}
     assert len(client.pipeline("yolo_detect", logits, {"score_threshold": 5, "strict": False})["boxes"]) == 2
 

@@ -197,7 +197,7 @@ def prepare_image(image_format, dtype, layout, random, resize="linear"):
     shape = (images, 3 * height, 2 * width) if is_planar else (images, height, 2 * width, *channels)
     params = {
         "input_size": [int(random.integers(1, 20)), int(random.integers(1, 300))],
-        "letterbox": random.choice(["center", "top_left", "stretch", "crop"]).item(),
+        "letterbox": random.choice(["center", "top_left", "stretch", "crop", "stretch_crop"]).item(),
         "resize": resize,
         "image_format": image_format,
         "dtype": dtype,

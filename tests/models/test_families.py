@@ -139,10 +139,13 @@ def test_errors_speak_of_the_request_and_not_of_inner_nodes(families):
         ({"score_threshold": {"17": 25}}, "params.score_threshold.17"),
         ({"mean": [0.485, 0.456, 0.406], "std": 0.22}, "params.mean"),
         ({"head": "yolo_end_to_end"}, "params.head"),
+        ({"head": "rows_detect"}, "params.head"),
+        ({"layout": 5}, "params.layout"),
+        ({"head": "yolo_pose", "keypoint_shape": ["a", "b"]}, "params.keypoint_shape"),
     ):
         with pytest.raises(ServiceError) as refusal:
             families.predict("v8", PHOTOGRAPH, params)
-        assert (refusal.value.field, "Node" in refusal.value.message) == (field, False)
+        assert (refusal.value.field.startswith(field), "Node" in refusal.value.message) == (True, False), params
 
 
 def test_a_frame_may_be_in_a_cameras_own_form(families):
@@ -173,3 +176,17 @@ def test_a_broken_configuration_stops_only_predictions(tmp_path, text):
         with pytest.raises(ServiceError, match=r"The config\.json beside it cannot be used"):
             client.predict("kinds", PHOTOGRAPH)
         assert client.predict("kinds", PHOTOGRAPH, {"head": "classify"}).task == "classify"
+
+
+@pytest.mark.parametrize("form", ["fractions", "corners", "unknown"])
+def test_boxes_that_may_not_be_centres_in_pixels_are_not_guessed(tmp_path, form):
+    build = Builder()
+    cells = build.conv(build.input("images", [1, 3, 64, 64]), 3, 9, 1, 8)
+    near, far, scores = build.Split(build.Reshape(cells, [1, 9, 64]), [2, 2, 5], axis=1, outputs=3)
+    boxes = build.Concat(*((build.Sub(9.0, near), build.Add(9.0, far)) if form == "corners" else (near, far)), axis=1)
+    head = build.Concat(
+        build.Sigmoid(boxes) if form == "fractions" else build.Mul(boxes, 8.0), build.Sigmoid(scores), axis=1
+    )
+    model = build.model({"output": build.Transpose(head, perm=[0, 2, 1]) if form == "unknown" else head})
+    with Client.local(models=saved(model, tmp_path / "bare.onnx")) as client:
+        assert "may not be centres and sizes in pixels" in client.models()["bare"]["predict"]["problem"]

@@ -40,6 +40,7 @@ FORMS = {
     "dark 16-bit PGM": (saved(GREY.astype(np.uint16), "PPM"), 0 * GREYS),
     "32-bit": (saved(GREY.astype(np.int32), "TIFF"), GREYS),
     "floats": (saved(GREY / np.float32(255), "TIFF"), GREYS),
+    "overshooting floats": (saved(np.float32([[-0.01, 1.01]]), "TIFF"), [[[0] * 3, [255] * 3]]),
     "animated": (saved(PICTURE, "PNG", save_all=True, append_images=[ImageOps.invert(PICTURE)]), PIXELS),
     "turned 16-bit": (saved(np.rot90(GREY) * np.uint16(257), "PNG", exif=turned(6)), GREYS),
     "turned TIFF": (saved(np.rot90(PIXELS), "TIFF", exif=turned(6)), PIXELS),

@@ -35,6 +35,11 @@ def in_steps(client, pixels, params=None, size=64):
     )
 
 
+def rough(predictions):
+    """General and specialised kernels may round differently."""
+    return [(each["label"], round(each["score"], 3), *map(round, each["box"])) for each in predictions]
+
+
 def column(found, key):
     return [each[key] for each in found.predictions]
 
@@ -109,10 +114,10 @@ def test_classes_are_chosen_before_max_detections_and_thresholds_go_by_label(eit
     theirs = [each for each in everything if each["label"] == rarest]
     for classes in ([rarest], rarest.upper(), [number], f" {rarest}, "):
         params = {"classes": classes, "max_detections": 1, "score_threshold": 0.1}
-        assert either.predict("yolo", content, params).predictions == theirs[:1] != everything[:1]
+        assert rough(either.predict("yolo", content, params).predictions) == rough(theirs[:1]) != rough(everything[:1])
     found = either.predict("yolo", content, {"score_threshold": {last: 0.1, everything[0]["label"]: 1}}).predictions
     least = {last: 0.1, everything[0]["label"]: 1}
-    assert found == [each for each in everything if each["score"] > least.get(each["label"], 0.25)]
+    assert rough(found) == rough([each for each in everything if each["score"] > least.get(each["label"], 0.25)])
     assert either.predict("yolo", content, {"classes": []}).predictions == []
 
 

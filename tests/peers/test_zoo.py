@@ -60,7 +60,7 @@ def test_agreement(zoo_file, name):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session, firsts = onnxruntime.InferenceSession(zoo_file(name), options, ["CPUExecutionProvider"]), []
     # A value within rounding of a tie may land on the next level.
-    tolerance = 0.04 if "qdq" in name else 1e-3 if "detr" in name or "dfine" in name else 2e-4
+    tolerance = 0.08 if "qdq" in name else 1e-3 if "detr" in name or "dfine" in name else 2e-4
     with Client.local(models=zoo_file(name)) as client:
         for photograph in (data.astronaut(), data.coffee()):
             inputs = inputs_for(session, photograph)

@@ -36,7 +36,7 @@ nodes:
   - name: decoded
     primitive: decode_boxes
     inputs: {data: [boxes], indices: candidates.indices}
-    params: {layout: nhwc, scale: $box_scale, zero_point: $box_zero_point, encoding: center}
+    params: {layout: nhwc, scale: $box_scale, zero_point: $box_zero_point, encoding: center, require_fractions: $strict}
   # No overlap is above 1, so this only sorts and cuts.
   - name: kept
     primitive: nms

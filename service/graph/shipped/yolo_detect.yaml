@@ -27,6 +27,7 @@ nodes:
       zero_point: $zero_point
       score_threshold: $score_threshold
       strict: $strict
+      input_size: $input_size
       multi_label: $multi_label
       max_candidates: $max_candidates
       first_channel: 4

@@ -35,6 +35,7 @@ class DecodeBoxesParameters(HeadParameters):
     )
     input_size: Size | None = Field(None, description="The network's input: its side, or its height and width.")
     normalized: Flag = Field(False, description="Boxes come out as fractions of the input, and are scaled to pixels.")
+    require_fractions: Flag = Field(False, description="Refuses a request's own data if it is far outside 0 to 1.")
     strides: Annotated[tuple[PositiveReal, ...], Field(min_length=1, max_length=MAX_LEVELS)] | None = Field(
         None,
         description="Pixels in a cell, for each level. By default, the input's side over the grid's.",

@@ -89,6 +89,13 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
         return ("indices", "classes") if "indices" in specs else ()
 
     def check_values(self, params: DecodeBoxesParameters, specs: Specs, inputs: Arrays) -> None:
+        if params.require_fractions and params.scale is None and (data := inputs.get("data.0")) is not None:
+            finite = data[np.isfinite(data)]
+            if (largest := float(np.abs(finite).max(initial=0))) > 2:
+                cause = f"data.0 has a value of {largest:g}, but it must hold fractions of the input."
+                raise invalid(
+                    "inputs.data.0", f"{cause} For pixels use decoded_detect, and for an SSD's deltas ssd_detect."
+                )
         if inputs.keys() & {"indices", "classes"}:
             head = Head.of(params, specs, "data")
             require_inside(inputs, "indices", 0, head.images * head.anchors)

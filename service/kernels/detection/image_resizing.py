@@ -14,7 +14,9 @@ def _as_opencv(planes: Array, down: Span, across: Span) -> Array:
     low, high, shares = across.taps(planes.shape[2])
     weights = np.rint(shares * 2048)
     lines = ((2048 - weights) * planes[..., low] + weights * planes[..., high]).astype(np.int64) >> 4
-    low, high, shares = down.taps(planes.shape[1])
+    low, high, _ = down.taps(planes.shape[1])
+    positions = down.positions()
+    high, shares = np.where(positions < 0, 0, high), positions - np.floor(positions)
     weights = np.rint(shares * 2048).astype(np.int64)[:, None]
     levels: Array = ((lines[:, low] * (2048 - weights) >> 16) + (lines[:, high] * weights >> 16) + 2) >> 2
     return levels

@@ -47,11 +47,14 @@ class Span(NamedTuple):
     step: float
     bias: float
 
+    def positions(self) -> Array:
+        origin, step, bias = np.array(self[2:], np.float32)
+        positions: Array = (np.arange(self.first, self.end).astype(np.float32) - origin + 0.5) * step + bias
+        return positions
+
     def taps(self, length: int) -> tuple[Array, Array, Array]:
         """For each pixel, its two source pixels and the second's weight."""
-        origin, step, bias = np.array(self[2:], np.float32)
-        pixels = np.arange(self.first, self.end).astype(np.float32)
-        positions = np.clip((pixels - origin + 0.5) * step + bias, 0, length - 1)
+        positions = np.clip(self.positions(), 0, length - 1)
         low = positions.astype(np.int64)
         return low, np.minimum(low + 1, length - 1), positions - low.astype(np.float32)
 

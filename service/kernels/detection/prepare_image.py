@@ -32,7 +32,7 @@ from .values import (
 )
 
 # In the order of letterbox.cl.
-Fitting = Literal[LetterboxName, "crop"]
+Fitting = Literal[LetterboxName, "crop", "stretch_crop"]
 _Means = Annotated[tuple[Real, ...], Field(min_length=3, max_length=3)]
 _Deviations = Annotated[tuple[PositiveReal, ...], Field(min_length=3, max_length=3)]
 
@@ -51,10 +51,10 @@ class NetworkInput(FrameParameters):
         None, description="One, or one for each of the output's channels. By default 255, or 1 for integers."
     )
     letterbox: Annotated[Fitting, one_of("letterbox", get_args(Fitting))] = Field(
-        "center", description="How the image is fitted into the input. `crop` fills it, and cuts off the rest."
+        "center", description="How the image is fitted into the input. The two crops fill it, and cut off the rest."
     )
     crop_fraction: Annotated[float, Strict(), Field(ge=0.1, le=1)] = Field(
-        1.0, description="With `crop`: the share of the shorter side that is kept."
+        1.0, description="With a crop: the share of the shorter side that is kept."
     )
     resize: Annotated[Resize, one_of("method", get_args(Resize))] = Field(
         "linear", description="`opencv` is that in whole levels. Pillow's two are antialiased."
@@ -78,7 +78,7 @@ class PrepareImageParameters(NetworkInput):
     @property
     def least(self) -> tuple[int, ...]:
         """What a crop's image is resized to cover."""
-        return tuple(floor(side / self.crop_fraction) for side in self.input_size)
+        return tuple(floor(side / self.crop_fraction + 1e-9) for side in self.input_size)
 
 
 class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
@@ -110,6 +110,9 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
                 f"mean is {list(means)}, but pixels are from 0 to 255; multiply mean and std by 255, as in {levels}."
             )
             raise invalid("params.mean", message)
+        if "float" in params.dtype and max(params.deviations) < 1 and len(set(params.deviations)) == 3:
+            message = f"std is {list(params.deviations)}, but pixels are from 0 to 255; multiply mean and std by 255."
+            raise invalid("params.std", message)
         return params.dtype
 
     def infer(self, params: PrepareImageParameters, specs: Specs) -> TensorSpec | Specs:
@@ -155,8 +158,8 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             if source.size:
                 sides = source.shape[1:]
                 fits = (
-                    crop(sides, frame, params.least)
-                    if params.letterbox == "crop"
+                    crop(sides if params.letterbox == "crop" else params.least, frame, params.least)
+                    if params.letterbox.endswith("crop")
                     else fit(sides, frame, params.letterbox)
                 )
                 pixels[number] = placed(source, fits, frame, params.resize, params.pad_value)
@@ -169,6 +172,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
         return output if params.layout == "nchw" else output.transpose(0, 2, 3, 1)
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
+        stretched = {"letterbox": "stretch_crop", "crop_fraction": 0.7}
         params: dict[str, Any]
         for shape, params in (
             ((2, 30, 17, 3), {"input_size": [12, 27], "mean": [1, 2, 3], "std": [50, 60, 70]}),
@@ -185,7 +189,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
                 (5, 8, 2),
                 {"input_size": [19, 14], "resize": "pillow_bilinear", "image_format": "yuyv", "color_range": "full"},
             ),
-            ((4, 90), {"input_size": 3, "resize": "pillow_bicubic", "letterbox": "stretch", "image_format": "grey"}),
+            ((4, 90), {"input_size": 3, "resize": "pillow_bicubic", "image_format": "grey"} | stretched),
         ):
             yield Sample(params, {"image": random_bits(TensorSpec("uint8", shape), random)})
         crops = {

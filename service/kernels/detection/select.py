@@ -24,6 +24,7 @@ from .values import (
     ChannelShape,
     IndexSpec,
     Real,
+    Size,
     above,
     exponential,
     sigmoid,
@@ -64,6 +65,9 @@ class SelectParameters(HeadParameters):
     per_level: Flag = Field(False, description="`top_k` and `max_candidates` hold for each level.")
     max_candidates: Positive = Field(30_000, description="As `top_k`, but a cut is reported in `truncated`.")
     strict: Flag = Field(False, description="Refuses a head whose shape or values show that it is being misread.")
+    input_size: Size | None = Field(
+        None, description="With `strict`: the network's, which shows how many cells it has."
+    )
     size_range: Annotated[tuple[Real, ...], Field(min_length=2, max_length=2)] | None = Field(
         None, description="With `strict`: the least and the most that channels 2 and 3, a box's size, may hold."
     )
@@ -101,13 +105,15 @@ def _resolve(params: SelectParameters, specs: Specs) -> _Selection:
         raise invalid(field, f"{subject}, and it must have {channels.stop + trailing}.{advice}")
     if params.first_channel and not head.has_grid:
         if not params.class_count:
-            sign = mistaken_shape(head, params.first_channel, params.objectness is not None, bool(trailing))
+            sign = mistaken_shape(
+                head, params.first_channel, params.objectness is not None, bool(trailing), params.input_size
+            )
         else:
             sign = mistaken_rows(head) if params.class_count == 1 and len(given.shape) == 3 else None
         if params.strict and sign:
             raise invalid(field, f"{subject} and {head.anchors} anchors, {sign}.{advice}")
         # No head that holds boxes has a thousand classes and far fewer anchors.
-        if head.channels > max(1000, 8 * head.anchors) and head.anchors > 4:
+        if params.strict and head.channels > max(1000, 8 * head.anchors) and head.anchors > 4:
             other = "nhwc" if params.layout == "nchw" else "nchw"
             raise invalid(field, f"{subject} and only {head.anchors} anchors, so its layout must be {other}.{advice}")
     if params.size_range and head.channels < 4:
@@ -181,7 +187,7 @@ class Select(DetectionPrimitive[SelectParameters]):
             return invalid("params.activation", f"activation is {params.activation}, but {cause}.")
         if notices & WRONG_SCORES:
             cause = f"{name}, {spec}, has values outside 0 to 1 where its probabilities should be."
-            cause += " If they are logits, they need an activation."
+            cause += " If they are logits, they need a pipeline with an activation."
         else:
             cause = f"{name}, {spec}, has values that no box's size could have in this kind of head."
         return invalid(f"inputs.{name}", f"{cause} {advice_for(spec.shape)}")
