@@ -10,9 +10,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from io import BytesIO
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -45,14 +46,14 @@ def images(name: str, count: int) -> np.ndarray:
     return np.stack(pictures).transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
 
 
-def error_of(name: str, found: list[np.ndarray], expected: list[np.ndarray]) -> float:
+def error_of(name: str, found: list[np.ndarray], expected: list[np.ndarray], precision: str = "model") -> float:
     """Boxes and scores are each held to their own largest value."""
     if name.startswith("yolo"):
         found, expected = (np.split(each[0], [4], axis=1) for each in (found, expected))
     error = max(
         float(np.abs(one - other).max() / np.abs(other).max()) for one, other in zip(found, expected, strict=True)
     )
-    if not error <= (1e-3 if name.startswith("detr") else 1e-4):
+    if not error <= (0.05 if precision == "float16" else 1e-3 if name.startswith("detr") else 1e-4):
         raise SystemExit(f"{name} differs from ONNX Runtime by {error:.1e} of its largest value.")
     return error
 
@@ -78,16 +79,20 @@ def agreement(options: argparse.Namespace) -> Iterator[dict]:
 
 
 def speed(options: argparse.Namespace, on_gpu: bool) -> Iterator[dict]:
+    with closing(Peer(options.peer_python, "torch", True)) if on_gpu else nullcontext() as torch:
+        yield from _speeds(options, torch)
+
+
+def _speeds(options: argparse.Namespace, torch: Peer | None) -> Iterator[dict]:
     """Inputs and outputs stay on the device."""
-    for name, count in [
-        (name, count) for name in ("resnet50", "yolov8n-free") for count in ((1, 16) if on_gpu else (1,))
-    ]:
+    counts, precisions = (1, 16) if torch else (1,), ("model", "float16")
+    for name, count, precision in product(("resnet50", "yolov8n-free"), counts, precisions):
         session, batch = (
             onnxruntime.InferenceSession(model(options, name), providers=["CPUExecutionProvider"]),
             images(name, count),
         )
         (output,), expected = session.get_outputs(), session.run(None, {"images": batch})
-        with Client.local(options.device, models=model(options, name)) as client:
+        with Client.local(options.device, models=model(options, name), precision=precision) as client:
             call = partial(
                 client.model, name, {"images": client.put("images", batch, ttl=3600)}, keep={output.name: "output"}
             )
@@ -96,21 +101,27 @@ def speed(options: argparse.Namespace, on_gpu: bool) -> Iterator[dict]:
             general_ms = median_ms(call, 5)
             while call().kernels[0]["variant"] == "general":
                 time.sleep(0.2)
-            error_of(name, [client.get("output")], expected)
-            timers = {"clserve": partial(median_ms, call, 20 if on_gpu else 3)}
-            if on_gpu:
-                with closing(Peer(options.peer_python, "torch", True)) as torch:
-                    work = name.partition("-")[0], not options.untrained, batch
-                    error_of(name, torch.call("prepare_call", "with_networks.in_a_graph", work, 20), expected)
+            error = error_of(name, [client.get("output")], expected, precision)
+            timers = {"clserve": partial(median_ms, call, 20 if torch else 3)}
+            if torch:
+                work = name.partition("-")[0], not options.untrained, batch, precision
+                error_of(name, torch.call("prepare_call", "with_networks.in_a_graph", work, 20), expected, precision)
+                timers["PyTorch"] = partial(torch.call, "time_ms", "with_networks.in_a_graph")
+                if precision == "model":
                     torch.call("prepare_call", "with_networks.in_a_graph_with_tf32", work, 20)
-                    timers["PyTorch"] = partial(torch.call, "time_ms", "with_networks.in_a_graph")
                     timers["PyTorch with TF32"] = partial(torch.call, "time_ms", "with_networks.in_a_graph_with_tf32")
-                    row = summarise(take_turns(timers, options.rounds, 0))
+                row = summarise(take_turns(timers, options.rounds, 0))
             else:
                 timers["ONNX Runtime"] = partial(median_ms, partial(session.run, None, {"images": batch}), 3)
                 row = summarise(take_turns(timers, options.rounds, 0.2))
         ratios = {peer: ms / row["ms"]["clserve"] for peer, ms in row["ms"].items() if peer != "clserve"}
-        yield {"work": f"{name}, batch {count}", "ratios": ratios, "general_ms": general_ms, **row}
+        yield {
+            "work": f"{name}, batch {count}, {precision}",
+            "ratios": ratios,
+            "error": error,
+            "general_ms": general_ms,
+            **row,
+        }
 
 
 def jpeg(number: int) -> bytes:

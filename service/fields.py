@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
@@ -100,3 +100,8 @@ def _shown(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"a list of {len(value)}"
     return clipped(json.dumps(value)) if isinstance(value, str | int | float | None) else "an object"
+
+
+Precision = Annotated[
+    Literal["model", "float16"], one_of("precision", ("model", "float16"), {"fp16": "float16", "half": "float16"})
+]

@@ -16,6 +16,8 @@ KernelState = Literal["absent", "building", "built", "set aside"]
 COUNT_SPEC = TensorSpec("uint32", (2,))
 # As in group.cl. A capacity cut candidates; max_detections cut results; and the values show a mistake, in two ways.
 TRUNCATED, LIMITED, WRONG_SCORES, WRONG_SIZES = 1, 2, 4, 8
+# Fills the guards, and everything else before a guarded run, so that a byte left unwritten shows.
+POISON = 0xA5
 # Names the arena in which small results lie side by side, for one download.
 RESULTS = 0
 # It has room for the counts of the largest graph, and for a few thousand boxes.
@@ -32,6 +34,8 @@ class DeviceTraits(NamedTuple):
     max_buffer_bytes: int = 2**31
     # Whether its buffers are in the host's memory.
     shares_host_memory: bool = False
+    # NVIDIA's, from Ampere on.
+    has_tensor_cores: bool = False
 
 
 class KernelSpec(NamedTuple):

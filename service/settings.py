@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from .fields import one_of
+from .fields import Precision, one_of
 
 ENVIRONMENT_PREFIX = "CLSERVE_"
 
@@ -81,6 +81,7 @@ class DeviceSettings(BaseSettings):
 class PipelineSettings(DeviceSettings):
     pipelines: Location | None = Field(None, description="A folder of pipeline files, in JSON or YAML.")
     models: Entries = Field((), description="An ONNX file, a folder of them, or hf://OWNER/REPOSITORY/FILE.")
+    precision: Precision = Field("model", description="model, or float16 for speed. A description overrides it.")
 
 
 class ServiceSettings(PipelineSettings):

@@ -19,8 +19,8 @@ def _folded(network: torch.nn.Module) -> torch.nn.Module:
     return network
 
 
-def in_a_graph(work: tuple[str, bool, np.ndarray], device: str, tf32: bool = False) -> Call:
-    name, trained, images = work
+def in_a_graph(work: tuple[str, bool, np.ndarray, str], device: str, tf32: bool = False) -> Call:
+    name, trained, images, precision = work
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = tf32, False
     network, batch, graph = (
@@ -28,6 +28,8 @@ def in_a_graph(work: tuple[str, bool, np.ndarray], device: str, tf32: bool = Fal
         torch.from_numpy(images).to(device),
         torch.cuda.CUDAGraph(),
     )
+    if precision == "float16":
+        network, batch = (each.half().to(memory_format=torch.channels_last) for each in (network, batch))
     with torch.no_grad():
         for _ in range(3):
             network(batch)
@@ -41,5 +43,5 @@ def in_a_graph(work: tuple[str, bool, np.ndarray], device: str, tf32: bool = Fal
     return call
 
 
-def in_a_graph_with_tf32(work: tuple[str, bool, np.ndarray], device: str) -> Call:
+def in_a_graph_with_tf32(work: tuple[str, bool, np.ndarray, str], device: str) -> Call:
     return in_a_graph(work, device, tf32=True)

@@ -182,8 +182,9 @@ def _quantised(path, trained):
         def get_next(self):
             return next(({"images": batch} for batch in self.batches), None)
 
-    source = file_of("resnet18", path.parents[1], trained)
-    onnxruntime.quantization.quantize_static(source, path, Photographs(), per_channel=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        source = file_of("resnet18", Path(scratch), trained)
+        onnxruntime.quantization.quantize_static(source, path, Photographs(), per_channel=True)
 
 
 EXPORTS = {

@@ -1,15 +1,37 @@
 // convolution_rows, for CPUs: direct, with 6 pixels by 2 vectors of channels in registers.
-// Each group's weights are blocks of 16 channels, in the order that they are read. Biases follow, and then zeros.
+// Each group's weights are blocks of 16 channels, in the order that they are read. With HALVES they are halves.
+// Biases follow as floats, and then zeros.
 // `first` is the pixels in a chunk, whose source stays in the cache while each block passes over it, and `second` says
 // that a row of the window is one run of floats.
 
 #ifdef __AVX512F__
 #define LANES 16
+#else
+#define LANES 8
 #endif
 #include "network/window.cl"
 
 #define PIXELS 6
 #define PANEL (2 * LANES)
+
+#if !HALVES
+typedef float Weight;
+#define LOAD_WEIGHTS(address) LOAD(address)
+#elif defined(__F16C__)
+// PoCL would call vload_half, and not inline it.
+typedef short Weight;
+typedef short Halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+typedef float Widened __attribute__((vector_size(4 * LANES)));
+#if LANES == 16
+#define WIDENED(halves) __builtin_ia32_vcvtph2ps512_mask(halves, __builtin_astype((Floats)0.0f, Widened), 0xFFFF, 4)
+#else
+#define WIDENED(halves) __builtin_ia32_vcvtph2ps256(halves)
+#endif
+#define LOAD_WEIGHTS(address) __builtin_astype(WIDENED(*(__global const Halves *)(address)), Floats)
+#else
+typedef short Weight;
+#define LOAD_WEIGHTS(address) JOIN(vload_half, LANES)(0, (__global const half *)(address))
+#endif
 
 KERNEL convolution_rows(__global const float *restrict source, __global const float *restrict weights,
                         __global const float *restrict residual, __global float *restrict target,
@@ -22,12 +44,12 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
     const int panels = (channels + PANEL - 1) / PANEL, chunk = arguments.first;
     const int row_step = arguments.source.row_step, column_step = arguments.source.column_step;
     const long second_vector = LANES == 16 ? 16L * terms : 8;
-    __global const float *biases = weights + (long)groups * padded * terms, *zeros = biases + groups * padded;
+    __global const float *biases = weights + ((long)groups * padded * terms >> HALVES), *zeros = biases + groups * padded;
 
     EACH_ITEM(unit, (arguments.pixels + chunk - 1) / chunk * groups * panels) {
         const int panel = unit % panels, group = unit / panels % groups, begin = unit / panels / groups * chunk;
         const int end = LEAST(begin + chunk, (int)arguments.pixels), first_channel = panel * PANEL;
-        __global const float *block = weights + (long)(group * padded + first_channel) * terms;
+        __global const Weight *block = (__global const Weight *)weights + (long)(group * padded + first_channel) * terms;
         __global const float *bias = biases + group * padded + first_channel;
         Pixel next = pixel_at(begin, arguments.height, arguments.width);
 
@@ -55,7 +77,7 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
                 sums[place][0] = LOAD(bias), sums[place][1] = LOAD(bias + LANES);
             const int taps = inside && SHAPE(second) ? window_width : 1;
             const long run = taps * depth;
-            __global const float *weight = block;
+            __global const Weight *weight = block;
             _Pragma("nounroll") for (int row = 0; row < window_height; row++) {
                 _Pragma("nounroll") for (int column = 0; column < window_width; column += taps) {
                     const int down = row * dilation_y, across = column * dilation_x;
@@ -69,7 +91,7 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
                                 ON_SOURCE(tops[place] + down, lefts[place] + across) ? tap + corners[place] : zeros;
                     }
                     _Pragma("unroll 2") for (long term = 0; term < run; term++, weight += 16) {
-                        const Floats low = LOAD(weight), high = LOAD(weight + second_vector);
+                        const Floats low = LOAD_WEIGHTS(weight), high = LOAD_WEIGHTS(weight + second_vector);
                         UNROLL for (int place = 0; place < PIXELS; place++) {
                             const float value = values[place][term];
                             sums[place][0] = value * low + sums[place][0];

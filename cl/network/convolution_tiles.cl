@@ -2,11 +2,9 @@
 // A work-group takes TILE_PIXELS by TILE_CHANNELS, and passes DEPTH terms at a time through local memory, fetching the
 // next during the arithmetic. A work item sums ITEM_PIXELS by ITEM_CHANNELS. With SLICES > 1, that many work items
 // share each sum, which keeps a GPU busy on deep layers with few pixels.
-// Weights are as in convolution_rows. `first` and `second` say that the source, and the target and residual, can be
-// read four floats at a time.
+// Weights are as in convolution_rows.
 
-#define LANES 4
-#include "network/window.cl"
+#include "network/convolution.cl"
 
 #define QUADS (DEPTH / 4)
 #define ACROSS (TILE_CHANNELS / ITEM_CHANNELS)
@@ -19,54 +17,12 @@
 #define STAGE (QUADS * VALUE_ROW + TILE_CHANNELS / 16 * WEIGHT_BLOCK)
 #define VALUE_LOADS ((TILE_PIXELS * QUADS + GROUP_SIZE - 1) / GROUP_SIZE)
 #define WEIGHT_LOADS ((DEPTH * TILE_QUADS + GROUP_SIZE - 1) / GROUP_SIZE)
-#define FITS(index, count) ((count) % GROUP_SIZE == 0 || (index) < (count))
-
-#ifdef SPECIALISED
-#define TAP_OF(term) ((term) / (uint)FIXED_source_channels)
-#define ROW_OF(tap) ((tap) / (uint)FIXED_window_width)
-#define activated_quad activated
-#else
-#define TAP_OF(term) divide(term, arguments.depth)
-#define ROW_OF(tap) divide(tap, arguments.window_columns)
-// Every function, once for each of a work item's quads, would take a compiler seconds.
-static __attribute__((noinline)) float4 activated_apart(float4 values, uint function, float alpha, float beta) {
-    return activated(values, function, alpha, beta);
-}
-INLINE float4 activated_quad(float4 values, uint function, float alpha, float beta) {
-    if (function == RELU) return activated(values, RELU, alpha, beta);
-    return function == IDENTITY ? values : activated_apart(values, function, alpha, beta);
-}
-#endif
-
-INLINE float4 load_quad(__global const float *address, int count, bool aligned) {
-    if (aligned) return *(__global const float4 *)address;
-    return (float4)(address[0], count > 1 ? address[1] : 0.0f, count > 2 ? address[2] : 0.0f,
-                    count > 3 ? address[3] : 0.0f);
-}
-
-INLINE void store_quad(float4 values, __global float *address, int count, bool aligned) {
-    if (aligned) {
-        *(__global float4 *)address = values;
-        return;
-    }
-    address[0] = values.x;
-    if (count > 1) address[1] = values.y;
-    if (count > 2) address[2] = values.z;
-    if (count > 3) address[3] = values.w;
-}
-
-// Where a term of each pixel's sum lies, from the window's corner.
-#define LOCATE(term) \
-    const uint tap = TAP_OF(term), row = ROW_OF(tap); \
-    const int down = row * SHAPE(dilation_y), across = (tap - row * SHAPE(window_width)) * SHAPE(dilation_x); \
-    const int from_corner = down * arguments.source.row_step + across * arguments.source.column_step + \
-                            (int)((term) - tap * SHAPE(source_channels))
-#define PRESENT(term, load) ((term) < terms && ON_SOURCE(tops[load] + down, lefts[load] + across))
 
 #define FETCH_ONE(part, term) { \
         LOCATE(term); \
         UNROLL for (uint load = 0; load < VALUE_LOADS; load++) \
-            values[load].part = PRESENT(term, load) ? source[corners[load] + from_corner] : 0.0f; \
+            values[load].part = \
+                PRESENT(term, load) ? load_one(source, corners[load] + from_corner, SHAPE(half_source)) : 0.0f; \
     }
 
 #define FETCH(first_term) { \
@@ -74,7 +30,7 @@ INLINE void store_quad(float4 values, __global float *address, int count, bool a
         if (SHAPE(first)) { \
             LOCATE(term); \
             UNROLL for (uint load = 0; load < VALUE_LOADS; load++) \
-                values[load] = PRESENT(term, load) ? *(__global const float4 *)(source + (corners[load] + from_corner)) \
+                values[load] = PRESENT(term, load) ? load_four(source, corners[load] + from_corner, SHAPE(half_source)) \
                                                    : (float4)0.0f; \
         } else { \
             FETCH_ONE(x, term) FETCH_ONE(y, term + 1) FETCH_ONE(z, term + 2) FETCH_ONE(w, term + 3) \
@@ -83,19 +39,8 @@ INLINE void store_quad(float4 values, __global float *address, int count, bool a
             const uint index = LANE + load * GROUP_SIZE, block = index / (4 * DEPTH); \
             const uint quad = 4 * (first_term) + index % (4 * DEPTH); \
             const bool present = FITS(index, DEPTH * TILE_QUADS) && quad < 4 * terms && 16 * block < spare; \
-            factors[load] = present ? blocks[block * 4 * terms + quad] : (float4)0.0f; \
+            factors[load] = present ? load_four(blocks, 4 * (block * 4 * terms + quad), true) : (float4)0.0f; \
         } \
-    }
-
-#define FINISH(sum, pixel, channel) \
-    if ((channel) < channels) { \
-        const int count = channels - (channel), along = group * channels + (channel); \
-        float4 result = (sum) + *(__global const float4 *)(biases + (channel)), added = 0.0f; \
-        if (SHAPE(adds)) added = load_quad(residual + (AT(arguments.residual, pixel) + along), count, SHAPE(second)); \
-        if (SHAPE(adds) == 1) result += added; \
-        result = activated_quad(result, SHAPE(activation), arguments.alpha, arguments.beta); \
-        if (SHAPE(adds) == 2) result += added; \
-        store_quad(result, target + (AT(arguments.target, pixel) + along), count, SHAPE(second)); \
     }
 
 KERNEL convolution_tiles(__global const float *restrict source, __global const float *restrict weights,
@@ -108,17 +53,9 @@ KERNEL convolution_tiles(__global const float *restrict source, __global const f
     const uint panels = (channels + TILE_CHANNELS - 1) / TILE_CHANNELS, rest = GROUP / panels;
     const uint first_channel = (GROUP - rest * panels) * TILE_CHANNELS, spare = padded - first_channel;
     const uint group = rest % groups, first_pixel = rest / groups * TILE_PIXELS;
-    __global const float4 *blocks = (__global const float4 *)(weights + (group * padded + first_channel) * terms);
-    __global const float *biases = weights + groups * padded * terms + group * padded;
-
-    int tops[VALUE_LOADS], lefts[VALUE_LOADS], corners[VALUE_LOADS];
-    UNROLL for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint number = first_pixel + (LANE + load * GROUP_SIZE) / QUADS;
-        const Pixel pixel = pixel_at(LEAST(number, arguments.pixels - 1), arguments.height, arguments.width);
-        tops[load] = pixel.y * SHAPE(stride_y) - arguments.top;
-        lefts[load] = pixel.x * SHAPE(stride_x) - arguments.left;
-        corners[load] = POSITION(arguments.source, pixel.image, tops[load], lefts[load]) + group * SHAPE(source_channels);
-    }
+    __global const float *blocks = weights + ((group * padded + first_channel) * terms >> HALVES);
+    __global const float *biases = weights + (groups * padded * terms >> HALVES) + group * padded;
+    FIND_CORNERS(VALUE_LOADS, QUADS)
 
     const uint column = LANE % ACROSS, line = LANE / ACROSS % DOWN, slice = LANE / (ACROSS * DOWN);
     float4 sums[ITEM_PIXELS][ITEM_QUADS], values[VALUE_LOADS], factors[WEIGHT_LOADS];

@@ -21,16 +21,16 @@ KERNEL depthwise(__global const float *restrict source, __global const float *re
             for (int column = 0; column < window_width; column++) {
                 const int y = top + row * SHAPE(dilation_y), x = left + column * SHAPE(dilation_x);
                 if (!ON_SOURCE(y, x)) continue;
-                __global const float *values = source + (POSITION(arguments.source, pixel.image, y, x) + channel);
+                const int first = POSITION(arguments.source, pixel.image, y, x) + channel;
                 __global const float *weight = weights + ((row * window_width + column) * padded + channel);
                 if (count >= PARTS * LANES) {
                     UNROLL for (int part = 0; part < PARTS; part++)
-                        sums[part] = LOAD(values + part * LANES) * LOAD(weight + part * LANES) + sums[part];
+                        sums[part] = READ(source, first + part * LANES, LANES) * LOAD(weight + part * LANES) + sums[part];
                 } else {
                     UNROLL for (int part = 0; part < PARTS; part++) {
                         const int lane = part * LANES;
                         if (lane < count)
-                            sums[part] = load_some(values + lane, 1, count - lane, 0.0f) * LOAD(weight + lane) + sums[part];
+                            sums[part] = READ(source, first + lane, count - lane) * LOAD(weight + lane) + sums[part];
                     }
                 }
             }
@@ -39,11 +39,11 @@ KERNEL depthwise(__global const float *restrict source, __global const float *re
         UNROLL for (int part = 0; part < PARTS; part++) results[part] = sums[part];
         _Pragma("nounroll") for (int lane = 0; lane < LEAST(count, PARTS * LANES); lane += LANES) {
             Floats result = results[lane / LANES], added = 0.0f;
-            if (SHAPE(adds)) added = load_some(residual + (AT(arguments.residual, pixel) + channel + lane), 1, count - lane, 0.0f);
+            if (SHAPE(adds)) added = READ(residual, AT(arguments.residual, pixel) + channel + lane, count - lane);
             if (SHAPE(adds) == 1) result += added;
             result = activated(result, SHAPE(activation), arguments.alpha, arguments.beta);
             if (SHAPE(adds) == 2) result += added;
-            store_some(result, target + (AT(arguments.target, pixel) + channel + lane), 1, count - lane);
+            WRITE(result, AT(arguments.target, pixel) + channel + lane, count - lane);
         }
     } END_OF_EACH_VECTOR
 }

@@ -23,7 +23,11 @@ typedef struct {
     uint pieces, length, links;
     Access source, target;
     Link chain[MAX_LINKS];
+    // A bit for each buffer.
+    uint halves;
 } Chain;
+
+#define IS_HALF(buffer) (arguments.halves >> (buffer) & 1)
 
 INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
     switch (function) {
@@ -73,9 +77,9 @@ KERNEL elementwise(OPERAND(source), OPERAND(operand0), OPERAND(operand1), OPERAN
         const int count = ALONE ? LEAST((int)arguments.length - first, PARTS * LANES) : 1;
         const Indices indices = indices_of(row, arguments.outer);
         Floats values[PARTS];
-        __global const float *from = source + (row_start(arguments.source, indices) + first * arguments.source.step);
+        const int along = arguments.source.step, from = row_start(arguments.source, indices) + first * along;
         for (int lane = 0; lane < count; lane += LANES)
-            values[lane / LANES] = load_some(from + lane * arguments.source.step, arguments.source.step, count - lane, 1.0f);
+            values[lane / LANES] = load_at(source, from + lane * along, along, count - lane, 1.0f, IS_HALF(0));
         // Indexing a table in the arguments would make a GPU copy them all to private memory.
 #if !ALONE
         UNROLL
@@ -90,14 +94,15 @@ KERNEL elementwise(OPERAND(source), OPERAND(operand0), OPERAND(operand1), OPERAN
                     values[lane / LANES] = of_one(own, link.function, link.alpha, link.beta);
                 } else {
                     Floats other = link.alpha;
-                    if (link.has_tensor) other = load_some(operands[number] + (start + lane * step), step, count - lane, 1.0f);
+                    if (link.has_tensor)
+                        other = load_at(operands[number], start + lane * step, step, count - lane, 1.0f, IS_HALF(1 + number));
                     values[lane / LANES] =
                         of_two(link.is_reversed ? other : own, link.is_reversed ? own : other, link.function);
                 }
             }
         }
-        __global float *to = target + (row_start(arguments.target, indices) + first * arguments.target.step);
+        const int apart = arguments.target.step, to = row_start(arguments.target, indices) + first * apart;
         for (int lane = 0; lane < count; lane += LANES)
-            store_some(values[lane / LANES], to + lane * arguments.target.step, arguments.target.step, count - lane);
+            store_at(values[lane / LANES], target, to + lane * apart, apart, count - lane, IS_HALF(1 + MAX_LINKS));
     }
 }

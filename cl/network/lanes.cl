@@ -58,6 +58,73 @@ INLINE float load_some(__global const float *address, int step, int count, float
 INLINE void store_some(float value, __global float *address, int step, int count) { *address = value; }
 #endif
 
+// With HALVES, any tensor may hold halves, though its pointer is to floats. Only the forms for GPUs take those.
+#ifndef HALVES
+#define HALVES 0
+#endif
+#if ALONE || (LANES == 1 && !HALVES)
+#define load_at(base, index, step, count, filler, is_half) load_some((base) + (index), step, count, filler)
+#define store_at(values, base, index, step, count, is_half) store_some(values, (base) + (index), step, count)
+#elif LANES == 1
+#define load_at(base, index, step, count, filler, is_half) load_one(base, index, is_half)
+#define store_at(values, base, index, step, count, is_half) store_one(values, base, index, is_half)
+#else
+// All four lanes are in use, side by side and aligned.
+#define LOAD(address) (*(__global const float4 *)(address))
+#define load_at(base, index, step, count, filler, is_half) load_four(base, index, is_half)
+#define store_at(values, base, index, step, count, is_half) store_four(values, base, index, is_half)
+#endif
+
+#if !ALONE
+INLINE float load_one(__global const float *base, int index, bool is_half) {
+    return HALVES && is_half ? vload_half(0, (__global const half *)base + index) : base[index];
+}
+
+INLINE void store_one(float value, __global float *base, int index, bool is_half) {
+    if (HALVES && is_half) vstore_half(value, 0, (__global half *)base + index);
+    else base[index] = value;
+}
+
+#ifdef COMPUTE_CAPABILITY
+// NVIDIA's own functions move halves one at a time.
+INLINE float2 widened(uint pair) {
+    float low, high;
+    asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
+        : "=f"(low), "=f"(high) : "r"(pair));
+    return (float2)(low, high);
+}
+
+INLINE uint narrowed(float2 values) {
+    uint pair;
+    asm("{.reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high};}"
+        : "=r"(pair) : "f"(values.x), "f"(values.y));
+    return pair;
+}
+
+INLINE float4 load_four_halves(__global const half *address) {
+    const uint2 pairs = *(__global const uint2 *)address;
+    return (float4)(widened(pairs.x), widened(pairs.y));
+}
+
+INLINE void store_four_halves(float4 values, __global half *address) {
+    *(__global uint2 *)address = (uint2)(narrowed(values.lo), narrowed(values.hi));
+}
+#else
+#define load_four_halves(address) vloada_half4(0, address)
+#define store_four_halves(values, address) vstorea_half4(values, 0, address)
+#endif
+
+INLINE float4 load_four(__global const float *base, int index, bool is_half) {
+    if (HALVES && is_half) return load_four_halves((__global const half *)base + index);
+    return *(__global const float4 *)(base + index);
+}
+
+INLINE void store_four(float4 values, __global float *base, int index, bool is_half) {
+    if (HALVES && is_half) store_four_halves(values, (__global half *)base + index);
+    else *(__global float4 *)(base + index) = values;
+}
+#endif
+
 // A specialised kernel has the fields that SHAPE names compiled in, and a general one reads them from its arguments.
 #ifdef SPECIALISED
 #define SHAPE(field) FIXED_##field

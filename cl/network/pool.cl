@@ -15,7 +15,7 @@ KERNEL pool(__global const float *restrict source, __global float *restrict targ
             for (int column = 0, x = left; column < arguments.window_width; column++, x += arguments.dilation_x) {
                 if (ON_SOURCE(y, x)) {
                     const int position = POSITION(arguments.source, pixel.image, y, x) + channel;
-                    const Floats values = load_some(source + position, 1, count, 0.0f);
+                    const Floats values = READ(source, position, count);
                     result = averages ? result + values : values > result ? values : result;
                     taps++;
                 } else if (arguments.second) {
@@ -24,6 +24,6 @@ KERNEL pool(__global const float *restrict source, __global float *restrict targ
             }
         }
         if (averages) result /= (float)GREATEST(taps, 1);
-        store_some(result, target + (AT(arguments.target, pixel) + channel), 1, count);
+        WRITE(result, AT(arguments.target, pixel) + channel, count);
     } END_OF_EACH_VECTOR
 }

@@ -8,10 +8,11 @@ typedef struct {
     float weight;
 } Neighbours;
 
-INLINE Floats along(__global const float *row, Neighbours columns, int step, int count) {
-    const Floats low = load_some(row + columns.low * step, 1, count, 0.0f);
+INLINE Floats along(__global const float *source, int row, Neighbours columns, int step, int count, bool is_half) {
+    const Floats low = load_at(source, row + columns.low * step, 1, count, 0.0f, is_half);
     if (columns.weight == 0.0f) return low;
-    return (1.0f - columns.weight) * low + columns.weight * load_some(row + columns.high * step, 1, count, 0.0f);
+    const Floats high = load_at(source, row + columns.high * step, 1, count, 0.0f, is_half);
+    return (1.0f - columns.weight) * low + columns.weight * high;
 }
 
 KERNEL resize(__global const float *restrict source, __global const Neighbours *restrict table,
@@ -20,11 +21,11 @@ KERNEL resize(__global const float *restrict source, __global const Neighbours *
     EACH_VECTOR(arguments.pixels, arguments.channels, LANES) {
         const Neighbours rows = table[pixel.y], columns = table[arguments.height.value + pixel.x];
         const int count = arguments.channels - channel, step = arguments.source.column_step;
-        __global const float *image = source + (POSITION(arguments.source, pixel.image, 0, 0) + channel);
-        Floats result = along(image + rows.low * arguments.source.row_step, columns, step, count);
+        const int image = POSITION(arguments.source, pixel.image, 0, 0) + channel, down = arguments.source.row_step;
+        Floats result = along(source, image + rows.low * down, columns, step, count, arguments.half_source);
         if (rows.weight != 0.0f)
             result = (1.0f - rows.weight) * result +
-                     rows.weight * along(image + rows.high * arguments.source.row_step, columns, step, count);
-        store_some(result, target + (AT(arguments.target, pixel) + channel), 1, count);
+                     rows.weight * along(source, image + rows.high * down, columns, step, count, arguments.half_source);
+        WRITE(result, AT(arguments.target, pixel) + channel, count);
     } END_OF_EACH_VECTOR
 }

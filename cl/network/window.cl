@@ -1,4 +1,4 @@
-// A window that slides over images whose channels lie side by side. Positions and steps count floats.
+// A window that slides over images whose channels lie side by side. Positions and steps count elements.
 
 #include "network/activation.cl"
 
@@ -21,7 +21,11 @@ typedef struct {
     float alpha, beta;
     // What each kernel says that they are.
     int first, second, third, fourth;
+    int half_source, half_target, half_residual;
 } Window;
+
+#define READ(tensor, index, count) load_at(tensor, index, 1, count, 0.0f, SHAPE(half_##tensor))
+#define WRITE(values, index, count) store_at(values, target, index, 1, count, SHAPE(half_target))
 
 typedef struct {
     int image, y, x;
@@ -45,9 +49,9 @@ INLINE Pixel pixel_at(uint number, Divisor height, Divisor width) {
         for (int channel = 0; channel < (channels); channel += (width_of_step))
 #else
 #define EACH_VECTOR(pixels, channels, width_of_step) \
-    EACH_ITEM(item, (pixels) * (channels)) { \
-        const uint number = item / (uint)(channels); \
+    EACH_ITEM(item, (pixels) * ((channels) / LANES)) { \
+        const uint number = item / (uint)((channels) / LANES); \
         const Pixel pixel = pixel_at(number, arguments.height, arguments.width); \
-        const int channel = item - number * (channels);
+        const int channel = item * LANES - number * (channels);
 #endif
 #define END_OF_EACH_VECTOR }

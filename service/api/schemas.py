@@ -21,6 +21,10 @@ class KernelRun(BaseModel):
     variant: str
     cache: Literal["hit", "miss"]
     ms: float
+    operations: int | None = Field(
+        None, description="Of a network's launch: roughly its multiplications and additions."
+    )
+    bytes: int | None = Field(None, description="Of a network's launch: roughly what it must read and write.")
 
 
 class Timing(BaseModel):

@@ -114,9 +114,12 @@ def doctor(settings: DeviceSettings) -> None:
 
 
 @app.command()
-@with_settings(DeviceSettings)
+@with_settings(PipelineSettings)
 def tune(
-    settings: DeviceSettings,
+    settings: PipelineSettings,
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="Measure this model's layers, and not the primitives.")
+    ] = None,
     budget: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="Start no new class of shapes after this.")
     ] = 600,
@@ -126,10 +129,19 @@ def tune(
     from rich.progress import track
     from rich.table import Table
 
+    from ..core.catalogue import Catalogue
     from ..core.device_setup import open_context
     from ..core.tuner import Tuner
+    from .clients import with_model
 
-    tuner, console = Tuner(open_context(settings)), Console()
+    loaded = None
+    if model is not None:
+        settings, name = with_model(settings, model)
+        loaded = Catalogue(settings.pipelines, settings.models, settings.precision).model(name)
+    tuner, console = Tuner(open_context(settings), loaded), Console()
+    if not tuner.steps:
+        typer.echo("Every layer that has a choice has been measured already.")
+        return
     deadline, done = monotonic() + budget, 0
     table = Table("Class of shapes", "Winner", "ms", "Before")
     for step in track(tuner.steps, "Tuning", console=console, transient=True):

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from math import inf
 from statistics import median
-from typing import Any
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.console import Console
@@ -16,7 +18,11 @@ from ..settings import PipelineSettings
 from ..tensor import DTYPES
 from .clients import open_client, with_model
 
+if TYPE_CHECKING:
+    from ..core.peaks import Peaks
+
 _PROFILED_RUNS = 5
+_SPECIALISING_SECONDS = 120
 
 
 def _table(console: Console, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
@@ -63,22 +69,49 @@ def _show(console: Console, entry: Mapping[str, Any]) -> None:
     )
 
 
-def _profile(console: Console, client: Client, entry: Mapping[str, Any]) -> None:
+def _rates(launch: Mapping[str, Any], ms: float, peaks: "Peaks | None") -> tuple[str, ...]:
+    """A launch's peak is that of arithmetic or of memory, whichever holds it back more."""
+    operations, size = (launch.get(key, 0) / (ms or inf) for key in ("operations", "bytes"))
+    if peaks is None:
+        return f"{operations / 1e6:.0f}", f"{size / 1e6:.0f}", ""
+    most = (peaks.tensor_core_operations if "tensor_cores" in launch["variant"] else None) or peaks.operations
+    return f"{operations / 1e6:.0f}", f"{size / 1e6:.0f}", f"{max(operations / most, size / peaks.bytes):.0%}"
+
+
+def _profile(console: Console, client: Client, entry: Mapping[str, Any], peaks: "Peaks | None") -> None:
     if "launches" not in entry["memory"]:
         raise SetupError("--profile needs a model that runs, and whose inputs have known shapes.")
     random, shapes = np.random.default_rng(0), entry["memory"]["shapes"]
     inputs = {
         port["name"]: random.random(shapes[port["name"]]).astype(DTYPES[port["bare_dtype"]]) for port in entry["inputs"]
     }
+    deadline = monotonic() + _SPECIALISING_SECONDS
+    with console.status("Building the kernels that would serve"):
+        while monotonic() < deadline and any(
+            each["reason"] == "it is not built yet"
+            for each in client.model(entry["name"], inputs, profile=True, explain=True).selection or ()
+        ):
+            sleep(0.1)
     runs = [client.model(entry["name"], inputs, profile=True) for _ in range(_PROFILED_RUNS)]
     times = [median(launch["ms"] for launch in each) for each in zip(*(run.kernels for run in runs), strict=True)]
     total = sum(times)
     rows = [
-        (each["node"], each["variant"], f"{ms:.3f}", f"{ms / (total or 1):.1%}")
+        (each["node"], each["variant"], f"{ms:.3f}", f"{ms / (total or 1):.1%}", *_rates(each, ms, peaks))
         for each, ms in zip(runs[-1].kernels, times, strict=True)
     ]
-    _table(console, ("Launch", "Variant", "ms", "Share"), rows)
+    _table(console, ("Launch", "Variant", "ms", "Share", "GFLOP/s", "GB/s", "Of peak"), rows)
     console.print(Text(f"{len(rows)} launches take {total:.2f} ms on {runs[-1].device}."))
+    if peaks:
+        halves = f", {most / 1e6:.0f} on tensor cores," if (most := peaks.tensor_core_operations) else ""
+        measured = f"{peaks.operations / 1e6:.0f} GFLOP/s{halves} and {peaks.bytes / 1e6:.0f} GB/s"
+        console.print(Text(f"Its measured peaks are {measured}. Data that is in a cache can move faster."))
+
+
+def _peaks(settings: PipelineSettings) -> "Peaks":
+    from ..core.device_setup import open_context
+    from ..core.peaks import measure_peaks
+
+    return measure_peaks(open_context(settings))
 
 
 def inspect(settings: PipelineSettings, model: str, url: str | None, api_key: str | None, profile: bool) -> None:
@@ -88,7 +121,7 @@ def inspect(settings: PipelineSettings, model: str, url: str | None, api_key: st
         from ..core.catalogue import Catalogue
 
         settings, name = with_model(settings, model)
-        entry = Catalogue(settings.pipelines, settings.models).models.find(name).description
+        entry = Catalogue(settings.pipelines, settings.models, settings.precision).models.find(name).description
         _show(console, entry)
     if url is not None or profile:
         with open_client(settings, url, api_key) as client:
@@ -97,4 +130,4 @@ def inspect(settings: PipelineSettings, model: str, url: str | None, api_key: st
                     raise SetupError(unknown_name("model", name, entries))
                 _show(console, entry := entries[name])
             if profile:
-                _profile(console, client, entry)
+                _profile(console, client, entry, None if url else _peaks(settings))

@@ -46,7 +46,8 @@ class Network(Primitive[ModelParameters]):
     size_field = "inputs"
     parameters = ModelParameters
 
-    def __init__(self, name: str, file: OnnxFile) -> None:
+    def __init__(self, name: str, file: OnnxFile, precision: str = "model") -> None:
+        self.precision = precision
         self.name = name
         self.file = file
         self.inputs = tuple(
@@ -106,7 +107,8 @@ class Network(Primitive[ModelParameters]):
     def lower(self, params: ModelParameters, specs: Specs) -> list[Step]:
         graph = self.layers(params, specs)
         with limited(self.weight_bytes):
-            return steps_of(reduce(lambda graph, improve: improve(graph), PASSES, graph))
+            graph = reduce(lambda graph, improve: improve(graph), PASSES, graph)
+            return steps_of(graph, (params.precision or self.precision) == "float16")
 
     def row_inputs(self, params: ModelParameters, specs: Specs) -> Collection[str]:
         return [name for name in specs if specs[name].shape and (self.ports[name].shape or (-1,))[0] == -1] or specs

@@ -1,6 +1,7 @@
 """From a network's layers to steps. Where a kernel cannot take a value as it lies, it gets a copy."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
@@ -15,7 +16,6 @@ from ..kernels.cast.variants import CAST_VARIANTS
 from ..kernels.copy.operation import Copy
 from ..kernels.copy.variants import COPY_VARIANTS
 from ..kernels.network.convolution import Convolution
-from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from ..kernels.network.elementwise import MAX_LINKS, Elementwise
 from ..kernels.network.functions import Function
 from ..kernels.network.grid_sample import GridSample
@@ -27,6 +27,7 @@ from ..kernels.network.reduction import Reduction
 from ..kernels.network.resize import Resize
 from ..kernels.network.scans import Scan, TopK
 from ..kernels.network.strided import Strided, merged
+from ..kernels.network.table import CONVOLUTION_VARIANTS
 from ..kernels.network.typed import Combination
 from ..kernels.network.window import Window
 from ..kernels.primitive import COUNT, Step
@@ -40,10 +41,18 @@ def _last(axis: int, rank: int) -> Shape:
     return (*(each for each in range(rank) if each != axis), axis)
 
 
+def _fit_halves(weights: Array, scales: Array) -> bool:
+    """Neither overflowing, nor all so small that few of their digits would be left."""
+    axes = (1, 2, 3)
+    largest = (np.maximum(weights.max(axes), -weights.min(axes)) * np.abs(scales)).max()
+    return bool(2**-10 < largest < np.finfo(np.float16).max)
+
+
 class _Steps:
     """Buffers of its own have a NUL in their names, which keeps them apart from a network's inputs and outputs."""
 
-    def __init__(self, graph: LayerGraph) -> None:
+    def __init__(self, graph: LayerGraph, half_weights: bool) -> None:
+        self._half_weights = half_weights
         self._graph = graph
         self._located = {value: Location(name, Strided.dense(value.shape)) for name, value in graph.inputs.items()}
         self._copies: dict[tuple[Value, Shape], Location] = {}
@@ -143,10 +152,12 @@ class _Steps:
                 for each, row in zip(images, rows, strict=True)
             ]
         operation = Convolution(
-            images[1], images[0], layer.window or Window(), layer.groups, layer.epilogue, *images[2:]
+            images[1], images[0], layer.window or Window(), layer.groups, layer.epilogue, images[2] if added else None
         )
+        if self._half_weights and not operation.is_depthwise and _fit_halves(weights.known, scales.known):
+            operation = replace(operation, half_weights=True)
         packed = self._constant(
-            ("packed", layer.groups),
+            ("packed", layer.groups, operation.half_weights),
             [weights, scales, biases],
             operation.packed_spec,
             lambda: operation.packed(weights.known * scales.known[:, None, None, None], biases.known),
@@ -281,9 +292,9 @@ class _Steps:
             self._copy(source, value.spec.dtype, tuple(range(value.rank)), Location(name, whole))
 
 
-def steps_of(graph: LayerGraph) -> list[Step]:
+def steps_of(graph: LayerGraph, half_weights: bool = False) -> list[Step]:
     """For a graph whose layouts are chosen. They read and write buffers named as its inputs and outputs are."""
-    steps = _Steps(graph)
+    steps = _Steps(graph, half_weights)
     for value in graph.layers():
         steps.add(value)
     for name, value in graph.outputs.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.network.table import NETWORK_OPERATIONS
+from ..kernels.network.table import NETWORK_OPERATIONS, SINGLE_OPERATIONS
 from ..kernels.primitive import Primitive, Step
 from ..kernels.selector import Candidate
 from ..plan import DeviceTraits
@@ -19,8 +19,8 @@ def sample_steps(primitive: Primitive[Any]) -> Iterator[Step]:
 
 
 def network_steps(*names: str) -> Iterator[Step]:
-    """By default, of all the operations of networks."""
-    for name in names or NETWORK_OPERATIONS:
+    """By default, of all the operations of networks in float32."""
+    for name in names or SINGLE_OPERATIONS:
         samples, variants = NETWORK_OPERATIONS[name]
         yield from (Step(sample, variants, (), ()) for sample in samples)
 

@@ -103,7 +103,8 @@ class ModelChange(NamedTuple):
 class Catalogue:
     """A change replaces whole sections, so that other threads see one state or the other."""
 
-    def __init__(self, folder: Path | None, models: Sequence[str] = ()) -> None:
+    def __init__(self, folder: Path | None, models: Sequence[str] = (), precision: str = "model") -> None:
+        self._precision = precision
         self._folder = folder
         # Always this one object, which the models hold.
         self.networks: dict[str, Network] = {}
@@ -125,7 +126,7 @@ class Catalogue:
         self.everything = Section("model", {**self.primitives.entries, **pipelines, **self.models.entries})
 
     def model_of(self, parts: ModelParts) -> Model:
-        return Model(parts, self._head, self.networks)
+        return Model(parts, self._head, self.networks, self._precision)
 
     def change_of(self, name: str, model: Model | None) -> ModelChange:
         """Refuses one that would break a pipeline."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import is_
 from time import monotonic
 
+from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower
 from ..compiler.schedule import Schedule, Timing, schedule
 from ..errors import ServiceError, invalid
@@ -42,7 +43,8 @@ class Compilation:
                 )
             require_known_variant(options.variant, graph.primitive.variants)
         # Asked for by itself, even a slice that takes everything runs its kernel.
-        self.program = program = lower(self.graph, specs, fuses=graph.primitive is None)
+        program = lower(self.graph, specs, fuses=graph.primitive is None)
+        self.program = program = with_half_storage(program, device)
         self.rankings = [rank(step, device, measurements, options.variant) for step in program.steps]
         self._keep = tuple(options.keep)
         self._timing: Timing = "launches" if options.profile else "whole" if source.resizable else "networks"
@@ -110,9 +112,8 @@ class Compilation:
             trials = {spec: each.trial for each in candidates for spec in each.kernels if not held.get(spec)}
             if trials:
                 # Since it must wait anyway, a network gets the kernels that spare its other shapes any wait.
-                general = (
-                    each for own in self.rankings if own.step.layer for each in own.candidates if each.variant.general
-                )
+                layers = (own.candidates for own in self.rankings if own.step.layer)
+                general = [next(each for each in own if each.variant.general) for own in layers]
                 trials |= {spec: each.trial for each in general for spec in each.kernels if spec not in held}
                 yield (pending := cache.demand(trials))
                 held |= {spec: each.result() for spec, each in zip(trials, pending, strict=True)}

@@ -29,13 +29,17 @@ class Selection:
         self._last: tuple[Changes, Scalars] = NO_CHANGES, NO_SCALARS
         self._labels = [self._label(span) for span in schedule.plan.spans]
 
-    def _label(self, span: range) -> tuple[str, str]:
+    def _label(self, span: range) -> dict[str, Any]:
         number = self.schedule.steps[span.start]
         step = self._program.steps[number]
         if len(span) == 1:
-            return step.layer or "+".join(step.nodes), self.candidates[number].variant.name
+            work = {"operations": step.operation.arithmetic, "bytes": step.operation.traffic} if step.layer else {}
+            return {"node": step.layer or "+".join(step.nodes), "variant": self.candidates[number].variant.name, **work}
         variants = (self.candidates[self.schedule.steps[launch]].variant for launch in span)
-        return "+".join(step.nodes), "specialised" if any(each.specialised for each in variants) else "general"
+        return {
+            "node": "+".join(step.nodes),
+            "variant": "specialised" if any(each.specialised for each in variants) else "general",
+        }
 
     def load(self, executor: Executor) -> Executable:
         if self.executable is None:
@@ -58,10 +62,7 @@ class Selection:
 
     def launches(self, times_ms: Sequence[float], waited: bool) -> list[dict[str, Any]]:
         cache = "miss" if waited else "hit"
-        return [
-            {"node": node, "variant": variant, "cache": cache, "ms": ms}
-            for (node, variant), ms in zip(self._labels, times_ms, strict=True)
-        ]
+        return [{**label, "cache": cache, "ms": ms} for label, ms in zip(self._labels, times_ms, strict=True)]
 
     def explanation(self, rankings: Sequence[Ranking], state: Callable[[KernelSpec], KernelState]) -> dict[str, Any]:
         (plan, origins, memory), steps = self.schedule, self._program.steps

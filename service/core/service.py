@@ -47,7 +47,7 @@ class Service:
 
     def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
-        self.catalogue = Catalogue(settings.pipelines, settings.models)
+        self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision)
         for name in self.catalogue.models.entries:
             self.catalogue.model(name).require_usable()
         context = open_context(settings)

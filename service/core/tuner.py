@@ -4,11 +4,15 @@ import logging
 from itertools import chain, product, zip_longest
 from typing import NamedTuple
 
+from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower_primitive
+from ..errors import ServiceError, SetupError
 from ..kernels import PRIMITIVES
 from ..kernels.measurements import Measurement
+from ..kernels.network.convolution import Convolution
 from ..kernels.primitive import Step
 from ..kernels.selector import Candidate, rank
+from ..models.model import Model
 from ..plan import KernelSpec
 from ..runtime import programs
 from ..runtime.builder import Builder
@@ -23,6 +27,7 @@ logger = logging.getLogger("clserve")
 _MARGIN = {"gpu": 1.01, "cpu": 1.08}
 _ROUNDS = 9
 _BATCH_MS = 3
+_LAYER_CANDIDATES = 5
 
 
 class Outcome(NamedTuple):
@@ -33,14 +38,30 @@ class Outcome(NamedTuple):
 
 
 class Tuner:
-    def __init__(self, context: DeviceContext) -> None:
+    def __init__(self, context: DeviceContext, model: Model | None = None) -> None:
         self._context = context
         self._device = context.device.traits
         self._builder = Builder(context)
         self._kernels: dict[KernelSpec, programs.Program | None] = {}
         self._executor = Executor(context, 2**31)
         self.store = TuningStore(context.device, context.cache_folder)
-        self.steps = self._steps()
+        self.steps = self._steps() if model is None else self._layers(model)
+
+    def _layers(self, model: Model) -> list[Step]:
+        """Its convolutions that have a choice and are yet to be measured, the heaviest first."""
+        if (specs := model.typical_inputs()) is None:
+            raise SetupError(f"The model {model.origin} has free lengths. Give an input_size in its description.")
+        try:
+            program = lower_primitive(model.network, {}, specs)
+        except ServiceError as error:
+            raise SetupError(f"The model {model.origin} cannot be used. {error}") from None
+        steps = {
+            step.operation.shape_class: step
+            for step in with_half_storage(program, self._device).steps
+            if isinstance(step.operation, Convolution) and not step.operation.is_depthwise
+        }
+        unmeasured = (step for name, step in steps.items() if not self.store.is_current(name))
+        return sorted(unmeasured, key=lambda step: -step.operation.arithmetic)
 
     def _steps(self) -> list[Step]:
         """One for each class. Primitives take turns and new classes go first, so a short budget is well spent."""
@@ -58,7 +79,9 @@ class Tuner:
     def tune(self, step: Step) -> Outcome | None:
         """Measures and stores one class. None if no variant passed its check."""
         ranked = rank(step, self._device, self.store.measurements()).candidates
-        candidates = self._checked([each for first in ranked for each in self._alternatives(first)])
+        hopefuls = [each for first in ranked for each in self._alternatives(first)]
+        # A network has dozens of layers. Each ends on its specialised variant, whose likeliest tiles come first.
+        candidates = self._checked(self._alternatives(ranked[0])[:_LAYER_CANDIDATES] if step.layer else hopefuls)
         if not candidates:
             return None
         times = self._time(step, candidates)

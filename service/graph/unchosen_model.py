@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
+from ..fields import Precision
 from ..kernels.primitive import Arrays, Input, Layout, Parameters, Primitive, Specs, Step
 from ..tensor import DTYPES
 from .format import NodeDescription, PipelineDescription
@@ -11,6 +12,7 @@ from .format import NodeDescription, PipelineDescription
 
 class ModelParameters(Parameters):
     layout: Layout = Field("nchw", description="`nhwc` takes inputs of rank 4 with their second axis moved to the end.")
+    precision: Precision | None = Field(None, description="By default, the model's own setting.")
 
 
 class UnchosenModel(Primitive[ModelParameters]):

@@ -46,7 +46,7 @@ class Measurements(NamedTuple):
     hints: Container[tuple[str, str]] = ()
 
     def of(self, operation: Operation) -> Known:
-        if operation.traffic < _LEAST_TRAFFIC:
+        if max(operation.traffic, operation.arithmetic) < _LEAST_TRAFFIC:
             return {}
         name = operation.shape_class
         if name not in self.measured:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from ..errors import ServiceError, SetupError
-from ..fields import Model, validated
+from ..fields import Model, Precision, validated
 from ..graph.files import parse_document, read_document
 
 MAX_CLASSES = 2**20
@@ -28,7 +28,7 @@ class Description(Model):
     head: str | None = Field(None, description="A pipeline's name, or `classify`.")
     outputs: dict[str, str] | None = Field(None, description="The network's output for each of the head's inputs.")
     labels: Annotated[dict[Annotated[int, Field(ge=0, lt=MAX_CLASSES)], str], BeforeValidator(_numbered)] | None = None
-    precision: Literal["model"] = "model"
+    precision: Precision | None = None
     params: dict[str, Any] = Field({})
 
 

@@ -56,11 +56,15 @@ class Model:
     """For any thread."""
 
     def __init__(
-        self, parts: ModelParts, head_named: Callable[[str], PipelineDescription], others: dict[str, Network]
+        self,
+        parts: ModelParts,
+        head_named: Callable[[str], PipelineDescription],
+        others: dict[str, Network],
+        precision: str,
     ) -> None:
         """`others` is the networks that a head may use."""
         self.name, self.origin, self.description = parts.name, parts.origin, parts.description
-        self.network = Network(self.name, parts.file)
+        self.network = Network(self.name, parts.file, parts.description.precision or precision)
         self._metadata = read_metadata(parts.file.metadata)
         self._configurations = parts.configurations
         self._head_named = head_named

@@ -96,7 +96,7 @@ def prediction_graph(network: Network, recipe: Recipe, models: dict[str, Network
             "name": "network",
             "model": _NETWORK,
             "inputs": {image.port.name: "input", **others},
-            "params": image.params.model_dump(),
+            "params": {"layout": image.params.layout, "precision": recipe.precision},
         },
     ]
     filtered = False

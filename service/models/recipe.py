@@ -32,6 +32,8 @@ class Recipe(NamedTuple):
     # What feeds each of the head's inputs, at the usual size.
     wired: Mapping[str, Value]
     labels: Labels
+    # None for the network's own.
+    precision: str | None
     params: Mapping[str, Any]
     # Where the head, the outputs, the labels and each parameter came from.
     sources: Mapping[str, str]
@@ -150,7 +152,8 @@ def recipe_of(
     params, sources = _merged(evidence)
     labels, labels_source = next(_said(evidence, "labels"), ({}, "nowhere"))
     sources |= {"head": head_source, "outputs": outputs_source, "labels": labels_source}
-    return Recipe(image, head, pipeline, wiring, wired, labels, params, sources)
+    precision = next(_said(own, "precision"), (None,))[0]
+    return Recipe(image, head, pipeline, wiring, wired, labels, precision, params, sources)
 
 
 def _graph_of(network: Network, image: ImageInput, size: Shape, is_certain: bool) -> LayerGraph:

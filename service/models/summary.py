@@ -50,6 +50,7 @@ def summary_of(model: Model) -> dict[str, Any]:
     file = model.network.file
     return {
         "opset": file.opset,
+        "precision": model.network.precision,
         "outputs": [
             {"name": name, "dtype": port.dtype, "shape": None if port.shape is None else list(free_shape(port) or ())}
             for name, port in file.outputs.items()

@@ -75,6 +75,7 @@ def _describe(index: int, handle: cl.Device) -> Device:
             handle.local_mem_size,
             handle.max_mem_alloc_size,
             is_cpu or bool(handle.host_unified_memory),
+            "cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8,
         ),
         memory_bytes=handle.global_mem_size,
         handle=handle,

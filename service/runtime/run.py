@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from ..plan import RESULTS
+from ..plan import POISON, RESULTS
 from ..tensor import DTYPES, Array, as_bytes
 from .block import NOTHING, Block
 from .executable import BoundLaunch, Executable, Scalars, Slot
@@ -16,8 +16,6 @@ from .memory import Memory, SmallArenas
 
 # A kept result that fills under half of a larger block than this moves to a block of its own size.
 _LOOSE_BYTES = 2**16
-# Fills the guards, and everything else before a guarded run, so that a byte left unwritten shows.
-_POISON = 0xA5
 _START: Any = cl.profiling_info.START
 _END: Any = cl.profiling_info.END
 _enqueue = cl.enqueue_nd_range_kernel
@@ -215,7 +213,7 @@ class Run:
     def _poison(self, inputs: Mapping[str, Array | Block]) -> None:
         guard = self._executable.guard_bytes or 0
         for slot, size in self._executable.scratch.items():
-            self._before[slot] = image = np.full(size, _POISON, np.uint8)
+            self._before[slot] = image = np.full(size, POISON, np.uint8)
             if isinstance(given := inputs.get(str(slot)), np.ndarray):
                 image[guard : size - guard] = as_bytes(np.ascontiguousarray(given))
             self._upload(slot, image)

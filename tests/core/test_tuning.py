@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
+from clserve import Client
 from clserve.cli import app
 from clserve.core.requests import NO_OPTIONS, Request
 from clserve.core.service import Service
@@ -18,6 +19,7 @@ from clserve.runtime.context import DeviceContext
 from clserve.settings import Settings
 from clserve.tensor import TensorSpec
 from tests.kernels.test_selector import CPU, GPU, WORKLOADS, ranking_of
+from tests.models.building import Builder, answers, assert_close, saved
 
 ONE_HOT = PRIMITIVES["one_hot"]
 WORKLOAD = Workload({"depth": 21}, {"indices": TensorSpec("int64", (20_000,))})
@@ -144,3 +146,19 @@ def test_the_shipped_defaults_fit_today_s_classes_and_variants(device):
             )
             classes.add(shape_class)
     assert classes == shipped_defaults(device.kind).keys()
+
+
+def test_tune_measures_a_models_layers_once_and_they_are_then_used(tmp_path):
+    build = Builder()
+    images = build.conv(build.input("images", [1, 16, 24, 24]), 16, 32, 3)
+    model = build.model({"y": build.conv(build.Relu(build.conv(build.Relu(images), 32, 32, 3)), 32, 32, 3)})
+    path, inputs = saved(model, tmp_path / "small.onnx"), {"images": build.normal(1, 16, 24, 24)}
+    outputs = [
+        CliRunner().invoke(app, ["tune", str(path), "--cache-dir", tmp_path, "--budget", budget]).output
+        for budget in ("0", "600", "600")
+    ]
+    assert ["Measured 0 of 2" in outputs[0], "Measured 2 of 2" in outputs[1], "already" in outputs[2]] == [True] * 3
+    with Client.local(models=path, cache_dir=tmp_path) as client:
+        result = client.model("small", inputs, explain=True)
+    assert [each["source"] for each in result.selection if each["variant"] == "specialised"] == ["measured"] * 3
+    assert_close(result.outputs, answers(model, inputs))

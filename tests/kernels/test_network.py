@@ -1,10 +1,12 @@
 """The operations of networks against their NumPy definitions, in each form. `make oclgrind` runs this file too."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from clserve.kernels.network.convolution import Convolution
-from clserve.kernels.network.convolution_variants import CONVOLUTION_VARIANTS, TILES
+from clserve.kernels.network.convolution_variants import TILES
 from clserve.kernels.network.elementwise import Elementwise
 from clserve.kernels.network.functions import ACTIVATIONS, Function
 from clserve.kernels.network.grid_sample import GridSample, Sampler
@@ -16,7 +18,8 @@ from clserve.kernels.network.reduction import NORMALISATIONS, Reduction
 from clserve.kernels.network.resize import Resize
 from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
-from clserve.kernels.network.table import NETWORK_OPERATIONS
+from clserve.kernels.network.table import CONVOLUTION_VARIANTS, NETWORK_OPERATIONS
+from clserve.kernels.network.tensor_cores import WARP_TILES
 from clserve.kernels.network.typed import COMPARISONS, FUNCTIONS, Combination
 from clserve.kernels.network.window import Epilogue, Window
 from clserve.kernels.selector import Candidate
@@ -32,7 +35,7 @@ def lengths(random, count, most):
 
 
 def images(random, shape):
-    return Strided.among_others(shape, pick(random, 0, 0, 4, 1), pick(random, 0, 0, 4, 3))
+    return Strided.among_others(shape, pick(random, 0, 0, 4, 8, 1), pick(random, 0, 0, 4, 8, 3))
 
 
 def anyhow(random, shape):
@@ -59,6 +62,7 @@ def convolution(
     random, kinds=((1, 3, 16), (1, 8, 36), (1, 20, 7), (3, 2, 5), (2, 4, 8), (3, 1, 2), (37, 1, 1), (64, 1, 1))
 ):
     (window, source), (groups, depth, channels) = windowed(random), pick(random, *kinds)
+    window = pick(random, window, window, window, Window())
     target = (source[0], *window.sides(source[1:]), groups * channels)
     epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2))
     residual = images(random, target) if epilogue.adds else None
@@ -209,6 +213,38 @@ def test_random_operations(harness, draw):
         for device in forms(harness):
             variant = (CONVOLUTION_VARIANTS if draw is convolution else GENERAL)[0]
             assert harness.fault(Candidate.of(operation, variant, device)) is None, (operation, device.kind)
+
+
+def halved(random, operation):
+    if isinstance(operation, Convolution):
+        operation = replace(operation, half_weights=not operation.is_depthwise)
+    return operation.with_halves(
+        (random.random(6) < 0.6).tolist()[: len(operation.float_reads)], bool(random.random() < 0.6)
+    )
+
+
+@pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise])
+def test_random_operations_on_halves(harness, draw):
+    random = np.random.default_rng(1)
+    for _ in range(4 if harness.simulated else 60):
+        operation = halved(random, draw(random))
+        variant = (CONVOLUTION_VARIANTS if draw is convolution else GENERAL)[0]
+        tuning = {"tile": 3} if draw is convolution else {}
+        assert harness.fault(Candidate.of(operation, variant, harness.device, tuning)) is None, operation
+
+
+@pytest.mark.parametrize("tile", range(len(WARP_TILES)))
+def test_half_weights_on_the_best_variants_that_the_device_has(harness, tile):
+    random, device = np.random.default_rng(tile), harness.device
+    tuning = {"tile": tile if device.has_tensor_cores else tile % len(TILES)}
+    for number in range(1 if harness.simulated else 12):
+        operation = halved(
+            random,
+            convolution(random, ((1, 3, 16), (1, 48, 72), (2, 9, 5), (2, 64, 136))[: 2 if harness.simulated else 4]),
+        )
+        *_, general, specialised = (each for each in CONVOLUTION_VARIANTS if each.refusal(operation, device) is None)
+        variant = specialised if number < (3 if device.has_tensor_cores else tile == 0) else general
+        assert harness.fault(Candidate.of(operation, variant, device, tuning)) is None, operation
 
 
 @pytest.mark.parametrize("tile", range(len(TILES)))

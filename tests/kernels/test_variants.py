@@ -7,6 +7,7 @@ import pytest
 
 from clserve.compiler.samples import candidates_for, network_steps
 from clserve.kernels import PRIMITIVES
+from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.runtime.programs import SOURCE_FOLDER, kernel_files
 from tests.harness import EVERY_PRIMITIVE, program_of, sample_candidates
 from tests.kernels import cases, detection_cases
@@ -70,13 +71,14 @@ def test_long_thin_boxes_on_both_sides_of_what_the_tables_hold(harness, layout):
 
 
 def test_the_samples_that_doctor_checks_reach_every_kernel(context):
-    devices = [context.device.traits._replace(kind=kind) for kind in ("cpu", "gpu")]
+    devices = [context.device.traits._replace(kind=kind, has_tensor_cores=kind == "gpu") for kind in ("cpu", "gpu")]
     candidates = [each for device in devices for name in EVERY_PRIMITIVE for each in sample_candidates(name, device)]
-    candidates += [each for device in devices for each in candidates_for(network_steps(), device)]
+    candidates += [each for device in devices for each in candidates_for(network_steps(*NETWORK_OPERATIONS), device)]
     reached = {spec.entry for each in candidates for spec in each.kernels}
     sources = ((SOURCE_FOLDER / file).read_text() for file in kernel_files())
     written = {name for source in sources for name in re.findall(r"^KERNEL (\w+)", source, re.M)}
-    assert reached == written
+    # The one that measures a device's peaks computes nothing to check.
+    assert reached == written - {"peak"}
 
 
 @pytest.mark.parametrize("name", PRIMITIVES)

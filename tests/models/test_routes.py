@@ -176,6 +176,7 @@ def test_run_and_inspect(folder, tmp_path):
         "the file's metadata",
         "5: person, bicycle",
         "29 launches take",
+        "measured peaks are",
         "/Conv.",
     ):
         assert words in shown

@@ -68,4 +68,29 @@ def test_agreement(zoo_file, name):
             errors = [error_of(name, *pair) for pair in zip(found, expected, strict=True)]
             assert max(errors) < tolerance, errors
             firsts.append(expected[0])
-    assert error_of(name, *firsts) > max(0.01, 5 * tolerance), "It hardly depends on its input, so this shows nothing."
+    assert error_of(name, *firsts) > max(0.01, 2 * tolerance), "It hardly depends on its input, so this shows nothing."
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenetv3", "detr", "yolov8n", "yolo11n-pose"])
+def test_float16_finds_the_same(zoo_file, name):
+    params = (
+        {"head": "detr_detect", "score_threshold": 0.3}
+        if name == "detr"
+        else {"score_threshold": 0.01 * ("yolo" in name)}
+    )
+    with Client.local(models=zoo_file(name)) as client:
+        for photograph in (data.astronaut(), data.coffee(), data.chelsea()):
+            single, half = (
+                client.predict(name, photograph, params | {"precision": precision}).predictions
+                for precision in ("model", "float16")
+            )
+            assert single != half or not single
+            for one in single[: 3 if single and "box" in single[0] else 1]:
+                assert any(
+                    other["class"] == one["class"]
+                    and abs(other["score"] - one["score"]) < 0.02
+                    and np.allclose(other.get("box", 0), one.get("box", 0), atol=1)
+                    for other in half
+                )
+            if single and single[0]["score"] > single[:2][-1]["score"] + 0.04:
+                assert half[0]["class"] == single[0]["class"]

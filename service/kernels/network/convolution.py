@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ...tensor import Array, Shape, TensorSpec
 from ..variant import ceiling
 from .functions import ACTIVATIONS, Function
-from .operation import NetworkOperation
+from .operation import NetworkOperation, in_halves
 from .strided import Strided
 from .window import NO_EPILOGUE, Epilogue, Window
 
@@ -38,6 +39,16 @@ class Convolution(NetworkOperation):
     groups: int = 1
     epilogue: Epilogue = NO_EPILOGUE
     residual: Strided | None = None
+    # Never for a depthwise one, whose weights are few.
+    half_weights: bool = False
+
+    @property
+    def float_reads(self) -> tuple[Strided | None, ...]:
+        return (self.source, None, self.residual) if self.half_weights or self.is_depthwise else ()
+
+    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
+        residual = self.residual and self.residual._replace(is_half=reads[2])
+        return replace(super().with_halves(reads, target), residual=residual)
 
     @property
     def depth(self) -> int:
@@ -69,6 +80,13 @@ class Convolution(NetworkOperation):
         return 2 * self.target.size * self.terms
 
     @property
+    def shape_class(self) -> str:
+        """How well a tile fits turns on the exact sizes."""
+        window = "x".join(map(str, self.window.size)) + " by " + "x".join(map(str, self.window.strides))
+        stored = "".join("h" if each else "f" for each in (self.source.is_half, self.half_weights, self.target.is_half))
+        return f"convolution {window}, {self.groups}x{self.depth} to {self.channels}, {self.pixels} pixels, {stored}"
+
+    @property
     def _padded(self) -> Shape:
         """Groups and channels, as the weights are packed."""
         groups, channels = (1, self.groups) if self.is_depthwise else (self.groups, self.channels)
@@ -77,13 +95,16 @@ class Convolution(NetworkOperation):
     @property
     def packed_spec(self) -> TensorSpec:
         groups, channels = self._padded
-        return TensorSpec("float32", (groups * channels * (self.terms + 1) + self.depth,))
+        return TensorSpec(
+            "float32", ((groups * channels * self.terms >> self.half_weights) + groups * channels + self.depth,)
+        )
 
     def _views(self, packed: Array) -> tuple[Array, Array]:
         """The weights as [groups, blocks, channels in a block, depth, height, width], and the biases."""
         groups, channels = self._padded
-        block, end = channels if self.is_depthwise else _BLOCK, groups * channels * self.terms
-        weights = packed[:end].reshape(groups, -1, *self.window.size, self.depth, block).transpose(0, 1, 5, 4, 2, 3)
+        block, end = channels if self.is_depthwise else _BLOCK, groups * channels * self.terms >> self.half_weights
+        stored = packed[:end].view(np.float16 if self.half_weights else np.float32)
+        weights = stored.reshape(groups, -1, *self.window.size, self.depth, block).transpose(0, 1, 5, 4, 2, 3)
         return weights, packed[end : end + groups * channels].reshape(groups, channels)
 
     def packed(self, weights: Array, biases: Array) -> Array:
@@ -99,7 +120,7 @@ class Convolution(NetworkOperation):
 
     def miniatures(self) -> Iterator["Convolution"]:
         yield self._on_small_images()
-        yield from CONVOLUTIONS
+        yield from HALF_CONVOLUTIONS if self.half_weights or self.has_halves else CONVOLUTIONS
 
     def _on_small_images(self) -> "Convolution":
         """With the same alignments, and tiles of pixels both inside the images and across their edges."""
@@ -109,10 +130,12 @@ class Convolution(NetworkOperation):
         shape = (2, *self.window.sides(tuple(sides)), self.target.shape[3])
 
         def like(own: Strided, shape: Shape) -> Strided:
-            is_aligned = not any(each % 4 for each in (own.start, *own.steps[:3]))
-            return Strided.among_others(
-                shape, 0, 0 if own.steps[2] == shape[3] else -shape[3] % 4 + 4 + (not is_aligned)
+            gap = (
+                0
+                if own.steps[2] == shape[3]
+                else -shape[3] % 8 + (8 if own.is_aligned(8) else 4 if own.is_aligned(4) else 5)
             )
+            return Strided.among_others(shape, 0, gap)._replace(is_half=own.is_half)
 
         source = like(self.source, (2, *sides, self.source.shape[3]))
         return replace(
@@ -124,7 +147,11 @@ class Convolution(NetworkOperation):
         packed = self.packed(
             weights * np.float32(2 / self.terms**0.5), random.standard_normal(len(weights), np.float32)
         )
-        return [self.source.random(random), packed, self.residual.random(random) if self.residual else None]
+        source = self.source.random(random)
+        if self.half_weights:
+            # Tensor cores round their factors to halves, and other variants do not.
+            source = source.astype(np.float16).astype(source.dtype)
+        return [source, packed, self.residual.random(random) if self.residual else None]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
         source, packed, residual = inputs
@@ -133,8 +160,10 @@ class Convolution(NetworkOperation):
         (groups, channels), (weights, biases) = self._padded, self._views(packed)
         used = self.target.shape[3] // groups
         weights = weights.reshape(groups, channels, *weights.shape[3:])[:, :used].reshape(-1, *weights.shape[3:])
-        sums = convolve(self.source.within(source), weights, self.window, self.groups) + biases[:, :used].reshape(-1)
-        added = self.residual.within(residual) if self.residual and residual is not None else None
+        sums = convolve(self.source.read(source), weights.astype(np.float32), self.window, self.groups) + biases[
+            :, :used
+        ].reshape(-1)
+        added = self.residual.read(residual) if self.residual and residual is not None else None
         return self.target.laid_out(self.epilogue.apply(sums, added))
 
 
@@ -146,6 +175,7 @@ def _sample(source: Shape, channels: int, window: Window, groups: int, margin: i
 
 _PADDED = Window((3, 3), before=(1, 1), after=(1, 1))
 _UNEVEN = Window((2, 3), (2, 1), (1, 2), (0, 3), (1, 1))
+_ALIGNED_DEPTHWISE = _sample((1, 4, 5, 12), 12, _PADDED, 12, 4, Epilogue(Function("silu"), 1))
 
 CONVOLUTIONS = (
     _sample((1, 5, 15, 8), 40, _PADDED, 1, 0, Epilogue(Function("silu"), 2)),
@@ -153,9 +183,15 @@ CONVOLUTIONS = (
     _sample((1, 2, 3, 136), 20, Window(), 1, 4, NO_EPILOGUE),
     _sample((1, 4, 9, 43), 43, _PADDED, 43, 0, Epilogue(Function("relu"), 1)),
     _sample((2, 6, 4, 8), 8, _UNEVEN, 8, 1, Epilogue(Function("hard_swish"), 2)),
+    _ALIGNED_DEPTHWISE,
     *(
-        _sample((1, 1, 3, 4), 4, Window(), groups, 0, Epilogue(Function(name, 0.2, 0.6)))
+        _sample((1, 1, 3, channels), channels, Window(), groups, 0, Epilogue(Function(name, 0.2, 0.6)))
         for name in ACTIVATIONS
-        for groups in (1, 4)
+        for channels, groups in ((4, 1), (4, 4), (3, 3))
     ),
 )
+_WITH_HALF_WEIGHTS = tuple(
+    replace(each, half_weights=not each.is_depthwise)
+    for each in (*CONVOLUTIONS[:6], _sample((2, 9, 8, 48), 136, _PADDED, 1, 8, Epilogue(Function("relu"), 1)))
+)
+HALF_CONVOLUTIONS = (*_WITH_HALF_WEIGHTS, *in_halves(_WITH_HALF_WEIGHTS))

@@ -9,8 +9,7 @@ from ..grid import Grid
 from ..variant import Tuning, Variant, ceiling, kernel
 from .convolution import Convolution
 from .functions import CODES
-from .strided import Strided
-from .window import grid_of_vectors, window_arguments
+from .window import dispatch_by_vectors, window_arguments
 
 _PIXELS_IN_REGISTERS = 6
 # Of a chunk's source: under half of a small second-level cache, which a block of weights shares.
@@ -73,11 +72,37 @@ def _tiles_by_time(operation: Convolution, device: DeviceTraits) -> tuple[int, .
     return tuple(map(TILES.index, sorted(fitting, key=microseconds)))
 
 
-def _is_aligned(tensor: Strided | None, channels: int) -> bool:
-    if tensor is None:
-        return True
-    steps = [step for length, step in zip(tensor.shape[:3], tensor.steps, strict=False) if length > 1]
-    return not any(each % 4 for each in (channels, tensor.start, *steps))
+def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
+    """`first` and `second` of convolution.cl."""
+    results = [each for each in (operation.target, operation.residual) if each]
+    return {
+        "first": operation.depth % source_vector == 0 and operation.source.is_aligned(source_vector),
+        "second": operation.channels % 4 == 0 and all(each.is_aligned(4) for each in results),
+    }
+
+
+def arguments_of(operation: Convolution, *own: int) -> bytes:
+    source, target, window = operation.source, operation.target, operation.window
+    return window_arguments(source, target, window, own, operation.groups, operation.epilogue, operation.residual)
+
+
+def fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
+    """What a specialised kernel has compiled in."""
+    window, epilogue = operation.window, operation.epilogue
+    names = "window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x"
+    fixed = {
+        "groups": operation.groups,
+        "source_channels": operation.depth,
+        "channels": operation.channels,
+        **dict(zip(names, (*window.size, *window.strides, *window.dilations), strict=True)),
+        "adds": epilogue.adds,
+        "activation": CODES[epilogue.activation.name],
+        "half_source": operation.source.is_half,
+        "half_target": operation.target.is_half,
+        "half_residual": bool(operation.residual and operation.residual.is_half),
+        **own,
+    }
+    return {"SPECIALISED": 1} | {f"FIXED_{name}": value for name, value in fixed.items()}
 
 
 class General(Variant[Convolution]):
@@ -87,56 +112,49 @@ class General(Variant[Convolution]):
     general = True
 
     def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
-        if device.kind == "cpu" or operation.is_depthwise:
+        if operation.is_depthwise:
             return {}
+        if operation.form_for(device).kind == "cpu":
+            return {"chunk_bytes": (_CHUNK_BYTES, _CHUNK_BYTES // 4, _CHUNK_BYTES * 4)}
         return {"tile": _tiles_by_time(operation, device)}
 
     def efficiency(self, operation: Convolution, device: DeviceTraits) -> float:
         return 0.5
 
-    def _constants(self, operation: Convolution, own: Mapping[str, int]) -> Mapping[str, int]:
-        return {}
+    def _constants(self, operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
+        halves = {"HALVES": 1} if operation.half_weights else {}
+        return halves | (fixed_constants(operation, own) if self.specialised else {})
 
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        source, target, window = operation.source, operation.target, operation.window
-
-        def arguments(*own: int) -> bytes:
-            return window_arguments(
-                source, target, window, own, operation.groups, operation.epilogue, operation.residual
-            )
-
+        source, window, device = operation.source, operation.window, operation.form_for(device)
         if operation.is_depthwise:
-            grid = grid_of_vectors(target, window.taps)
-            return grid.dispatch("network/depthwise.cl", device, arguments(), **self._constants(operation, {}))
+            tensors, constants = (operation.target, source, operation.residual), self._constants(operation, {})
+            return dispatch_by_vectors(
+                "network/depthwise.cl", device, arguments_of(operation), window.taps, tensors, **constants
+            )
         if device.kind == "cpu":
             rows_are_runs = window.dilations[1] == 1 and source.steps[2] == operation.depth
-            chunk, constants = _chunk(operation, device), self._constants(operation, {"second": rows_are_runs})
-            grid = Grid(ceiling(operation.arithmetic, 2**20), 0)
-            return grid.dispatch("network/convolution_rows.cl", device, arguments(chunk, rows_are_runs), **constants)
-        tile = TILES[tuning["tile"]]
-        aligned = {
-            "first": _is_aligned(source, operation.depth),
-            "second": _is_aligned(target, operation.channels) and _is_aligned(operation.residual, 0),
-        }
-        sizes = {name.upper(): value for name, value in tile._asdict().items()}
-        spec = kernel(
-            "network/convolution_tiles.cl",
-            "convolution_tiles",
-            tile.group_size,
-            **sizes,
-            **self._constants(operation, aligned),
+            arguments = arguments_of(operation, _chunk(operation, device, tuning["chunk_bytes"]), rows_are_runs)
+            grid, constants = (
+                Grid(ceiling(operation.arithmetic, 2**20), 0),
+                self._constants(operation, {"second": rows_are_runs}),
+            )
+            return grid.dispatch("network/convolution_rows.cl", device, arguments, **constants)
+        tile, aligned = TILES[tuning["tile"]], alignments(operation, 4)
+        constants = {name.upper(): value for name, value in tile._asdict().items()} | self._constants(
+            operation, aligned
         )
-        return Dispatch(
-            spec, operation.groups * tile.groups(operation.pixels, operation.channels), arguments(*aligned.values())
-        )
+        spec = kernel("network/convolution_tiles.cl", "convolution_tiles", tile.group_size, **constants)
+        groups = operation.groups * tile.groups(operation.pixels, operation.channels)
+        return Dispatch(spec, groups, arguments_of(operation, *aligned.values()))
 
 
-def _chunk(operation: Convolution, device: DeviceTraits) -> int:
+def _chunk(operation: Convolution, device: DeviceTraits, chunk_bytes: int) -> int:
     """Pixels in equal chunks that fit the cache, and that are enough to keep every core busy."""
     strides: Shape = operation.window.strides
     source_bytes = 4 * operation.depth * min(strides[0] * strides[1], operation.window.taps)
     panels = operation.groups * ceiling(operation.channels, 16)
-    chunks = max(ceiling(operation.pixels * source_bytes, _CHUNK_BYTES), ceiling(8 * device.compute_units, panels))
+    chunks = max(ceiling(operation.pixels * source_bytes, chunk_bytes), ceiling(8 * device.compute_units, panels))
     return _PIXELS_IN_REGISTERS * ceiling(operation.pixels, _PIXELS_IN_REGISTERS * chunks)
 
 
@@ -148,20 +166,3 @@ class Specialised(General):
 
     def efficiency(self, operation: Convolution, device: DeviceTraits) -> float:
         return 0.6
-
-    def _constants(self, operation: Convolution, own: Mapping[str, int]) -> Mapping[str, int]:
-        window, epilogue = operation.window, operation.epilogue
-        names = "window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x"
-        fixed = {
-            "groups": operation.groups,
-            "source_channels": operation.depth,
-            "channels": operation.channels,
-            **dict(zip(names, (*window.size, *window.strides, *window.dilations), strict=True)),
-            "adds": epilogue.adds,
-            "activation": CODES[epilogue.activation.name],
-            **own,
-        }
-        return {"SPECIALISED": 1} | {f"FIXED_{name}": value for name, value in fixed.items()}
-
-
-CONVOLUTION_VARIANTS = (General(), Specialised())

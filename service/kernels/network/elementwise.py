@@ -1,7 +1,8 @@
 """A chain of functions of single elements, in one launch."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ...tensor import Array
 from ..grid import Grid
 from ..variant import ceiling, divisor, pack
 from .functions import BINARY, CODES, Function
-from .operation import SingleKernel
+from .operation import SingleKernel, in_halves
 from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
 
 MAX_LINKS = 5
@@ -41,6 +42,15 @@ class Elementwise(SingleKernel):
         own = [next(others) if function.has_tensor else None for function in self.chain]
         return own + [None] * (MAX_LINKS - len(own))
 
+    @property
+    def float_reads(self) -> tuple[Strided | None, ...]:
+        return self.source, *self._by_link(self.operands)
+
+    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
+        linked = zip(self._by_link(self.operands), reads[1:], strict=True)
+        operands = tuple(each._replace(is_half=is_half) for each, is_half in linked if each)
+        return replace(super().with_halves(reads, target), operands=operands)
+
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         target, source, *operands = merged([self.target, self.source, *self.operands])
         *outer, length = target.shape
@@ -56,19 +66,19 @@ class Elementwise(SingleKernel):
         for function, operand in zip((*self.chain, *[Function()] * MAX_LINKS), self._by_link(operands), strict=False):
             name, alpha, beta, has_tensor, is_reversed = function
             fields += CODES[name], has_tensor, is_reversed, float(alpha), float(beta), *access(operand or target)
-        return Grid(ceiling(pieces, 512), ceiling(pieces, 256)).dispatch(
-            "network/elementwise.cl", device, pack(*fields)
-        )
+        halves = sum(each.is_half << place for place, each in enumerate((*self.float_reads, self.target)) if each)
+        grid, constants = Grid(ceiling(pieces, 512), ceiling(pieces, 256)), {"HALVES": 1} if halves else {}
+        return grid.dispatch("network/elementwise.cl", device, pack(*fields, halves), **constants)
 
     def miniatures(self) -> Iterator["Elementwise"]:
-        return iter(CHAINS)
+        return iter(in_halves(CHAINS[:2]) if self.has_halves else CHAINS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         return [each.random(random) if each else None for each in (self.source, *self._by_link(self.operands))]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
         buffers = [each for each in inputs if each is not None]
-        source, *operands = map(Strided.within, (self.source, *self.operands), buffers)
+        source, *operands = map(Strided.read, (self.source, *self.operands), buffers)
         return self.target.laid_out(apply_chain(self.chain, source, operands))
 
 

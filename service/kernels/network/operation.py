@@ -1,7 +1,9 @@
 """What the operations of networks share."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, Self, TypeVar
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import TensorSpec
@@ -23,7 +25,25 @@ class NetworkOperation(Operation):
 
     @property
     def traffic(self) -> int:
-        return 4 * (self.source.size + self.target.size)
+        return sum(each.size * each.buffer.width for each in (self.source, self.target))
+
+    @property
+    def float_reads(self) -> tuple[Strided | None, ...]:
+        """By its inputs' order, those that may be halves. Empty if its target may not be either."""
+        return ()
+
+    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
+        """`reads` says which of its inputs are halves."""
+        source = self.source._replace(is_half=reads[0])
+        return replace(self, source=source, target=self.target._replace(is_half=target))  # type: ignore[type-var]
+
+    @property
+    def has_halves(self) -> bool:
+        return any(each.is_half for each in (*self.float_reads, self.target) if each)
+
+    def form_for(self, device: DeviceTraits) -> DeviceTraits:
+        """Only the kernels' forms for GPUs take tensors of halves."""
+        return device._replace(kind="gpu") if self.has_halves else device
 
     @property
     def shape_class(self) -> str:
@@ -32,7 +52,7 @@ class NetworkOperation(Operation):
     @property
     def tolerance(self) -> float:
         """Sums are taken in other orders than NumPy's, and exponentials are approximations."""
-        return 5e-5
+        return 1.5e-3 if self.target.is_half else 5e-5
 
 
 class SingleKernel(NetworkOperation):
@@ -52,7 +72,18 @@ class General(Variant[SingleKernel]):
         return 0.6
 
     def dispatch(self, operation: SingleKernel, device: DeviceTraits, tuning: Tuning) -> Dispatch | Stages:
-        return operation.dispatch(device)
+        return operation.dispatch(operation.form_for(device))
 
 
 GENERAL = (General(),)
+
+_Operation = TypeVar("_Operation", bound=NetworkOperation)
+
+
+def in_halves(samples: Sequence[_Operation]) -> tuple[_Operation, ...]:
+    """With every tensor in halves, and then with only the target, and with all but that."""
+    return tuple(
+        each.with_halves([reads] * len(each.float_reads), target)
+        for reads, target in ((True, True), (False, True), (True, False))
+        for each in samples
+    )

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, Shape
-from .operation import SingleKernel
+from .operation import SingleKernel, in_halves
 from .strided import Strided
-from .window import Window, grid_of_vectors, window_arguments
+from .window import Window, dispatch_by_vectors, window_arguments
 
 PoolMode = Literal["max", "mean", "mean with padding"]
 
@@ -41,29 +41,34 @@ class Pool(SingleKernel):
     window: Window
     mode: PoolMode
 
+    @property
+    def float_reads(self) -> tuple[Strided | None, ...]:
+        return (self.source,)
+
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         own = (self.mode != "max", self.mode == "mean with padding", *self.window.after)
         arguments = window_arguments(self.source, self.target, self.window, own)
-        return grid_of_vectors(self.target, self.window.taps).dispatch("network/pool.cl", device, arguments)
+        return dispatch_by_vectors("network/pool.cl", device, arguments, self.window.taps, (self.target, self.source))
 
     def miniatures(self) -> Iterator["Pool"]:
-        return iter(POOLS)
+        return iter(in_halves(POOLS) if self.has_halves else POOLS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         return [self.source.random(random)]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
         assert inputs[0] is not None
-        return self.target.laid_out(pool(self.source.within(inputs[0]), self.window, self.target.shape[1:3], self.mode))
+        return self.target.laid_out(pool(self.source.read(inputs[0]), self.window, self.target.shape[1:3], self.mode))
 
 
 _MODES: tuple[PoolMode, ...] = ("max", "mean", "mean with padding")
 POOLS = tuple(
     Pool(
-        Strided.among_others((2, 6, 7, 11), 1, 2),
-        Strided.among_others((2, 4, 3, 11), 3, 0),
+        Strided.among_others((2, 6, 7, channels), margin, 2 * margin),
+        Strided.among_others((2, 4, 3, channels), 3 * margin, 0),
         Window((3, 2), (2, 3), (1, 2), (1, 1), (1, 0)),
         mode,
     )
     for mode in _MODES
+    for channels, margin in ((11, 1), (12, 4))
 )

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
-from .operation import SingleKernel
+from .operation import SingleKernel, in_halves
 from .strided import Strided
-from .window import Window, grid_of_vectors, window_arguments
+from .window import Window, dispatch_by_vectors, window_arguments
 
 
 def neighbours(positions: Array, length: int) -> Array:
@@ -38,12 +38,16 @@ class Resize(SingleKernel):
     source: Strided
     target: Strided
 
+    @property
+    def float_reads(self) -> tuple[Strided | None, ...]:
+        return self.source, None
+
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         arguments = window_arguments(self.source, self.target, Window(), ())
-        return grid_of_vectors(self.target, 2).dispatch("network/resize.cl", device, arguments)
+        return dispatch_by_vectors("network/resize.cl", device, arguments, 2, (self.target, self.source))
 
     def miniatures(self) -> Iterator["Resize"]:
-        return iter(RESIZES)
+        return iter(in_halves(RESIZES) if self.has_halves else RESIZES)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         sides = zip(self.source.shape[1:3], self.target.shape[1:3], strict=True)
@@ -55,7 +59,13 @@ class Resize(SingleKernel):
         assert source is not None
         assert table is not None
         rows, columns = np.split(table, [self.target.shape[1]])
-        return self.target.laid_out(resize_along(resize_along(self.source.within(source), columns, 2), rows, 1))
+        return self.target.laid_out(resize_along(resize_along(self.source.read(source), columns, 2), rows, 1))
 
 
-RESIZES = (Resize(Strided.among_others((2, 4, 5, 11), 1, 2), Strided.among_others((2, 7, 9, 11), 3, 0)),)
+RESIZES = tuple(
+    Resize(
+        Strided.among_others((2, 4, 5, channels), margin, 2 * margin),
+        Strided.among_others((2, 7, 9, channels), 3 * margin, 0),
+    )
+    for channels, margin in ((11, 1), (12, 4))
+)

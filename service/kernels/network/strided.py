@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...errors import invalid
+from ...plan import POISON
 from ...tensor import Array, Shape, TensorSpec
 from ..copy.view import Axis, View
 from ..variant import divisor
@@ -22,6 +23,8 @@ class Strided(NamedTuple):
     start: int
     # The elements in the whole buffer.
     extent: int
+    # Whether floats are stored in 16 bits.
+    is_half: bool = False
 
     @classmethod
     def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> "Strided":
@@ -43,7 +46,7 @@ class Strided(NamedTuple):
 
     @property
     def buffer(self) -> TensorSpec:
-        return TensorSpec("float32", (self.extent,))
+        return TensorSpec("float16" if self.is_half else "float32", (self.extent,))
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -59,6 +62,11 @@ class Strided(NamedTuple):
 
     def runs_along(self, axis: int) -> bool:
         return self.steps[axis] == 1 or self.shape[axis] == 1
+
+    def is_aligned(self, count: int) -> bool:
+        """Whether every run along its last axis starts at a multiple of this."""
+        steps = [step for length, step in zip(self.shape[:-1], self.steps, strict=False) if length > 1]
+        return not any(each % count for each in (self.start, *steps))
 
     def transposed(self, order: Sequence[int]) -> "Strided":
         return self._replace(
@@ -98,16 +106,21 @@ class Strided(NamedTuple):
     def within(self, buffer: Array) -> Array:
         return as_strided(buffer[self.start :], self.shape, [step * buffer.itemsize for step in self.steps])
 
+    def read(self, buffer: Array) -> Array:
+        return self.within(buffer).astype(np.float32) if self.is_half else self.within(buffer)
+
     def laid_out(self, values: Array) -> Array:
-        """The whole buffer. Elsewhere it has zeros, which a check's untouched bytes are close to."""
+        """The whole buffer. Elsewhere it has a check's untouched bytes, or zeros, which as floats they are close to."""
         buffer = np.zeros(self.extent, np.float32 if values.dtype.kind == "f" else values.dtype)
+        if self.is_half:
+            buffer = np.full(2 * self.extent, POISON, np.uint8).view(np.float16)
         self.within(buffer)[...] = values
         return buffer
 
     def random(self, random: np.random.Generator, dtype: str = "float32") -> Array:
         """Integers are small, so that some are equal, with a few at the ends of their range."""
         if dtype == "float32":
-            return random.standard_normal(self.extent, np.float32)
+            return random.standard_normal(self.extent, np.float32).astype(self.buffer.dtype)
         small = random.integers(-4, 5, self.extent)
         if dtype == "bool":
             return small > 0

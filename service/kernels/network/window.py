@@ -1,10 +1,11 @@
 """Windows that slide over images, which here are always [images, height, width, channels]."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, Shape
 from ..grid import Grid
 from ..variant import ceiling, divisor, pack
@@ -106,9 +107,22 @@ def window_arguments(
         float(np.float32(activation.beta)),
         *own,
         *[0] * (4 - len(own)),
+        *(each.is_half for each in (source, target, residual or target)),
     )
 
 
-def grid_of_vectors(target: Strided, taps: int) -> Grid:
-    """For a kernel that uses `EACH_VECTOR`."""
-    return Grid(ceiling(target.size * taps, 2**16), ceiling(target.size, 256))
+def grid_of_vectors(target: Strided, taps: int, lanes: int = 1) -> Grid:
+    """For a kernel that uses `EACH_VECTOR`, with this many lanes on a GPU."""
+    return Grid(ceiling(target.size * taps, 2**16), ceiling(target.size, 256 * lanes))
+
+
+def dispatch_by_vectors(
+    file: str, device: DeviceTraits, arguments: bytes, taps: int, tensors: Sequence[Strided | None], **constants: int
+) -> Dispatch:
+    """For such a kernel that also takes halves, and four lanes. The first of the tensors is its target."""
+    target, *_ = given = [each for each in tensors if each]
+    if device.kind == "gpu" and target.shape[3] % 4 == 0 and all(each.is_aligned(4) for each in given):
+        constants["LANES"] = 4
+    if any(each.is_half for each in given):
+        constants["HALVES"] = 1
+    return grid_of_vectors(target, taps, constants.get("LANES", 1)).dispatch(file, device, arguments, **constants)

@@ -1,0 +1,80 @@
+// What the convolutions for GPUs share: where a term lies, and what follows the sums, four channels at a time.
+// `first` and `second` say that the source, and the target and residual, can be read in whole vectors.
+
+#define LANES 4
+#include "network/window.cl"
+
+#ifdef SPECIALISED
+#define TAP_OF(term) ((term) / (uint)FIXED_source_channels)
+#define ROW_OF(tap) ((tap) / (uint)FIXED_window_width)
+#define activated_quad activated
+#else
+#define TAP_OF(term) divide(term, arguments.depth)
+#define ROW_OF(tap) divide(tap, arguments.window_columns)
+// Every function, once for each of a work item's quads, would take a compiler seconds.
+static __attribute__((noinline)) float4 activated_apart(float4 values, uint function, float alpha, float beta) {
+    return activated(values, function, alpha, beta);
+}
+INLINE float4 activated_quad(float4 values, uint function, float alpha, float beta) {
+    if (function == RELU) return activated(values, RELU, alpha, beta);
+    return function == IDENTITY ? values : activated_apart(values, function, alpha, beta);
+}
+#endif
+
+#define FITS(index, count) ((count) % GROUP_SIZE == 0 || (index) < (count))
+
+// Where a term of each pixel's sum lies, from the window's corner.
+#define LOCATE(term) \
+    const uint tap = TAP_OF(term), row = ROW_OF(tap); \
+    const int down = row * SHAPE(dilation_y), across = (tap - row * SHAPE(window_width)) * SHAPE(dilation_x); \
+    const int from_corner = down * arguments.source.row_step + across * arguments.source.column_step + \
+                            (int)((term) - tap * SHAPE(source_channels))
+#define PRESENT(term, load) ((term) < terms && ON_SOURCE(tops[load] + down, lefts[load] + across))
+
+// The corner of the window of each pixel that this work item fetches, where `apart` work items share a pixel.
+#define FIND_CORNERS(loads, apart) \
+    int tops[loads], lefts[loads], corners[loads]; \
+    UNROLL for (uint load = 0; load < (loads); load++) { \
+        const uint number = first_pixel + (LANE + load * GROUP_SIZE) / (apart); \
+        const Pixel pixel = pixel_at(LEAST(number, arguments.pixels - 1), arguments.height, arguments.width); \
+        tops[load] = pixel.y * SHAPE(stride_y) - arguments.top; \
+        lefts[load] = pixel.x * SHAPE(stride_x) - arguments.left; \
+        corners[load] = POSITION(arguments.source, pixel.image, tops[load], lefts[load]) + group * SHAPE(source_channels); \
+    }
+
+INLINE float4 load_quad(__global const float *base, int index, int count, bool aligned, bool is_half) {
+    if (aligned) return load_four(base, index, is_half);
+    return (float4)(load_one(base, index, is_half), count > 1 ? load_one(base, index + 1, is_half) : 0.0f,
+                    count > 2 ? load_one(base, index + 2, is_half) : 0.0f,
+                    count > 3 ? load_one(base, index + 3, is_half) : 0.0f);
+}
+
+INLINE void store_quad(float4 values, __global float *base, int index, int count, bool aligned, bool is_half) {
+    if (aligned) {
+        store_four(values, base, index, is_half);
+        return;
+    }
+    store_one(values.x, base, index, is_half);
+    if (count > 1) store_one(values.y, base, index + 1, is_half);
+    if (count > 2) store_one(values.z, base, index + 2, is_half);
+    if (count > 3) store_one(values.w, base, index + 3, is_half);
+}
+
+#define RESIDUAL(pixel, channel) \
+    (SHAPE(adds) ? load_quad(residual, AT(arguments.residual, pixel) + group * channels + (channel), channels - (channel), \
+                             SHAPE(second), SHAPE(half_residual)) \
+                 : (float4)0.0f)
+
+#define FINISH_WITH(biased, residual_quad, pixel, channel) { \
+        const float4 added = residual_quad; \
+        float4 result = biased; \
+        if (SHAPE(adds) == 1) result += added; \
+        result = activated_quad(result, SHAPE(activation), arguments.alpha, arguments.beta); \
+        if (SHAPE(adds) == 2) result += added; \
+        store_quad(result, target, AT(arguments.target, pixel) + group * channels + (channel), channels - (channel), \
+                   SHAPE(second), SHAPE(half_target)); \
+    }
+
+#define FINISH(sum, pixel, channel) \
+    if ((channel) < channels) \
+        FINISH_WITH((sum) + *(__global const float4 *)(biases + (channel)), RESIDUAL(pixel, channel), pixel, channel)

@@ -1,0 +1,46 @@
+"""Stores the images of networks in float16 as halves.
+
+This is for GPUs, which convert for nothing and are short of bandwidth. A CPU would convert in its innermost loop.
+"""
+
+from ..kernels.network.convolution import Convolution
+from ..kernels.network.elementwise import Elementwise
+from ..kernels.network.operation import NetworkOperation
+from ..kernels.primitive import Step
+from ..plan import DeviceTraits
+from .program import Program
+
+
+def _halves(program: Program) -> set[str | None]:
+    """What only chains of functions read stays in float32, since that is how boxes are decoded."""
+    networks = {
+        step.nodes for step in program.steps if isinstance(step.operation, Convolution) and step.operation.half_weights
+    }
+    wanted: set[str | None] = set()
+    barred: set[str | None] = {None, *program.inputs, *program.constants}
+    barred |= {output.buffer for output in program.outputs.values()}
+    for step in program.steps:
+        operation = step.operation
+        if step.nodes in networks and isinstance(operation, NetworkOperation) and operation.float_reads:
+            barred.update(name for name, read in zip(step.reads, operation.float_reads, strict=True) if not read)
+            if not isinstance(operation, Elementwise):
+                wanted.update(step.reads)
+        else:
+            barred.update(step.reads, step.writes)
+    return wanted - barred
+
+
+def with_half_storage(program: Program, device: DeviceTraits) -> Program:
+    if device.kind != "gpu" or not (halves := _halves(program)):
+        return program
+
+    def converted(step: Step) -> Step:
+        if halves.isdisjoint((*step.reads, *step.writes)) or not isinstance(step.operation, NetworkOperation):
+            return step
+        reads = [name in halves for name in step.reads]
+        return step._replace(operation=step.operation.with_halves(reads, step.writes[0] in halves))
+
+    buffers = {
+        name: spec._replace(dtype="float16") if name in halves else spec for name, spec in program.buffers.items()
+    }
+    return program._replace(buffers=buffers, steps=tuple(map(converted, program.steps)))
