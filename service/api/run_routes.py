@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..core.catalogue import Section
+from ..core.entries import Section
 from ..core.parser import RunRequest
 from ..kernels import PRIMITIVES
 from .handler_table import HandlerTable

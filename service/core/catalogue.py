@@ -1,95 +1,27 @@
-"""What can be run by name, and how it describes itself."""
+"""What can be run by name, and how that changes while a server runs."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
 from ..compiler.lower import lower
-from ..compiler.network import Network, free_shape
+from ..compiler.network import Network
 from ..errors import Code, ServiceError, SetupError, clipped, invalid, unknown_name
 from ..graph.files import SHIPPED, blaming, named_files, read_pipeline
 from ..graph.format import PipelineDescription
-from ..graph.nodes import SingleNode, Source
+from ..graph.nodes import SingleNode
 from ..graph.pipeline import Pipeline
 from ..kernels import PRIMITIVES
 from ..models.evidence import CLASSIFY
 from ..models.files import ModelFile, ModelFiles
 from ..models.model import Model, ModelParts
-from ..models.summary import summary_of
-from ..tensor import TensorSpec
+from .entries import Entry, ModelEntry, Section, describe_pipeline, describe_primitive
 from .parser import Parser
-from .signatures import Signature, signature_of
-
-
-class Entry:
-    """Reading every shipped pipeline takes a second, so an entry is loaded when it is first used."""
-
-    def __init__(
-        self,
-        name: str,
-        label: str,
-        load: Callable[[], Source],
-        describe: Callable[[Any], dict[str, Any]],
-        is_shipped: bool = True,
-    ) -> None:
-        self.name = name
-        self.is_shipped = is_shipped
-        # Its name in metrics and logs.
-        self.label = label
-        self._load = load
-        self._describe = describe
-
-    @cached_property
-    def source(self) -> Source:
-        return self._load()
-
-    @cached_property
-    def description(self) -> dict[str, Any]:
-        return {"name": self.name, **self._describe(self.source)}
-
-    @cached_property
-    def signature(self) -> Signature:
-        return signature_of(self.source, self.description["example"])
-
-
-class ModelEntry(Entry):
-    def __init__(self, model: Model) -> None:
-        def describe(source: Source) -> dict[str, Any]:
-            params = {"type": "object", "properties": {}, "additionalProperties": False}
-            return {**describe_ports(source), "params": params, **summary_of(model)}
-
-        super().__init__(model.name, f"model/{model.name}", partial(SingleNode, model.network), describe, False)
-        self.model = model
-        self._file = model.network.file
-
-    @cached_property
-    def signature(self) -> Signature:
-        inputs, outputs = (
-            {
-                name: TensorSpec(port.dtype, (-1,) if (shape := free_shape(port)) is None else shape)
-                for name, port in ports.items()
-            }
-            for ports in (self._file.inputs, self._file.outputs)
-        )
-        return Signature(inputs, outputs)
-
-
-class Section(NamedTuple):
-    kind: str
-    entries: Mapping[str, Entry]
-
-    def find(self, name: str) -> Entry:
-        if name not in self.entries:
-            raise ServiceError(Code.NOT_FOUND, unknown_name(self.kind, name, self.entries))
-        return self.entries[name]
-
-    def descriptions(self) -> list[dict[str, Any]]:
-        return [entry.description for entry in self.entries.values()]
 
 
 class ModelChange(NamedTuple):
@@ -113,7 +45,7 @@ class Catalogue:
         self.networks |= {name: model.network for name, model in self._models.items()}
         self.models = Section("model", {name: ModelEntry(model) for name, model in self._models.items()})
         primitives = {
-            name: Entry(name, name, partial(SingleNode, each), _describe_primitive) for name, each in PRIMITIVES.items()
+            name: Entry(name, name, partial(SingleNode, each), describe_primitive) for name, each in PRIMITIVES.items()
         }
         self.primitives = Section("primitive", primitives)
         for name in self._models.keys() & primitives.keys():
@@ -235,37 +167,3 @@ class Catalogue:
             for folder in self._model_files.folders:
                 message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), "--models")
             raise invalid(None, clipped(message, 2000)) from None
-
-
-def describe_ports(source: Source) -> dict[str, Any]:
-    return {
-        "inputs": [
-            {**port._asdict(), "dtypes": list(port.dtypes), "shape": None if port.shape is None else list(port.shape)}
-            for port in source.ports.values()
-        ],
-        "outputs": [{"name": name} for name in source.outputs],
-    }
-
-
-def _describe_primitive(source: SingleNode) -> dict[str, Any]:
-    primitive = source.primitive
-    return {
-        "summary": primitive.summary,
-        **describe_ports(source),
-        "params": primitive.parameters.model_json_schema(),
-        "variants": [
-            {"name": variant.name, "summary": variant.summary, "made_for": list(variant.made_for)}
-            for variant in primitive.variants
-        ],
-        "example": primitive.example,
-    }
-
-
-def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
-    return {
-        "summary": pipeline.description.summary,
-        **describe_ports(pipeline),
-        "params": {"type": "object", "properties": pipeline.parameter_schemas(), "additionalProperties": False},
-        "example": pipeline.description.example,
-        "pipeline": pipeline.description.model_dump(mode="json", exclude_unset=True, exclude={"example"}),
-    }

@@ -20,7 +20,9 @@ not_a_server_error.expected-statuses = ["2xx", "4xx", "504", "507"]
 
 
 def fuzz_parser(name, seconds):
-    limits = f"-max_total_time={seconds}", "-timeout=5", "-rss_limit_mb=1500", "-max_len=8192"
+    # A model may spend 512 MiB on its constants, and NumPy needs room to work in.
+    timeout, memory = (10, 2500) if name == "models" else (5, 1500)
+    limits = f"-max_total_time={seconds}", f"-timeout={timeout}", f"-rss_limit_mb={memory}", "-max_len=8192"
     command = [
         sys.executable,
         "-m",

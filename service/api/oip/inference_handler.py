@@ -9,7 +9,7 @@ import orjson
 from starlette.responses import Response
 
 from ...core.calls import Call, Result
-from ...core.catalogue import Entry
+from ...core.entries import Entry
 from ...errors import Code, ServiceError, invalid
 from ...tensor import Array
 from ...wire.inference import Answer, frame_response, write_response

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from ...core.catalogue import Entry, ModelEntry
+from ...core.entries import Entry, ModelEntry
 from ...core.parser import MAX_REMEMBERED_BYTES, Outline, Parsed, remember
 from ...core.requests import Options, Request
 from ...errors import ServiceError, clipped, invalid, unknown_name

@@ -9,7 +9,8 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...core.catalogue import Entry, ModelChange
+from ...core.catalogue import ModelChange
+from ...core.entries import Entry
 from ...errors import Code, ServiceError, clipped, invalid
 from ...fields import Flag, Model, ModelType, validated
 from ...models.model import ModelParts
