@@ -13,8 +13,9 @@ from clserve import Client
 with warnings.catch_warnings(action="ignore"):
     from benchmarks.peers.zoo import EXPORTS
 
-# The newer exporter is slow, so CI takes just these from it.
-IN_CI = {f"{name}-dynamo" for name in ("mobilenetv3", "convnext_atto", "vit", "unet", "rtdetr", "yolov8n")}
+# CI takes just these from the newer exporter, which is slow, and leaves out a few large or repeated ones.
+IN_CI = {f"{name}-dynamo" for name in ("mobilenetv3", "vit", "unet", "yolov8n")}
+LARGE = ("densenet", "swin", "mobilevit_xxs", "yolov6n", "yolov9t", "yolo12n")
 # They choose their best rows themselves, and rounding may swap two that are nearly level.
 CHOOSING = ("rtdetr", "dfine", "yolov10n", "yolo26n")
 
@@ -50,7 +51,10 @@ def error_of(name, found, expected):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * ("dynamo" in name and name not in IN_CI)) for name in EXPORTS],
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE or ("dynamo" in name and name not in IN_CI)))
+        for name in EXPORTS
+    ],
 )
 def test_agreement(zoo_file, name):
     options = onnxruntime.SessionOptions()
