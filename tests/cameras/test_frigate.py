@@ -134,6 +134,7 @@ def test_bad_messages_harm_no_other_peer(connect, camera_server):
     header = {"shape": [1, 3, 64, 64], "dtype": "float32", "model_type": "yologeneric"}
     changes = {"shape": [-1]}, {"shape": [2**62] * 4}, {"shape": "x"}, {"dtype": "object"}, {"model_type": "yolo"}, {}
     messages = [[b""], [b"\xff{"], [b"[]"], [b"[" * 4000], [b"{}", b"", b""], [b'{"model_request": true}']]
+    messages += [[json.dumps(header).encode(), bytes(3 * 64 * 64 * 4), *[b"surplus"] * count] for count in (1, 3000)]
     messages += [[json.dumps(header | change).encode(), bytes(12)] for change in changes]
     for message in messages:
         bad.socket.send_multipart(message)

@@ -6,6 +6,7 @@ import socket
 import stat
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from itertools import count
 from typing import NamedTuple, cast
 
 import zmq
@@ -18,6 +19,10 @@ from ...errors import SetupError
 # Frigate waits for each answer before it sends again.
 _QUEUED_MESSAGES = 2
 _REMEMBERED_PEERS = 1024
+# The longest envelope, a header, its content, and one more to show that there were too many.
+_KEPT_FRAMES = 6
+# About a millisecond's work.
+_FRAMES_A_TURN = 1000
 
 
 class Peer:
@@ -59,6 +64,8 @@ class Router:
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.maxmsgsize, self._socket.ipv6 = largest_frame, "[" in endpoint
         self._socket.rcvhwm = _QUEUED_MESSAGES
+        # The same socket, read with no future for each frame. A message arrives whole, so this never waits.
+        self._reader: zmq.Socket[bytes] = zmq.Socket.shadow(self._socket.underlying)
         # Otherwise the connection of a machine that was switched off would stay for ever.
         self._socket.tcp_keepalive = 1
         self._monitor = self._socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
@@ -81,13 +88,26 @@ class Router:
         poller.register(self._monitor, zmq.POLLIN)
         while True:
             is_waiting = self._socket in dict(await poller.poll())
-            frames = await self._socket.recv_multipart(copy=False) if is_waiting else []
+            frames = await self._receive() if is_waiting else []
             # After the message, since its connection's event was queued before it was.
             await self._follow_connections()
             if frames:
                 yield self._message(frames)
             # What is ready is returned without a turn of the loop, so a flood would starve HTTP.
             await asyncio.sleep(0)
+
+    async def _receive(self) -> list[zmq.Frame]:
+        """ZeroMQ sets no limit on the number of frames in a message, and each must be read to get past it."""
+        frames: list[zmq.Frame] = []
+        for number in count(1):
+            frame = self._reader.recv(zmq.NOBLOCK, copy=False)
+            if number <= _KEPT_FRAMES:
+                frames.append(frame)
+            if not frame.more:
+                break
+            if number % _FRAMES_A_TURN == 0:
+                await asyncio.sleep(0)
+        return frames
 
     async def _follow_connections(self) -> None:
         while cast(int, self._monitor.get(zmq.EVENTS)) & zmq.POLLIN:
