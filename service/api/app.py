@@ -41,7 +41,8 @@ def create_app(service: Service, settings: Settings, access: Access, log: JsonLo
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
-    state = ServerState(service, settings, log, access.has_several_keys)
+    # Frigate's detectors count as one more key.
+    state = ServerState(service, settings, log, access.has_several_keys or bool(settings.zmq))
     handlers = HandlerTable(state, app)
     app.state.frigate = FrigateListener(state, handlers, access.has_keys) if settings.zmq else None
     app.add_middleware(Envelope, state=state, access=access, shortcuts=handlers.by_path)

@@ -14,7 +14,7 @@ import pytest
 from benchmarks.frigate_client import FrigateClient
 from tests.cameras.frigate_models import MODELS, expected_rows, tensor_for
 from tests.models import building
-from tests.serving import running_server, wait_until
+from tests.serving import framed, raw_request, running_server, wait_until
 
 KEY = {"Authorization": "Bearer key"}
 
@@ -176,6 +176,24 @@ def test_an_upload_that_is_too_large_is_logged(connect, camera_server):
     client = connect("large.onnx")
     assert client.exchange({"model_data": True, "model_name": "large.onnx"}, bytes(5 * 2**20), timeout_ms=0) is None
     logged(camera_server, "'large'", "--max-binary-bytes")
+
+
+def test_http_clients_with_no_key_do_not_shut_a_detector_out(connect, camera_models):
+    flags = "--models", camera_models / "yolo.onnx", "--zmq", "tcp://localhost:0", "--max-jobs", "4", "--max-queue", "1"
+    request = raw_request("/v1/primitives/one_hot", *framed({"indices": np.zeros(2**18, np.int32)}, {"depth": 1}))
+    patience = "--max-wait", "600", "--transfer-timeout", "600"
+    with running_server(*flags, *patience) as server, ExitStack() as stalled:
+        client = connect("yolo", server=server)
+        for _ in range(4):
+            stalled.enter_context(server.connect()).sendall(request[:1000])
+
+        def admitted_and_waiting():
+            usage = server.http.get("/health").json()["admission"]
+            return usage["jobs"], usage["waiting"]
+
+        wait_until(lambda: sum(admitted_and_waiting()) == 4)
+        assert admitted_and_waiting() == (3, 1)
+        assert_right(client, "yolo")
 
 
 def test_through_a_restart_with_no_uploads(connect, camera_models, tmp_path):

@@ -26,6 +26,8 @@ from ..handler_table import HandlerTable
 from ..server_state import ServerState
 from ..uploads import add_model, require_model_name, require_uploads
 
+# In place of a key's digest, so that the detectors never queue behind HTTP clients that have no key either.
+_OWNER = b"frigate"
 _KINDS_FOR_EACH_MODEL = 8
 # Each holds its file in memory.
 _MAX_WAITING_UPLOADS = 8
@@ -135,12 +137,13 @@ class Detectors:
     ) -> tuple[Array, dict[str, float]]:
         """The rows, and the time of each stage."""
         service, admission, ticket = self._service, self._state.admission, Ticket()
+        ticket.owner = _OWNER
         try:
             admission.note_little_to_move(ticket)
             await admission.hold(ticket, tensor.nbytes)
             detector = await self._detector(model, model_type, TensorSpec.of(tensor))
             detector.require_levels(tensor)
-            given = _request(detector), arrived, b"", gone
+            given = _request(detector), arrived, _OWNER, gone
             call = service.accept_if_compiled(*given) or await asyncio.to_thread(service.accept, *given)
             await admission.hold(ticket, tensor.nbytes + sum(call.compilation.schedule.memory))
             staged = await service.stage(TensorSpec.of(tensor))
