@@ -4,6 +4,7 @@ python -m benchmarks.cameras
 """
 
 import argparse
+import re
 import sys
 import tempfile
 import time
@@ -77,6 +78,13 @@ def _first_minutes(server: servers.Server, client: FrigateClient) -> dict:
     return {"work": "While the other kernels are built", "seconds": busy - began, **row}
 
 
+def _memory_mb(server: servers.Server) -> tuple[int, int]:
+    """The process's own, and that of its buffers on the device, which on a GPU are no part of it."""
+    memory = server.health()["memory"]
+    buffers = memory["weight_bytes"] + sum(memory["pools"]["device"].values())
+    return round(server.status("VmRSS") / 1e6), round(buffers / 1e6)
+
+
 def _many_cameras(options: argparse.Namespace, server: servers.Server, clients: list[FrigateClient]) -> dict:
     phases = np.random.default_rng(0).uniform(0, 1 / FRAMES_A_SECOND, len(clients))
     with ThreadPoolExecutor(len(clients)) as threads:
@@ -85,18 +93,28 @@ def _many_cameras(options: argparse.Namespace, server: servers.Server, clients: 
             threads.submit(_camera, client, start + phase, options.seconds)
             for client, phase in zip(clients, phases, strict=True)
         ]
-        resident = []
+        memory = []
         for _ in range(10):
             time.sleep(options.seconds / 10)
-            resident.append(server.status("VmRSS") / 1e6)
+            memory.append(_memory_mb(server))
         times_ms, dropped = zip(*(each.result() for each in cameras), strict=True)
     return {
         "work": f"{len(clients)} cameras at {FRAMES_A_SECOND} frames a second for {options.seconds:g} s",
-        "frames": sum(map(len, times_ms)),
+        "frames": len(clients) * round(options.seconds * FRAMES_A_SECOND),
         "dropped": sum(dropped),
         "ms": _percentiles(np.concatenate(times_ms).tolist()),
-        "resident MB": {"first": resident[0], "last": resident[-1], "most": max(resident)},
+        "resident MB at each tenth": [resident for resident, _ in memory],
+        "device MB at each tenth": [buffers for _, buffers in memory],
     }
+
+
+def _require_no_refusal(server: servers.Server) -> None:
+    """The server answers a frame that it refuses with zeros, and quickly. Those given up on are counted as dropped."""
+    faults = dict(re.findall(r'clserve_frigate_faults_total{cause="(\w+)"} (\S+)', server.get("/metrics").decode()))
+    del faults["abandoned"]
+    if refused := {cause: count for cause, count in faults.items() if float(count)}:
+        complaints = re.findall(r".*Frigate: .*", server.log.read_text())
+        raise SystemExit("\n".join([f"The server refused frames: {refused}", *complaints]))
 
 
 def frigate(options: argparse.Namespace) -> Iterator[dict]:
@@ -113,10 +131,11 @@ def frigate(options: argparse.Namespace) -> Iterator[dict]:
             yield {"work": "One detector, back to back", "ms": float(alone_ms)}
         count = options.cameras or (8 if options.on_gpu else max(int(LOAD * 1e3 / alone_ms / FRAMES_A_SECOND), 1))
         clients = [FrigateClient(endpoint, path, "yologeneric") for _ in range(count)]
-        yield _many_cameras(options, server, clients)
-        # The server answers a frame that it refuses with zeros, and quickly.
-        if "finds nothing" in server.log.read_text() or not clients[0].detect(frames[0]).any():
-            raise SystemExit(f"The detections were not real:\n{server.log.read_text()[-2000:]}")
+        row = _many_cameras(options, server, clients)
+        _require_no_refusal(server)
+        if not any(clients[0].detect(frame).any() for frame in frames):
+            raise SystemExit("The model found nothing in any frame.")
+        yield row
         for client in clients:
             client.close()
 

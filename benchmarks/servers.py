@@ -34,10 +34,13 @@ class Server(NamedTuple):
         ).groups()
         return int(number) * (1024 if unit else 1)
 
-    def health(self) -> dict:
+    def get(self, path: str) -> bytes:
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request("GET", "/health")
-            return json.load(connection.getresponse())
+            connection.request("GET", path)
+            return connection.getresponse().read()
+
+    def health(self) -> dict:
+        return json.loads(self.get("/health"))
 
     def forget_peak_memory(self) -> None:
         Path(f"/proc/{self.process_id}/clear_refs").write_text("5")
