@@ -78,6 +78,13 @@ def too_late() -> ServiceError:
     return ServiceError(Code.DEADLINE, "The deadline passed before the work could start.", "options.timeout_ms")
 
 
+def drop_tracebacks(error: BaseException) -> None:
+    """Their frames hold a request's tensors, in cycles that only the garbage collector would get to."""
+    cause: BaseException | None = error
+    while cause:
+        cause.__traceback__, cause = None, cause.__context__
+
+
 def clipped(text: str, limit: int = 60) -> str:
     """Users' text, short enough for a message and free of the lone surrogates that JSON cannot carry."""
     short = text if len(text) <= limit else text[:limit] + "..."

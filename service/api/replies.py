@@ -8,7 +8,7 @@ import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..errors import Code, ServiceError
+from ..errors import Code, ServiceError, drop_tracebacks
 from ..tensor import Handle
 from ..wire.json_encoder import PIECE_SIZE
 from ..wire.messages import LENGTH_HEADER, Outputs, Parts, frame, write_json
@@ -33,10 +33,7 @@ class _Refusal(Response):
         content = {"error": error.message, "code": error.code} | ({"field": error.field} if error.field else {})
         super().__init__(orjson.dumps(content), error.status, headers, "application/json")
         self._content, self._advice = content, headers
-        # Its frames hold the request's tensors, in cycles that only the garbage collector would get to.
-        cause: BaseException | None = error
-        while cause:
-            cause.__traceback__, cause = None, cause.__context__
+        drop_tracebacks(error)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         context = context_of(scope)

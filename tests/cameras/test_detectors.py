@@ -1,47 +1,104 @@
-"""Frigate's share of the device, in process."""
+"""Frigate's detections in process, where the device and the garbage collector can be held up."""
 
 import asyncio
+import gc
+import json
 import threading
 from contextlib import closing
-from time import perf_counter
 
 import httpx2
 import numpy as np
+import pytest
 
 from clserve.api.access import Access
 from clserve.api.app import create_app
+from clserve.api.frigate.router import Message, Peer
 from clserve.core.service import Service
 from clserve.settings import Settings
 from tests.cameras.frigate_models import expected_rows, tensor_for
+from tests.serving import wait_until
+
+TENSOR = tensor_for("yolo")
 
 
-def test_a_detection_is_not_in_the_queue_of_clients_with_no_key(camera_models, monkeypatch):
-    settings = Settings(models=[str(camera_models / "yolo.onnx")], zmq="tcp://127.0.0.1:0", max_queue=1)
-    release, tensor = threading.Event(), tensor_for("yolo")
+class Camera:
+    """It stands in for the socket."""
+
+    def __init__(self, service, app):
+        self.service, self.app, self.peer, self.replies = service, app, Peer(), []
+        app.state.frigate._router.reply = self._reply
+
+    async def _reply(self, message, content):
+        self.replies.append(content)
+
+    async def _send(self, header, *rest):
+        frames = [memoryview(each) for each in (json.dumps(header).encode(), *rest)]
+        await self.app.state.frigate._answer(Message(self.peer, 0, [], frames))
+        return self.replies.pop()
+
+    async def greet(self):
+        assert json.loads(await self._send({"model_request": True, "model_name": "yolo"}))["model_loaded"]
+
+    async def detect(self):
+        header = {"shape": TENSOR.shape, "dtype": "float32", "model_type": "yologeneric"}
+        return np.frombuffer(await self._send(header, TENSOR.tobytes()), np.float32).reshape(20, 6)
+
+
+@pytest.fixture
+def camera(camera_models, monkeypatch):
     monkeypatch.setattr("clserve.core.service._BRIEF_MS", 0)
+    settings = Settings(models=[str(camera_models / "yolo.onnx")], zmq="tcp://127.0.0.1:0", max_queue=1)
+    with closing(Service(settings)) as service:
+        service.warm_up()
+        app = create_app(service, settings, Access(settings))
+        with closing(app.state.frigate._router):
+            yield Camera(service, app)
 
-    async def detected(service):
-        app, start = create_app(service, settings, Access(settings)), service.executor.start
-        detectors, model = app.state.frigate._detectors, service.catalogue.model("yolo")
-        await detectors.prepare(model)
+
+def test_a_detection_is_not_in_the_queue_of_clients_with_no_key(camera, monkeypatch):
+    release, service, start = threading.Event(), camera.service, camera.service.executor.start
+
+    async def scenario():
+        await camera.greet()
         monkeypatch.setattr(service.executor, "start", lambda *given: release.wait(60) and start(*given))
-        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost") as http:
-            request = {"inputs": {"indices": [1]}, "params": {"depth": 2}}
-            tasks = []
-            for work in (
-                http.post("/v1/primitives/one_hot", json=request),
-                detectors.detect(model, "yologeneric", tensor, perf_counter(), bool),
-            ):
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(camera.app), base_url="http://localhost") as http:
+            request, tasks = {"inputs": {"indices": [1]}, "params": {"depth": 2}}, []
+            for work in (http.post("/v1/primitives/one_hot", json=request), camera.detect()):
                 tasks.append(asyncio.create_task(work))
                 while service.queue_depth < len(tasks) and not tasks[-1].done():
                     await asyncio.sleep(0.01)
             release.set()
-            reply, (rows, _) = await asyncio.gather(*tasks)
-        await app.state.frigate.stop()
-        return reply.status_code, rows
+            return await asyncio.gather(*tasks)
 
-    with closing(Service(settings)) as service:
-        service.warm_up()
-        status, rows = asyncio.run(detected(service))
-    assert status == 200
-    np.testing.assert_allclose(rows, expected_rows("yolo", tensor), atol=2e-4)
+    reply, rows = asyncio.run(scenario())
+    assert reply.status_code == 200
+    np.testing.assert_allclose(rows, expected_rows("yolo", TENSOR), atol=2e-4)
+
+
+@pytest.mark.parametrize("fault", ["abandoned", "internal"])
+def test_a_frame_that_does_not_run_is_freed_without_the_garbage_collector(camera, monkeypatch, fault):
+    service, run, causes = camera.service, camera.service.run, []
+
+    def staged_bytes():
+        return service.executor.memory.use()["host"].used_bytes
+
+    def failing(call, inputs):
+        assert staged_bytes() >= TENSOR.nbytes
+        camera.peer.is_connected = fault != "abandoned"
+        monkeypatch.setattr(service.executor, "start", lambda *given: 1 / 0)
+        return run(call, inputs)
+
+    async def scenario():
+        await camera.greet()
+        monkeypatch.setattr(service, "run", failing)
+        return await camera.detect()
+
+    # pytest keeps each log record, and so its traceback.
+    monkeypatch.setattr(camera.app.state.frigate._complaints, "log", lambda cause, *_: causes.append(cause))
+    gc.disable()
+    try:
+        assert not asyncio.run(scenario()).any()
+        assert causes == [fault]
+        wait_until(lambda: staged_bytes() == 0, 10)
+    finally:
+        gc.enable()

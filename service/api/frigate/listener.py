@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from ...clock import elapsed_ms
-from ...errors import CLIENT_LEFT, Code, ServiceError, SetupError, clipped, unknown_name
+from ...errors import CLIENT_LEFT, Code, ServiceError, SetupError, clipped, drop_tracebacks, unknown_name
 from ...models.frigate_tensors import MismatchError
 from ...settings import is_loopback
 from ..complaints import Complaints
@@ -96,8 +96,9 @@ class FrigateListener:
                     reply = await self._detect(message, detection)
         except ServiceError as error:
             self._fault("malformed", error.message)
-        except Exception:
+        except Exception as error:
             self._fault("internal", "A message could not be answered.", logging.ERROR)
+            drop_tracebacks(error)
         if reply is not None:
             await self._router.reply(message, reply)
 
@@ -133,6 +134,7 @@ class FrigateListener:
         try:
             await self._detectors.upload(name, content)
         except ServiceError as error:
+            drop_tracebacks(error)
             self._fault("upload", f"Its upload of {clipped(name)!r} was refused. {error}")
             return False
         logger.info("Frigate sent the model %r. It is kept until the server stops.", name)
@@ -164,6 +166,7 @@ class FrigateListener:
             metrics.count_failure(label, ServiceError(Code.INVALID, str(error)), elapsed_ms(arrived))
             self._fault(error.cause, f"The model {name!r} finds nothing. {error}")
         except ServiceError as error:
+            drop_tracebacks(error)
             metrics.count_failure(label, error, elapsed_ms(arrived))
             if error.status == CLIENT_LEFT:
                 self._note_abandoned()
