@@ -9,7 +9,7 @@ from time import perf_counter
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..errors import Code, ServiceError
+from ..errors import Code, ServiceError, drop_tracebacks
 from .access import Access
 from .replies import error_reply
 from .request_context import RequestContext
@@ -65,8 +65,9 @@ class Envelope:
                 raise
             context.unread = False
             return ServiceError(Code.STOPPING, "The server stopped before this request could finish; try another.")
-        except Exception:
+        except Exception as error:
             logger.exception("Request %s failed.", context.id.decode())
+            drop_tracebacks(error)
             return ServiceError(Code.INTERNAL, "The server failed; its log has the cause under the request's id.")
         return None
 

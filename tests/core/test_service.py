@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import threading
 import weakref
 from contextlib import closing
@@ -23,7 +24,7 @@ from clserve.errors import Code, ServiceError
 from clserve.graph.format import PipelineDescription
 from clserve.runtime import builder, cache, programs, run
 from clserve.settings import Settings
-from tests.serving import wait_until
+from tests.serving import framed, wait_until
 
 DATA = np.arange(4000, dtype=np.int32)
 REQUEST = {"inputs": {"indices": [1]}, "params": {"depth": 2}}
@@ -50,13 +51,13 @@ async def step_through(service, step, variant=None, timeout_ms=None, resident=Fa
     return report["kernels"][0]
 
 
-def call(service, method, path, body=None):
+def call(service, method, path, body=None, **options):
     async def send():
         async with httpx2.AsyncClient(
             transport=httpx2.ASGITransport(create_app(service, service.settings, Access(service.settings))),
             base_url="http://test",
         ) as http:
-            return await http.request(method, path, json=body)
+            return await http.request(method, path, json=body, **options)
 
     return asyncio.run(send())
 
@@ -259,6 +260,24 @@ def test_both_protocols_count_a_client_that_has_gone_as_that(service, monkeypatc
     monkeypatch.setattr(RequestContext, "gone", lambda context: True)
     for path, body in (("/v1/primitives/one_hot", REQUEST), ("/v2/models/one_hot/infer", ONE_HOT_IN_V2)):
         assert call(service, "POST", path, body).status_code == 499
+
+
+def test_a_request_that_meets_a_bug_is_freed_without_the_garbage_collector(service, monkeypatch):
+    def failing(*arguments):
+        staged.append(service.executor.memory.use()["host"].used_bytes)
+        raise ZeroDivisionError
+
+    staged, (body, headers) = [], framed({"indices": np.zeros(2**18, np.int32)}, {"depth": 1})
+    monkeypatch.setattr(service.executor, "start", failing)
+    # pytest keeps each log record, and so its traceback.
+    monkeypatch.setattr(logging.getLogger("clserve"), "disabled", True)
+    gc.disable()
+    try:
+        assert call(service, "POST", "/v1/primitives/one_hot", content=body, headers=headers).status_code == 500
+        assert staged[0] >= 2**20
+        wait_until(lambda: service.executor.memory.use()["host"].used_bytes == 0, 10)
+    finally:
+        gc.enable()
 
 
 def test_driver_errors(service, monkeypatch):
