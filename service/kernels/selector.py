@@ -69,12 +69,11 @@ class Candidate:
     def smaller_groups(self) -> list["Candidate"]:
         """Of a general variant on a GPU, where a kernel may not be allowed the device's largest work-group."""
         sizes = [size for size in (256, 128, 64) if size < self.device.max_group_size and self.variant.general]
+        devices = [self.device._replace(max_group_size=size) for size in sizes if self.device.kind == "gpu"]
         return [
-            Candidate.of(
-                self.operation, self.variant, self.device._replace(max_group_size=size), {_LARGEST_GROUP: size}
-            )
-            for size in sizes
-            if self.device.kind == "gpu"
+            Candidate.of(self.operation, self.variant, device, {_LARGEST_GROUP: device.max_group_size})
+            for device in devices
+            if self.variant.refusal(self.operation, device) is None
         ]
 
     @property

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from clserve.compiler.lower import lower_primitive
+from clserve.compiler.samples import candidates_for, network_steps, sample_steps
 from clserve.errors import Code, ServiceError
-from clserve.kernels import PRIMITIVES
+from clserve.kernels import INTERNAL, PRIMITIVES
 from clserve.kernels.measurements import Measurements, shipped_defaults
+from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.kernels.selector import choose, explain, rank
 from clserve.kernels.variant import divisor
 from clserve.plan import DeviceTraits
@@ -95,6 +97,15 @@ def test_a_variant_that_is_set_aside_is_neither_chosen_nor_wanted():
     with pytest.raises(ServiceError) as refusal:
         choose(ranking, lambda kernel: "set aside")
     assert refusal.value.code == Code.INTERNAL
+
+
+def test_every_fallback_fits_the_groups_that_it_is_for():
+    steps = [step for each in (PRIMITIVES | INTERNAL).values() for step in sample_steps(each)]
+    candidates = candidates_for([*steps, *network_steps(*NETWORK_OPERATIONS)], GPU._replace(has_tensor_cores=True))
+    fallbacks = [fallback for each in candidates for fallback in each.smaller_groups]
+    assert {each.device.max_group_size for each in fallbacks if each.variant.name == "tensor_cores"} == {256, 128}
+    for each in fallbacks:
+        assert max(kernel.group_size for kernel in each.kernels) <= each.device.max_group_size, each.variant.name
 
 
 def test_the_explanation_gives_every_variant_a_reason():

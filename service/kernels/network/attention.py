@@ -117,6 +117,8 @@ class TensorCores(Variant[Attention]):
     def refusal(self, operation: Attention, device: DeviceTraits) -> str | None:
         if not (device.has_tensor_cores and operation.may_round):
             return "it needs NVIDIA's tensor cores, and a network in float16"
+        if device.max_group_size < _GROUP_SIZE:
+            return f"it needs work-groups of {_GROUP_SIZE}"
         is_paired = operation.is_in_runs(operation.source, 2) and operation.is_in_runs(operation.keys, 2)
         return None if is_paired else "it needs queries and keys whose elements lie in pairs"
 
@@ -130,9 +132,8 @@ class TensorCores(Variant[Attention]):
         queries, keys, values = operation.source, operation.keys, operation.values
         constants = {"HALF_QUERIES": queries.is_half, "HALF_KEYS": keys.is_half, "HALF_VALUES": values.is_half}
         steps = 2 * ceiling(max(queries.shape[-1], values.shape[-1]), 32)
-        spec = kernel(
-            "network/attention_tensor_cores.cl", "attention_tensor_cores", 256, HALVES=1, STEPS=steps, **constants
-        )
+        name = "attention_tensor_cores"
+        spec = kernel(f"network/{name}.cl", name, _GROUP_SIZE, HALVES=1, STEPS=steps, **constants)
         return Dispatch(spec, operation.tiles, operation.arguments)
 
 

@@ -33,7 +33,9 @@ class TensorCores(Variant[Convolution]):
     def refusal(self, operation: Convolution, device: DeviceTraits) -> str | None:
         if not device.has_tensor_cores:
             return "it needs NVIDIA's tensor cores"
-        return None if operation.half_weights else "it needs weights in float16"
+        if not operation.half_weights:
+            return "it needs weights in float16"
+        return None if warp_tiles_by_time(operation, device) else "none of its tiles fits in a work-group here"
 
     def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         return {"tile": warp_tiles_by_time(operation, device)}
