@@ -1,6 +1,5 @@
 """A request's work on the host that would hold up the event loop. API keys get equal time for it."""
 
-import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,16 +11,6 @@ _INLINE_BYTES = 2**14
 _LONG_BYTES = 2**20
 
 Value = TypeVar("Value")
-
-
-def _giving_way(work: Callable[[], Value]) -> Value:
-    """Every other thread waits one switch interval each time that it wants the GIL back, which is dozens a request."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(usual / 20)
-    try:
-        return work()
-    finally:
-        sys.setswitchinterval(usual)
 
 
 class HostWork:
@@ -45,4 +34,4 @@ class HostWork:
         """This comes before admission, and so has a bound of its own."""
         if (waiting := self._compiler.waiting(owner)) >= self._max_waiting:
             raise ServiceError(Code.OVERLOADED, f"{waiting} requests are waiting to be compiled already; try again.")
-        return await self._compiler.run(lambda: _giving_way(work), owner)
+        return await self._compiler.run(work, owner)

@@ -34,6 +34,9 @@ _KEEP_ALIVE_SECONDS = 75
 _HELPER_THREADS = 4
 # libuv accepts one connection from a descriptor in each turn of the loop, so a probe would wait behind a crowd.
 _ACCEPTS_PER_TURN = 8
+# While a thread compiles a graph or checks a kernel, the others wait this long each time that they want the GIL back.
+# That is dozens of times a request, and Python's own interval is 5 ms.
+_SWITCH_SECONDS = 0.00025
 
 
 class _Server(uvicorn.Server):
@@ -121,9 +124,10 @@ def _log(settings: Settings) -> Iterator[JsonLog]:
 
 def serve(settings: Settings) -> None:
     started, access = perf_counter(), Access(settings)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     _require_usable_tls(settings)
     with _log(settings) as log:
-        service = Service(settings, rechecks_device=True)
+        service = Service(settings, is_server=True)
         try:
             _serve(service, settings, access, log, started)
         finally:
@@ -173,6 +177,8 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
     logger.info("Listening on %s and building kernels.", url)
     if not (access.has_keys or settings.on_loopback):
         logger.warning("Anyone who can reach %s can use this server, since it has no --api-key.", url)
+    # Frigate is served during the warm-up, and must not wait for a walk over all that was imported.
+    gc.freeze()
     warming = threading.Thread(target=warm_up, name="clserve-warm-up")
     warming.start()
     try:

@@ -55,14 +55,14 @@ _SHARE_OF_TIMEOUT = 0.5
 class Service:
     """Its coroutines belong to one event loop. The other methods are for any thread, and some block it."""
 
-    def __init__(self, settings: ServiceSettings, rechecks_device: bool = False) -> None:
+    def __init__(self, settings: ServiceSettings, is_server: bool = False) -> None:
         self.settings = settings
         self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision)
         for name in self.catalogue.models.entries:
             self.catalogue.model(name).require_usable()
-        context = open_context(settings, rechecks_device)
+        context = open_context(settings, rechecks=is_server)
         self.device, self._passed_over = context.device, context.passed_over
-        self.cache = KernelCache(Builder(context, settings.max_cache_bytes), settings.max_kernels)
+        self.cache = KernelCache(Builder(context, settings.max_cache_bytes, is_server), settings.max_kernels)
         self.executor = Executor(context, settings.pool_bytes)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
         self._tuning = TuningStore(self.device, context.cache_folder)

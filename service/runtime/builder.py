@@ -27,7 +27,8 @@ _LINKER_ADVICE = (
     "PoCL cannot link kernels: it needs a linker and the C libraries' development files. On Debian 12, "
     "`apt-get install binutils libc6-dev libgcc-12-dev`; on other systems, install gcc. The driver said that "
 )
-
+# On NVIDIA's driver a checking process takes hundreds of megabytes of the GPU, so a small one gets fewer of them.
+_GPU_BYTES_FOR_EACH_PROCESS = 2**32
 
 STOPPED = Verdict("it was stopped")
 
@@ -39,12 +40,12 @@ class Build(NamedTuple):
 
 
 class Builder:
-    def __init__(self, context: DeviceContext, max_disk_bytes: int | None = None) -> None:
+    def __init__(self, context: DeviceContext, max_disk_bytes: int | None = None, is_for_server: bool = False) -> None:
+        self._is_for_server = is_for_server
         self._max_disk_bytes = max_disk_bytes
         self._context = context
         self._passes = Passes(context)
-        device = context.device
-        self._processes = CheckProcesses(device, context.cache_folder) if device.checks_apart else None
+        self._processes = CheckProcesses(context.device, context.cache_folder)
         self._discarded: set[str] = set()
         self._stopped = False
 
@@ -99,12 +100,23 @@ class Builder:
     ) -> dict[KernelSpec, Verdict]:
         if not checks:
             return {}
-        if self._processes is None:
-            checker = Checker(self._context)
-            verdicts = {check.subject: STOPPED if self._stopped else checker.verdict(check) for check in checks}
-            built |= checker.programs
-            return verdicts
-        count = min(len(checks), self._context.device.traits.compute_units, os.cpu_count() or 1, priority.processes)
+        device, others_may_launch = self._context.device, self._is_for_server or priority != URGENT
+        if device.checks_apart or (device.builds_hold_up_launches and others_may_launch):
+            try:
+                return self._in_processes(checks, priority)
+            except SetupError as error:
+                # A GPU may be nearly full, or set to admit only one process.
+                logger.info("Kernels are checked in this process, since another cannot open the device. %s", error)
+        checker = Checker(self._context)
+        verdicts = {check.subject: STOPPED if self._stopped else checker.verdict(check) for check in checks}
+        built |= checker.programs
+        return verdicts
+
+    def _in_processes(self, checks: Sequence[Check], priority: Priority) -> dict[KernelSpec, Verdict]:
+        device = self._context.device
+        count = min(len(checks), device.traits.compute_units, os.cpu_count() or 1, priority.processes)
+        if device.builds_hold_up_launches:
+            count = min(count, max(device.memory_bytes // _GPU_BYTES_FOR_EACH_PROCESS, 1))
         shares = [checks[first::count] for first in range(count)]
         with ThreadPoolExecutor(count, "clserve-check") as threads:
             found = threads.map(lambda share: self._apart(share, priority), shares)
@@ -116,7 +128,6 @@ class Builder:
                 raise
 
     def _apart(self, checks: Sequence[Check], priority: Priority) -> list[Verdict]:
-        assert self._processes is not None
         verdicts: list[Verdict] = []
         while len(verdicts) < len(checks):
             if self._stopped:
@@ -137,5 +148,4 @@ class Builder:
 
     def stop(self) -> None:
         self._stopped = True
-        if self._processes:
-            self._processes.stop()
+        self._processes.stop()

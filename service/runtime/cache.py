@@ -171,7 +171,7 @@ class KernelCache:
                 self._pending.pop(spec).set_result(program)
 
     def _record(self, build: Build, pinned: bool) -> None:
-        spec, program, (fault, is_permanent, seconds, _) = build
+        spec, program, (fault, is_permanent, seconds, is_over_limits) = build
         with self._lock:
             self.counts.builds += 1
             self.counts.build_seconds += seconds
@@ -184,7 +184,10 @@ class KernelCache:
         if program:
             logger.debug("Built %s in %.2f s.", spec, seconds)
         else:
-            logger.error("Kernel %s is set aside%s: %s", spec, "" if is_permanent else f" for {wait:g} s", fault)
+            # A small GPU meets its limits at every start, and a smaller form of the kernel serves.
+            level = logging.INFO if is_over_limits else logging.ERROR
+            duration = "" if is_permanent else f" for {wait:g} s"
+            logger.log(level, "Kernel %s is set aside%s: %s", spec, duration, fault)
 
     def close(self) -> None:
         with self._lock:

@@ -1,7 +1,7 @@
 """Kernels' first launches and checks, made in a process of their own.
 
 A compiler that crashes or hangs then costs one kernel, and not the server. The check also leaves its result on disk.
-That matters most for PoCL, which compiles at the first launch, under a lock that every other launch needs.
+That matters most for PoCL and NVIDIA's driver, which compile under a lock that every other launch needs.
 """
 
 import faulthandler
@@ -20,6 +20,7 @@ from tempfile import TemporaryFile
 from time import monotonic
 from typing import IO, NamedTuple
 
+from ..errors import SetupError
 from .checks import Check, Checker, Verdict
 from .context import DeviceContext
 from .devices import Device, list_devices
@@ -60,14 +61,16 @@ def _next_verdict(process: subprocess.Popen[bytes], output: IO[bytes]) -> Verdic
     timer.daemon = True
     timer.start()
     try:
-        verdict: Verdict = pickle.load(output)
-        return verdict
+        verdict: Verdict | SetupError = pickle.load(output)
     except (EOFError, pickle.UnpicklingError):
         if monotonic() - began >= SECONDS_FOR_EACH:
             raise TimeoutError from None
         raise
     finally:
         timer.cancel()
+    if isinstance(verdict, SetupError):
+        raise verdict
+    return verdict
 
 
 class CheckProcesses:
@@ -78,7 +81,10 @@ class CheckProcesses:
         self._stopped = False
 
     def run(self, checks: Sequence[Check], niceness: int) -> list[Verdict]:
-        """Of the first checks. If the process dies, the last verdict is of the one that it died in."""
+        """Of the first checks. If the process dies, the last verdict is of the one that it died in.
+
+        Raises SetupError if the process cannot open the device.
+        """
         device = self._device
         job = pickle.dumps((device.index, device.traits, self._cache_folder, niceness, SECONDS_FOR_EACH, checks))
         # -P and this path make the child import the very package that the parent did, whatever the working folder.
@@ -133,7 +139,11 @@ def _main() -> None:
     # The parent may be killed first. This watchdog needs no GIL, which a driver that hangs might hold.
     set_deadline = partial(faulthandler.dump_traceback_later, seconds + 5, exit=True)
     set_deadline()
-    checker = Checker(DeviceContext(replace(list_devices()[index], traits=traits), cache_folder))
+    try:
+        checker = Checker(DeviceContext(replace(list_devices()[index], traits=traits), cache_folder))
+    except SetupError as error:
+        pickle.dump(error, verdicts)
+        return
     for check in checks:
         pickle.dump(checker.verdict(check), verdicts)
         set_deadline()

@@ -51,8 +51,24 @@ class Device:
 
     @property
     def checks_apart(self) -> bool:
-        """NVIDIA's driver takes hundreds of megabytes of the GPU for each process, and Oclgrind watches only one."""
+        """Whether kernels are always checked in another process.
+
+        On NVIDIA's driver one takes two seconds to start, and Oclgrind watches only its own.
+        """
         return not self.driver.startswith(("NVIDIA", "Oclgrind"))
+
+    @property
+    def builds_hold_up_launches(self) -> bool:
+        """Those of the same process, for most of a second. Loading what another process has built does not."""
+        return self.driver.startswith("NVIDIA")
+
+    @property
+    def reports_kernel_limits(self) -> bool:
+        """NVIDIA's driver gives every kernel a limit of 256 work items, and adds some bytes to its local memory.
+
+        Kernels that are over those figures run well, so there the build and the first launch decide.
+        """
+        return not self.driver.startswith("NVIDIA")
 
     def require_room(self, name: str, spec: TensorSpec) -> None:
         if spec.nbytes > (largest := self.traits.max_buffer_bytes):

@@ -16,7 +16,7 @@ from clserve.core.service import Service
 from clserve.errors import SetupError
 from clserve.runtime import programs
 from clserve.runtime.builder import Builder
-from clserve.runtime.check_process import BACKGROUND, CheckProcesses
+from clserve.runtime.check_process import BACKGROUND, URGENT, YIELDING, CheckProcesses
 from clserve.runtime.checks import Check, Verdict
 from clserve.runtime.context import DeviceContext
 from clserve.runtime.missing_drivers import missing_drivers
@@ -61,6 +61,41 @@ def test_a_kernel_is_held_to_the_devices_local_memory(context, tmp_path):
     assert "bytes of local memory, and the device has 16384" in build.verdict.fault
 
 
+def with_driver(context, driver):
+    return DeviceContext(replace(context.device, driver=driver), context.cache_folder)
+
+
+@pytest.mark.parametrize(("driver", "serves"), [("NVIDIA CUDA 580", True), ("Oclgrind", False)])
+def test_only_nvidia_s_figures_for_a_kernel_are_not_believed(context, tmp_path, monkeypatch, driver, serves):
+    monkeypatch.setattr("pyopencl.Kernel.get_work_group_info", lambda *_: 2**30)
+    (build,) = Builder(with_driver(context, driver)).build(written_kernel(tmp_path, COPY))
+    assert (bool(build.program), build.verdict.is_over_limits) == (serves, not serves)
+
+
+@pytest.mark.parametrize(
+    ("is_for_server", "priority", "apart"),
+    [(True, URGENT, True), (True, YIELDING, True), (False, BACKGROUND, True), (False, URGENT, False)],
+)
+def test_nvidia_s_compiler_runs_apart_whenever_requests_may_be_running(
+    context, tmp_path, monkeypatch, is_for_server, priority, apart
+):
+    monkeypatch.setattr(CheckProcesses, "run", lambda *_: [Verdict("it ran apart", True)])
+    builder = Builder(with_driver(context, "NVIDIA CUDA 580"), is_for_server=is_for_server)
+    (verdict,) = builder.check(written_kernel(tmp_path, COPY), priority).values()
+    assert verdict.fault == ("it ran apart" if apart else None)
+
+
+def test_a_device_that_admits_one_process_is_checked_in_that_one(context, tmp_path, monkeypatch, caplog):
+    refusal = "import pyopencl as cl\nreal = cl.Context\ncl.Context = lambda devices: real([])\n"
+    (tmp_path / "sitecustomize.py").write_text(refusal)
+    monkeypatch.syspath_prepend(tmp_path)
+    caplog.set_level("INFO", "clserve")
+    assert Builder(context).build(written_kernel(tmp_path, COPY))[0].program
+    assert "another cannot open the device" in caplog.text
+    (wrong := tmp_path / "wrong").mkdir()
+    assert "differ" in Builder(context).build(written_kernel(wrong, COPY.replace("4", "3")))[0].verdict.fault
+
+
 def test_auto_passes_over_a_device_that_cannot_run_kernels(context, monkeypatch, caplog):
     broken = replace(context.device, name="Broken", traits=MALI._replace(local_memory_bytes=-1))
     monkeypatch.setattr("clserve.core.device_setup.list_devices", lambda: [context.device, broken])
@@ -95,7 +130,7 @@ def test_a_server_tries_again_a_device_that_has_passed_before(context, monkeypat
     monkeypatch.setattr("clserve.runtime.checks.Passes.discard", lambda *_: None)
     monkeypatch.setattr("clserve.runtime.check_process.CheckProcesses.run", lambda *_: [Verdict("it crashed")])
     assert open_context(DeviceSettings(device="auto")).device == context.device
-    with closing(Service(ServiceSettings(device="auto"), rechecks_device=True)) as service:
+    with closing(Service(ServiceSettings(device="auto"), is_server=True)) as service:
         (passed_over,) = service.health()["passed_over"]
         assert (service.device, passed_over["device"]) == (other, str(context.device))
 
