@@ -60,7 +60,7 @@ class Service:
         self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision)
         for name in self.catalogue.models.entries:
             self.catalogue.model(name).require_usable()
-        context = open_context(settings, rechecks=is_server)
+        context = open_context(settings, is_server)
         self.device, self._passed_over = context.device, context.passed_over
         self.cache = KernelCache(Builder(context, settings.max_cache_bytes, is_server), settings.max_kernels)
         self.executor = Executor(context, settings.pool_bytes)
