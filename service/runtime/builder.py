@@ -63,7 +63,7 @@ class Builder:
         for check in failed:
             self._passes.discard(check.subject, check.sources[check.subject])
         # Drivers trust what they have stored, so that is thrown away once before a kernel is given up.
-        passing = [check for check in failed if not verdicts[check.subject].is_permanent]
+        passing = [check for check in failed if verdicts[check.subject].is_inconclusive]
         suspects = {spec.entry for check in passing for spec in check.sources} - self._discarded
         if suspects:
             self._discarded |= suspects
@@ -100,15 +100,20 @@ class Builder:
     ) -> dict[KernelSpec, Verdict]:
         if not checks:
             return {}
-        device, others_may_launch = self._context.device, self._is_for_server or priority != URGENT
-        if device.checks_apart or (device.builds_hold_up_launches and others_may_launch):
-            try:
-                return self._in_processes(checks, priority)
-            except SetupError as error:
-                # A GPU may be nearly full, or set to admit only one process.
-                logger.info("Kernels are checked in this process, since another cannot open the device. %s", error)
+        device = self._context.device
+        if device.checks_apart:
+            return self._in_processes(checks, priority)
+        verdicts: dict[KernelSpec, Verdict] = {}
+        if device.builds_hold_up_launches and (self._is_for_server or priority != URGENT):
+            verdicts = self._in_processes(checks, priority)
+            # The GPU may have no room for another process, or be set to admit only one.
+            checks = [check for check in checks if verdicts[check.subject].is_inconclusive]
+            if not checks or self._stopped:
+                return verdicts
+            message = "Requests may stall while %d kernels are checked in this process. In a child process, %s"
+            logger.warning(message, len(checks), verdicts[checks[0].subject].fault)
         checker = Checker(self._context)
-        verdicts = {check.subject: STOPPED if self._stopped else checker.verdict(check) for check in checks}
+        verdicts |= {check.subject: STOPPED if self._stopped else checker.verdict(check) for check in checks}
         built |= checker.programs
         return verdicts
 
@@ -132,6 +137,9 @@ class Builder:
         while len(verdicts) < len(checks):
             if self._stopped:
                 verdicts.append(STOPPED)
+            elif verdicts and verdicts[-1].is_inconclusive and not self._context.device.checks_apart:
+                # The rest are checked in this process, and a new child for each would only delay that.
+                verdicts.append(verdicts[-1])
             else:
                 verdicts += self._processes.run(checks[len(verdicts) :], priority.niceness)
         return verdicts

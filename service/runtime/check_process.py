@@ -20,7 +20,6 @@ from tempfile import TemporaryFile
 from time import monotonic
 from typing import IO, NamedTuple
 
-from ..errors import SetupError
 from .checks import Check, Checker, Verdict
 from .context import DeviceContext
 from .devices import Device, list_devices
@@ -61,16 +60,14 @@ def _next_verdict(process: subprocess.Popen[bytes], output: IO[bytes]) -> Verdic
     timer.daemon = True
     timer.start()
     try:
-        verdict: Verdict | SetupError = pickle.load(output)
+        verdict: Verdict = pickle.load(output)
+        return verdict
     except (EOFError, pickle.UnpicklingError):
         if monotonic() - began >= SECONDS_FOR_EACH:
             raise TimeoutError from None
         raise
     finally:
         timer.cancel()
-    if isinstance(verdict, SetupError):
-        raise verdict
-    return verdict
 
 
 class CheckProcesses:
@@ -81,12 +78,10 @@ class CheckProcesses:
         self._stopped = False
 
     def run(self, checks: Sequence[Check], niceness: int) -> list[Verdict]:
-        """Of the first checks. If the process dies, the last verdict is of the one that it died in.
-
-        Raises SetupError if the process cannot open the device.
-        """
+        """Of the first checks. If the process dies, the last verdict is of the one that it died in."""
         device = self._device
-        job = pickle.dumps((device.index, device.traits, self._cache_folder, niceness, SECONDS_FOR_EACH, checks))
+        identity = device.index, device.handle.name, device.traits
+        job = pickle.dumps((*identity, self._cache_folder, niceness, SECONDS_FOR_EACH, checks))
         # -P and this path make the child import the very package that the parent did, whatever the working folder.
         command = [sys.executable, "-P", "-m", __name__]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
@@ -133,17 +128,16 @@ def _main() -> None:
     # Drivers write to standard output too.
     verdicts = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
-    index, traits, cache_folder, niceness, seconds, checks = pickle.load(sys.stdin.buffer)
+    index, name, traits, cache_folder, niceness, seconds, checks = pickle.load(sys.stdin.buffer)
     if hasattr(os, "nice"):
         os.nice(niceness)
     # The parent may be killed first. This watchdog needs no GIL, which a driver that hangs might hold.
     set_deadline = partial(faulthandler.dump_traceback_later, seconds + 5, exit=True)
     set_deadline()
-    try:
-        checker = Checker(DeviceContext(replace(list_devices()[index], traits=traits), cache_folder))
-    except SetupError as error:
-        pickle.dump(error, verdicts)
-        return
+    # A driver that fails to load here leaves its index to another's device.
+    if not (same := [each for each in list_devices() if (each.index, each.handle.name) == (index, name)]):
+        sys.exit(f"A new process does not find {name}.")
+    checker = Checker(DeviceContext(replace(same[0], traits=traits), cache_folder))
     for check in checks:
         pickle.dump(checker.verdict(check), verdicts)
         set_deadline()

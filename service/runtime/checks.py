@@ -38,6 +38,10 @@ class Verdict(NamedTuple):
     # It needs a larger work-group, or more local memory, than it may have.
     is_over_limits: bool = False
 
+    @property
+    def is_inconclusive(self) -> bool:
+        return self.fault is not None and not self.is_permanent
+
 
 class Passes:
     """One file for each kernel that has passed on this device and driver.
@@ -101,16 +105,18 @@ class Checker:
         self._began: dict[KernelSpec, float] = {}
 
     def verdict(self, check: Check) -> Verdict:
-        started = perf_counter()
+        started, excess = perf_counter(), None
         try:
             for spec in check.sources.keys() - self.programs.keys():
                 self._began[spec] = time()
                 self.programs[spec] = self._context.build(spec, check.sources[spec])
             excesses = (self.programs[spec].excess_over(self._context.device) for spec in check.sources)
-            if excess := next(filter(None, excesses), None):
+            if (excess := next(filter(None, excesses), None)) and self._context.device.reports_kernel_limits:
                 return Verdict(excess, True, perf_counter() - started, is_over_limits=True)
             fault = self._executor.fault(check.trial, self.programs)
         except (cl.Error, ServiceError) as error:
+            if excess and isinstance(error, cl.Error):
+                return Verdict(excess, True, perf_counter() - started, is_over_limits=True)
             return Verdict(clipped(str(error), 1000), False, perf_counter() - started)
         if fault is None:
             self._passes.add(check.subject, check.sources[check.subject], self._began[check.subject])

@@ -66,7 +66,7 @@ class Device:
     def reports_kernel_limits(self) -> bool:
         """NVIDIA's driver gives every kernel a limit of 256 work items, and adds some bytes to its local memory.
 
-        Kernels that are over those figures run well, so there the build and the first launch decide.
+        Kernels that are over those figures run well, so there the figures count only if a launch fails.
         """
         return not self.driver.startswith("NVIDIA")
 

@@ -113,5 +113,7 @@ def discard_kernel(folder: Path, entry: str) -> None:
             is_unfinished = not any(program.glob("*/")) and program.stat().st_mtime < time() - _SETTLED_SECONDS
             if (program / entry).exists() or is_unfinished:
                 _remove(program)
-    for stored in folder.glob("nvidia/*"):
-        _remove(stored)
+    if stored := list(folder.glob("nvidia/*")):
+        # Its files do not say which kernel they hold. One that still had its pass would be compiled in the server.
+        for path in (*stored, *folder.glob("passed/*")):
+            _remove(path)

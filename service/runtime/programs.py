@@ -36,8 +36,6 @@ class Program:
 
     def excess_over(self, device: Device) -> str | None:
         """Each kernel has limits of its own. One that needs many registers may have only a small work-group."""
-        if not device.reports_kernel_limits:
-            return None
         self.idle.append(kernel := self.kernel())
         info = cl.kernel_work_group_info
         largest = min(kernel.get_work_group_info(info.WORK_GROUP_SIZE, device.handle), device.traits.max_group_size)

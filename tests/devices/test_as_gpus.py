@@ -74,6 +74,7 @@ def limit_groups(monkeypatch, context, largest):
 
     monkeypatch.setattr(cl.Kernel, "get_work_group_info", limited)
     monkeypatch.setattr("clserve.runtime.devices.Device.checks_apart", False)
+    monkeypatch.setattr("clserve.runtime.devices.Device.reports_kernel_limits", True)
     monkeypatch.setattr("clserve.runtime.checks.Passes.has", lambda *_: False)
     return pretend(monkeypatch, context, DISCRETE._replace(max_group_size=512, compute_units=3))
 

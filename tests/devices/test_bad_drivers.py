@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 from unittest.mock import Mock
 
+import pyopencl as cl
 import pytest
 from typer.testing import CliRunner
 
@@ -19,6 +20,7 @@ from clserve.runtime.builder import Builder
 from clserve.runtime.check_process import BACKGROUND, URGENT, YIELDING, CheckProcesses
 from clserve.runtime.checks import Check, Verdict
 from clserve.runtime.context import DeviceContext
+from clserve.runtime.disk import discard_kernel
 from clserve.runtime.missing_drivers import missing_drivers
 from clserve.settings import DeviceSettings, ServiceSettings
 from tests.devices.stand_ins import MALI
@@ -26,6 +28,7 @@ from tests.models import building
 from tests.runtime.test_building import COPY, written_kernel
 
 ENDLESS = "while (*(volatile __global uchar *)source) target[0]++;"
+NVIDIA = "NVIDIA CUDA 580"
 
 
 def test_a_check_that_hangs_costs_one_kernel(context, tmp_path, monkeypatch):
@@ -54,22 +57,31 @@ def test_a_hung_check_ends_by_itself_if_its_parent_does_not_end_it(context, tmp_
     assert "exit status 1" in verdict.fault
 
 
-def test_a_kernel_is_held_to_the_devices_local_memory(context, tmp_path):
+def test_a_kernel_is_held_to_the_devices_local_memory(context, tmp_path, monkeypatch):
+    monkeypatch.setattr("clserve.runtime.devices.Device.reports_kernel_limits", True)
     small = DeviceContext(replace(context.device, traits=MALI), context.cache_folder)
     body = "volatile __local uchar room[20000]; room[source[0]] = 1; target[0] = room[source[1]];"
     (build,) = Builder(small).build(written_kernel(tmp_path, body))
     assert "bytes of local memory, and the device has 16384" in build.verdict.fault
 
 
-def with_driver(context, driver):
-    return DeviceContext(replace(context.device, driver=driver), context.cache_folder)
+def with_driver(context, driver, **others):
+    return DeviceContext(replace(context.device, driver=driver, **others), context.cache_folder)
 
 
-@pytest.mark.parametrize(("driver", "serves"), [("NVIDIA CUDA 580", True), ("Oclgrind", False)])
+def copies(folder, *bodies):
+    wanted = {}
+    for number, body in enumerate(bodies):
+        (own := folder / str(number)).mkdir()
+        wanted |= written_kernel(own, body)
+    return wanted
+
+
+@pytest.mark.parametrize(("driver", "serves"), [(NVIDIA, True), ("Oclgrind", False)])
 def test_only_nvidia_s_figures_for_a_kernel_are_not_believed(context, tmp_path, monkeypatch, driver, serves):
     monkeypatch.setattr("pyopencl.Kernel.get_work_group_info", lambda *_: 2**30)
-    (build,) = Builder(with_driver(context, driver)).build(written_kernel(tmp_path, COPY))
-    assert (bool(build.program), build.verdict.is_over_limits) == (serves, not serves)
+    (verdict,) = Builder(with_driver(context, driver)).check(written_kernel(tmp_path, COPY)).values()
+    assert (verdict.fault is None, verdict.is_over_limits) == (serves, not serves)
 
 
 @pytest.mark.parametrize(
@@ -80,20 +92,68 @@ def test_nvidia_s_compiler_runs_apart_whenever_requests_may_be_running(
     context, tmp_path, monkeypatch, is_for_server, priority, apart
 ):
     monkeypatch.setattr(CheckProcesses, "run", lambda *_: [Verdict("it ran apart", True)])
-    builder = Builder(with_driver(context, "NVIDIA CUDA 580"), is_for_server=is_for_server)
+    builder = Builder(with_driver(context, NVIDIA), is_for_server=is_for_server)
     (verdict,) = builder.check(written_kernel(tmp_path, COPY), priority).values()
     assert verdict.fault == ("it ran apart" if apart else None)
 
 
-def test_a_device_that_admits_one_process_is_checked_in_that_one(context, tmp_path, monkeypatch, caplog):
-    refusal = "import pyopencl as cl\nreal = cl.Context\ncl.Context = lambda devices: real([])\n"
-    (tmp_path / "sitecustomize.py").write_text(refusal)
+def test_nvidia_s_figures_count_once_a_launch_has_failed(context, tmp_path, monkeypatch):
+    ((spec, make),) = written_kernel(tmp_path, COPY).items()
+    monkeypatch.setattr("pyopencl.Kernel.get_work_group_info", lambda *_: 0)
+    monkeypatch.setattr(
+        "clserve.runtime.run._enqueue", lambda queue, kernel, *_: cl.enqueue_nd_range_kernel(queue, kernel, (3,), (2,))
+    )
+    assert Builder(with_driver(context, NVIDIA)).check({spec: make})[spec].is_over_limits
+
+
+@pytest.mark.parametrize(("gibibytes", "children"), [(2, 1), (8, 2), (80, 4)])
+def test_a_small_nvidia_gpu_gets_fewer_children(context, tmp_path, monkeypatch, gibibytes, children):
+    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    monkeypatch.setattr(CheckProcesses, "run", run := Mock(side_effect=lambda checks, _: [Verdict()] * len(checks)))
+    traits = context.device.traits._replace(compute_units=16)
+    gpu = with_driver(context, NVIDIA, traits=traits, memory_bytes=gibibytes * 2**30)
+    Builder(gpu, is_for_server=True).check(copies(tmp_path, *[COPY] * 5))
+    assert run.call_count == children
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "cl.get_platforms = list",
+        "cl.Device.name = 'Another device'",
+        "cl.Context = lambda devices, real=cl.Context: real([])",
+        "cl.Buffer = type('Full', (), {'__init__': Mock(side_effect=MemoryError)})",
+    ],
+)
+def test_what_a_child_cannot_check_on_nvidia_is_checked_in_the_server(context, tmp_path, monkeypatch, caplog, fault):
+    started = tmp_path / "started"
+    preamble = f"import pyopencl as cl\nfrom unittest.mock import Mock\nopen({str(started)!r}, 'a').write('x')\n"
+    (tmp_path / "sitecustomize.py").write_text(preamble + fault)
     monkeypatch.syspath_prepend(tmp_path)
-    caplog.set_level("INFO", "clserve")
-    assert Builder(context).build(written_kernel(tmp_path, COPY))[0].program
-    assert "another cannot open the device" in caplog.text
-    (wrong := tmp_path / "wrong").mkdir()
-    assert "differ" in Builder(context).build(written_kernel(wrong, COPY.replace("4", "3")))[0].verdict.fault
+    builder = Builder(with_driver(context, NVIDIA, memory_bytes=2**31), is_for_server=True)
+    good, wrong = builder.check(copies(tmp_path, COPY, COPY.replace("4", "3"))).values()
+    assert (good.fault, "differ" in wrong.fault, started.read_text()) == (None, True, "x")
+    assert "while 2 kernels are checked in this process" in caplog.text
+
+
+@pytest.mark.parametrize("is_server", [True, False])
+def test_a_server_s_own_builds_run_apart_on_nvidia(context, monkeypatch, tmp_path, is_server):
+    monkeypatch.setattr("clserve.core.service.open_context", lambda *_: with_driver(context, NVIDIA))
+    monkeypatch.setattr(CheckProcesses, "run", lambda *_: [Verdict("it ran apart", True)])
+    monkeypatch.setattr("clserve.runtime.checks.Passes.has", lambda *_: False)
+    with closing(Service(ServiceSettings(), is_server)) as service:
+        (built,) = service.cache.demand(written_kernel(tmp_path, COPY))
+        assert (built.result() is None) == is_server
+
+
+def test_passes_go_with_nvidia_s_cache(tmp_path):
+    (passed := tmp_path / "passed" / "digest").parent.mkdir()
+    passed.touch()
+    discard_kernel(tmp_path, "absent")
+    assert passed.exists()
+    (tmp_path / "nvidia" / "a").mkdir(parents=True)
+    discard_kernel(tmp_path, "absent")
+    assert not [*tmp_path.glob("*/*")]
 
 
 def test_auto_passes_over_a_device_that_cannot_run_kernels(context, monkeypatch, caplog):
