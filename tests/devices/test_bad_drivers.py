@@ -98,12 +98,12 @@ def test_nvidia_s_compiler_runs_apart_whenever_requests_may_be_running(
 
 
 def test_nvidia_s_figures_count_once_a_launch_has_failed(context, tmp_path, monkeypatch):
-    ((spec, make),) = written_kernel(tmp_path, COPY).items()
     monkeypatch.setattr("pyopencl.Kernel.get_work_group_info", lambda *_: 0)
     monkeypatch.setattr(
         "clserve.runtime.run._enqueue", lambda queue, kernel, *_: cl.enqueue_nd_range_kernel(queue, kernel, (3,), (2,))
     )
-    assert Builder(with_driver(context, NVIDIA)).check({spec: make})[spec].is_over_limits
+    (verdict,) = Builder(with_driver(context, NVIDIA)).check(written_kernel(tmp_path, COPY)).values()
+    assert verdict.is_over_limits
 
 
 @pytest.mark.parametrize(("gibibytes", "children"), [(2, 1), (8, 2), (80, 4)])

@@ -157,9 +157,10 @@ def test_predict_goes_on_past_a_bad_image_and_draws_the_rest(folder, local, requ
     )
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [line["file"] for line in lines] == [str(photos / "a.png"), str(photos / "c.webp")]
-    # A server may run the photographs as one batch, whose kernels round differently.
+    # A server may batch the photographs, or have swapped in specialised kernels. Those round differently.
+    tolerance = 0 if where == "here" else 1e-4
     for found, expected in zip(lines[0]["predictions"], local.predict("yolo", PHOTOGRAPH).predictions[:2], strict=True):
-        assert found == expected | {key: pytest.approx(expected[key], abs=1e-4) for key in ("score", "box")}
+        assert found == expected | {key: pytest.approx(expected[key], abs=tolerance) for key in ("score", "box")}
     assert "b.JPG: This is not an image" in result.stderr
     assert "absent.png" in result.stderr
     assert {path.name for path in photos.iterdir()} - files.keys() == {"a.found.png", "c.webp.png"}
