@@ -15,12 +15,16 @@ typedef struct {
 typedef struct {
     Frames frames;
     // An output is a whole frame, or with boxes a crop.
-    uint outputs;
+    uint outputs, channels;
     int height, width, least_height, least_width;
+    // The fields of `Source` for a whole frame, which the host works out. Each is an x and a y.
+    int corner[2], size[2], padding[2], content[2];
+    // The image reaches no further into the output than this.
+    int shown[2];
     // `variant` is the kernel's own.
     uint letterbox, variant, swaps, channels_last;
     int type;
-    float padding, means[3], deviations[3];
+    float fillers[4], means[4], deviations[4];
 } Preparation;
 
 // The part of a frame that one output is made from. With no content, the output is all padding.
@@ -46,16 +50,19 @@ typedef struct {
 
 INLINE int nearest_edge(float position, uint length) { return as_int(within(position, 0.0f, length) + ROUNDER) & 0xFFFFF; }
 
+#define PAIR(values) (int2)((values)[0], (values)[1])
+
 INLINE Source source_of(const Preparation *preparation, __global const uchar *frames, __global const float4 *boxes,
                         __global const long *batch_indices, uint number) {
-    const ulong image = !boxes ? number : batch_indices ? batch_indices[number] : 0;
-    const uint height = preparation->frames.height, width = preparation->frames.width;
-    Source source = {frames, (int2)0, (int2)((int)width, (int)height), {(int2)0, (int2)0}};
-    if (boxes) {
-        const float4 box = boxes[number];
-        source.corner = (int2)(nearest_edge(box.x, width), nearest_edge(box.y, height));
-        source.size = (int2)(nearest_edge(box.z, width), nearest_edge(box.w, height)) - source.corner;
+    if (!boxes) {
+        const Fit fit = {PAIR(preparation->padding), PAIR(preparation->content)};
+        return (Source){frames + (ulong)number * preparation->frames.bytes, PAIR(preparation->corner), PAIR(preparation->size), fit};
     }
+    const ulong image = batch_indices ? batch_indices[number] : 0;
+    const uint height = preparation->frames.height, width = preparation->frames.width;
+    const float4 box = boxes[number];
+    Source source = {frames, (int2)(nearest_edge(box.x, width), nearest_edge(box.y, height)), (int2)0, {(int2)0, (int2)0}};
+    source.size = (int2)(nearest_edge(box.z, width), nearest_edge(box.w, height)) - source.corner;
     if (image >= preparation->frames.images || source.size.x <= 0 || source.size.y <= 0) return source;
     source.frame += image * preparation->frames.bytes;
     const int2 frame = (int2)(preparation->width, preparation->height);
@@ -65,8 +72,8 @@ INLINE Source source_of(const Preparation *preparation, __global const uchar *fr
     return source;
 }
 
-// In the output's order of channels. Neighbouring pixels share their chroma as it is.
-INLINE float3 read_pixel(const Preparation *preparation, const Source *source, uint y, uint x, uint format) {
+// In the output's order of channels. Neighbouring pixels share their chroma as it is. Grey is weighed as in Pillow.
+INLINE float4 read_pixel(const Preparation *preparation, const Source *source, uint y, uint x, uint format, uint channels) {
     const Frames *frames = &preparation->frames;
     __global const uchar *frame = source->frame;
     y += source->corner.y, x += source->corner.x;
@@ -88,7 +95,9 @@ INLINE float3 read_pixel(const Preparation *preparation, const Source *source, u
                          within(light - frames->red_green * red - frames->blue_green * blue, 0.0f, 255.0f),
                          within(light + frames->blue_blue * blue, 0.0f, 255.0f));
     }
-    return preparation->swaps ? pixel.zyx : pixel;
+    if (preparation->swaps) pixel = pixel.zyx;
+    if (channels == 1) pixel = (int)((19595.0f * pixel.x + 38470.0f * pixel.y + 7471.0f * pixel.z + 32768.0f) * 0x1p-16f);
+    return (float4)(pixel, channels == 4 && (format == RGBA || format == BGRA) ? frame[4 * place + 3] : 255.0f);
 }
 
 INLINE void store(__global void *output, uint index, float value, int type) {
@@ -98,12 +107,17 @@ INLINE void store(__global void *output, uint index, float value, int type) {
     else ((__global uchar *)output)[index] = as_uint(within(value, low, low + 255.0f) + ROUNDER);
 }
 
-INLINE void store_pixel(const Preparation *preparation, __global void *output, uint number, uint y, uint x, float3 pixel) {
+// Outside the image's place, it stores the padding.
+INLINE void store_pixel(const Preparation *preparation, __global void *output, uint number, uint y, uint x, float4 pixel,
+                        bool is_inside) {
     const uint plane = preparation->height * preparation->width, place = y * preparation->width + x;
-    const float values[3] = {pixel.x, pixel.y, pixel.z};
-    UNROLL for (uint channel = 0; channel < 3; channel++) {
-        const uint index = 3 * number * plane + (preparation->channels_last ? 3 * place + channel : channel * plane + place);
-        store(output, index, (values[channel] - preparation->means[channel]) / preparation->deviations[channel],
-              preparation->type);
+    const uint channels = preparation->channels;
+    const float values[4] = {pixel.x, pixel.y, pixel.z, pixel.w};
+    UNROLL for (uint channel = 0; channel < 4; channel++) {
+        if (channel >= channels) break;
+        const uint index = preparation->channels_last ? channels * place + channel : channel * plane + place;
+        const float level = is_inside ? values[channel] : preparation->fillers[channel];
+        store(output, channels * number * plane + index,
+              (level - preparation->means[channel]) / preparation->deviations[channel], preparation->type);
     }
 }

@@ -4,12 +4,12 @@
 #include "detection/preparation.cl"
 #include "detection/taps.cl"
 
-INLINE Span span_of(int padding, int content, int length) {
-    return (Span){padding, padding + content, padding, (float)length / GREATEST(content, 1), -0.5f};
+INLINE Span span_of(int padding, int content, int length, int shown) {
+    return (Span){padding, LEAST(padding + content, shown), padding, (float)length / GREATEST(content, 1), -0.5f};
 }
 
-#define COLUMNS(source) span_of((source).fit.padding.x, (source).fit.content.x, (source).size.x)
-#define ROWS(source) span_of((source).fit.padding.y, (source).fit.content.y, (source).size.y)
+#define COLUMNS(source) span_of((source).fit.padding.x, (source).fit.content.x, (source).size.x, preparation->shown[0])
+#define ROWS(source) span_of((source).fit.padding.y, (source).fit.content.y, (source).size.y, preparation->shown[1])
 
 INLINE Taps weighed(const Preparation *preparation, Span span, int pixel, int length, bool is_row) {
     Taps taps = taps_at(span, pixel, GREATEST(length, 1));
@@ -24,9 +24,10 @@ INLINE Taps weighed(const Preparation *preparation, Span span, int pixel, int le
     return taps;
 }
 
-INLINE float3 resized_across(const Preparation *preparation, const Source *source, uint y, Taps taps, uint format) {
-    return BLEND(taps, read_pixel(preparation, source, y, taps.low, format),
-                 read_pixel(preparation, source, y, taps.high, format));
+INLINE float4 resized_across(const Preparation *preparation, const Source *source, uint y, Taps taps, uint format,
+                             uint channels) {
+    return BLEND(taps, read_pixel(preparation, source, y, taps.low, format, channels),
+                 read_pixel(preparation, source, y, taps.high, format, channels));
 }
 
 // Of integers that have been resized across.
@@ -34,14 +35,14 @@ INLINE float3 resized_across(const Preparation *preparation, const Source *sourc
     (((((low) >> 4) * (int)(taps).low_weight >> 16) + (((high) >> 4) * (int)(taps).high_weight >> 16) + 2) >> 2)
 
 #if ALONE
-// The columns made at a time. A line holds them in the output's order: as three planes of BAND, or pixel by pixel.
+// The columns made at a time. A line holds them in the output's order: as planes of BAND, or pixel by pixel.
 #define BAND 256
 
 typedef float8 __attribute__((aligned(4), may_alias)) LooseFloats;
 typedef uchar8 __attribute__((aligned(1), may_alias)) LooseBytes;
 
 typedef struct {
-    float8 values[3 * BAND / 8];
+    float8 values[4 * BAND / 8];
 } Line;
 
 INLINE void store8(__global void *output, uint index, float8 values, int type) {
@@ -61,13 +62,15 @@ INLINE void store8(__global void *output, uint index, float8 values, int type) {
 }
 
 INLINE void fill_line(const Preparation *preparation, const Source *source, uint row, const Taps *taps, int first, int end,
-                      float *line, uint format) {
-    const uint column_step = preparation->channels_last ? 3 : 1, channel_step = preparation->channels_last ? 1 : BAND;
+                      float *line, uint format, uint channels) {
+    const uint column_step = preparation->channels_last ? channels : 1, channel_step = preparation->channels_last ? 1 : BAND;
     for (int x = first; x < end; x++) {
-        const float3 pixel = resized_across(preparation, source, row, taps[x], format);
+        const float4 pixel = resized_across(preparation, source, row, taps[x], format, channels);
         line[x * column_step] = pixel.x;
+        if (channels == 1) continue;
         line[x * column_step + channel_step] = pixel.y;
         line[x * column_step + 2 * channel_step] = pixel.z;
+        if (channels == 4) line[x * column_step + 3 * channel_step] = pixel.w;
     }
 }
 
@@ -75,16 +78,18 @@ INLINE void prepare_band(const Preparation *preparation, const Source *source, u
                          int left, __global void *output) {
     const Span across = COLUMNS(*source), down = ROWS(*source);
     const int count = LEAST(preparation->width - left, BAND);
+    const uint channels = preparation->channels, format = preparation->frames.format;
     const int first = GREATEST(across.first - left, 0);
     const int end = LEAST(across.end - left, count);
-    const uint column_step = preparation->channels_last ? 3 : 1, channel_step = preparation->channels_last ? 1 : BAND;
+    const uint column_step = preparation->channels_last ? channels : 1, channel_step = preparation->channels_last ? 1 : BAND;
     Taps taps[BAND];
-    Line lines[2], means, deviations, inside;
+    Line lines[2], fillers, means, deviations, inside;
     uint held[2] = {UINT_MAX, UINT_MAX};
     for (int x = 0; x < BAND; x++) {
         if (x >= first && x < end) taps[x] = weighed(preparation, across, left + x, source->size.x, false);
-        for (uint channel = 0; channel < 3; channel++) {
+        for (uint channel = 0; channel < channels; channel++) {
             const uint place = x * column_step + channel * channel_step;
+            ((float *)&fillers)[place] = preparation->fillers[channel];
             ((float *)&means)[place] = preparation->means[channel];
             ((float *)&deviations)[place] = preparation->deviations[channel];
             ((float *)&inside)[place] = x >= first && x < end;
@@ -100,10 +105,10 @@ INLINE void prepare_band(const Preparation *preparation, const Source *source, u
             held[row % 2] = row;
             float *line = (float *)&lines[row % 2];
             // The commonest formats get a loop with no choices in it.
-            if (preparation->frames.format <= BGR) fill_line(preparation, source, row, taps, first, end, line, RGB);
-            else fill_line(preparation, source, row, taps, first, end, line, preparation->frames.format);
+            if (format <= BGR && channels == 3) fill_line(preparation, source, row, taps, first, end, line, RGB, 3);
+            else fill_line(preparation, source, row, taps, first, end, line, format, channels);
         }
-        const uint planes = preparation->channels_last ? 1 : 3, length = count * column_step;
+        const uint planes = preparation->channels_last ? 1 : channels, length = count * column_step;
         for (uint plane = 0; plane < planes; plane++) {
             const uint start =
                 (((number * planes + plane) * preparation->height + y) * preparation->width + left) * column_step;
@@ -115,8 +120,7 @@ INLINE void prepare_band(const Preparation *preparation, const Source *source, u
                     const int8 lows = __builtin_convertvector(low, int8), highs = __builtin_convertvector(high, int8);
                     blended = __builtin_convertvector(IN_LEVELS(rows, lows, highs), float8);
                 }
-                const float8 pixels =
-                    inside.values[vector] * (float)covered > 0.0f ? blended : (float8)preparation->padding;
+                const float8 pixels = inside.values[vector] * (float)covered > 0.0f ? blended : fillers.values[vector];
                 const float8 values = (pixels - means.values[vector]) / deviations.values[vector];
                 if (done + 8 <= length) store8(output, start + done, values, preparation->type);
                 else for (uint lane = 0; done + lane < length; lane++)
@@ -143,16 +147,17 @@ KERNEL prepare_image(PREPARATION_ARGUMENTS) {
         const int x = item - line * width, y = line - number * height;
         const Source source = source_of(preparation, frames, boxes, batch_indices, number);
         const Span across = COLUMNS(source), down = ROWS(source);
-        float3 pixel = preparation->padding;
-        if (x >= across.first && x < across.end && y >= down.first && y < down.end) {
+        const bool is_inside = x >= across.first && x < across.end && y >= down.first && y < down.end;
+        float4 pixel = 0.0f;
+        if (is_inside) {
             const Taps columns = weighed(preparation, across, x, source.size.x, false);
             const Taps rows = weighed(preparation, down, y, source.size.y, true);
-            const float3 low = resized_across(preparation, &source, rows.low, columns, format);
-            const float3 high = resized_across(preparation, &source, rows.high, columns, format);
+            const float4 low = resized_across(preparation, &source, rows.low, columns, format, arguments.channels);
+            const float4 high = resized_across(preparation, &source, rows.high, columns, format, arguments.channels);
             pixel = BLEND(rows, low, high);
-            if (preparation->variant) pixel = convert_float3(IN_LEVELS(rows, convert_int3(low), convert_int3(high)));
+            if (preparation->variant) pixel = convert_float4(IN_LEVELS(rows, convert_int4(low), convert_int4(high)));
         }
-        store_pixel(preparation, output, number, y, x, pixel);
+        store_pixel(preparation, output, number, y, x, pixel, is_inside);
     }
 #endif
 }

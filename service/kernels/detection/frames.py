@@ -67,6 +67,12 @@ class FrameParameters(Parameters):
         code = get_args(ImageFormat).index(self.image_format)
         return images, height, width, size, code, *_GAINS[self.color_matrix, self.color_range]
 
+    def alpha(self, frames: Array) -> Array:
+        """In NumPy: float32 [B, H, W, 1]. A format that has none is opaque."""
+        shape = (*self.sizes(frames.shape), 1)
+        levels = frames[..., 3:].reshape(shape) if self.image_format in ("rgba", "bgra") else np.full(shape, 255)
+        return levels.astype(np.float32)
+
     def colours(self, frames: Array) -> Array:
         """In NumPy: float32 [B, H, W, 3], in RGB."""
         (images, height, width), kind = self.sizes(frames.shape), self.image_format

@@ -5,9 +5,11 @@ from typing import Literal
 import numpy as np
 
 from ...tensor import Array, Shape
-from .letterbox import Fit, Span, resample
+from .letterbox import Placement, Span, resample
 
-Resize = Literal["linear", "opencv", "pillow_bilinear", "pillow_bicubic"]
+# In the order of resample_image.cl. The other two have a faster kernel.
+Filtered = Literal["pillow_bilinear", "pillow_bicubic", "nearest", "cubic", "torchvision_cubic"]
+Resize = Literal["linear", "opencv", Filtered]
 
 
 def _as_opencv(planes: Array, down: Span, across: Span) -> Array:
@@ -22,28 +24,43 @@ def _as_opencv(planes: Array, down: Span, across: Span) -> Array:
     return levels
 
 
-def _pillow_weights(length: int, span: Span, is_cubic: bool) -> Array:
+def _cubic(apart: Array, slope: float) -> Array:
+    """Keys' filter. Pillow's has a slope of -0.5 at the next pixel, and PyTorch's and OpenCV's have -0.75."""
+    far = slope * (((apart - 5) * apart + 8) * apart - 4) * (apart < 2)
+    return np.where(apart < 1, ((slope + 2) * apart - slope - 3) * apart**2 + 1, far)
+
+
+def _weights(length: int, span: Span, method: Resize) -> Array:
     """For each place along the target, of each place along the source."""
-    centres = (np.arange(span.first, span.end)[:, None] - span.origin + 0.5) * span.step
-    apart = np.abs(np.arange(length) + 0.5 - centres) / max(span.step, 1)
-    far = (((2.5 - 0.5 * apart) * apart - 4) * apart + 2) * (apart < 2)
-    weights = np.where(apart < 1, (1.5 * apart - 2.5) * apart**2 + 1, far) if is_cubic else np.maximum(1 - apart, 0)
+    places = np.arange(span.first, span.end)[:, None] - span.origin + 0.5
+    if method == "nearest":
+        nearest = np.minimum((places.astype(np.float32) * np.float32(span.step)).astype(int), length - 1)
+        return np.asarray(np.arange(length) == nearest, float)
+    if method in ("cubic", "torchvision_cubic"):
+        # The pixels at the edges are repeated.
+        taps = _cubic(np.abs(np.arange(-2, length + 2) + 0.5 - places * span.step), -0.75)
+        return np.add.reduceat(taps, [0, *range(3, length + 2)], axis=1)
+    apart = np.abs(np.arange(length) + 0.5 - places * span.step) / max(span.step, 1)
+    weights = _cubic(apart, -0.5) if method == "pillow_bicubic" else np.maximum(1 - apart, 0)
     shares: Array = weights / weights.sum(axis=1, keepdims=True)
     return shares
 
 
-def placed(planes: Array, fits: list[Fit], frame: Shape, method: Resize, filler: float) -> Array:
-    """[3, H, W], resized and put in its place in the frame."""
+def placed(planes: Array, placement: Placement, frame: Shape, method: Resize, filler: Array) -> Array:
+    """[C, H, W], resized and put in its place in the frame."""
+    (top, left), (height, width), fits, shown = placement
+    planes = planes[:, top : top + height, left : left + width]
     down, across = (
         Span(max(padding, 0), min(padding + content, side), float(padding), length / content, -0.5)
-        for (padding, content), side, length in zip(fits, frame, planes.shape[1:], strict=True)
+        for (padding, content), side, length in zip(fits, shown, planes.shape[1:], strict=True)
     )
     if method in ("linear", "opencv"):
         planes = (resample if method == "linear" else _as_opencv)(planes, down, across)
     else:
         for axis, span in ((2, across), (1, down)):
-            weights = _pillow_weights(planes.shape[axis], span, method == "pillow_bicubic")
-            planes = np.moveaxis(np.floor(np.tensordot(weights, planes, (1, axis)) + 0.5).clip(0, 255), 0, axis)
-    framed = np.full((3, *frame), filler, np.float32)
+            planes = np.moveaxis(np.tensordot(_weights(planes.shape[axis], span, method), planes, (1, axis)), 0, axis)
+            if (method, axis) != ("cubic", 2):
+                planes = np.floor(planes + 0.5).clip(0, 255)
+    framed = np.full((len(planes), *frame), filler, np.float32)
     framed[:, down.first : down.end, across.first : across.end] = planes
     return framed

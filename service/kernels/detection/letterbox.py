@@ -1,6 +1,5 @@
 """Where an image lies in a network's input, and bilinear sampling between two frames."""
 
-from fractions import Fraction
 from typing import Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -19,11 +18,21 @@ class Fit(NamedTuple):
     content: int
 
 
+class Placement(NamedTuple):
+    """A window of an image, and where it lies in the input once it is resized."""
+
+    corner: Shape
+    window: Shape
+    fits: list[Fit]
+    # The part of the input, from its top left corner, that it may reach into.
+    shown: Shape
+
+
 def fit(image: Shape, frame: Shape, letterbox: str) -> list[Fit]:
     """Ultralytics' rule: each side is rounded to whole pixels, and an odd pixel of padding goes last."""
     if letterbox == "stretch":
         return [Fit(0, side) for side in frame]
-    gain = min(map(Fraction, frame, image))
+    gain = min(side / length for side, length in zip(frame, image, strict=True))
     contents = [max(round(side * gain), 1) for side in image]
     return [
         Fit((side - content) // 2 * (letterbox == "center"), content)

@@ -8,15 +8,15 @@ import numpy as np
 from pydantic import Field, Strict
 
 from ...errors import invalid
-from ...fields import one_of
-from ...tensor import DTYPE_ALIASES, NUMBER_TYPES, Array, TensorSpec, random_bits
+from ...fields import Whole, one_of
+from ...tensor import DTYPE_ALIASES, NUMBER_TYPES, Array, Shape, TensorSpec, random_bits
 from ..grid import Grid
 from ..primitive import OUTPUT, Arrays, Input, Layout, Sample, Specs, Types, rows_of
 from ..variant import WorstCase, ceiling, pack, type_code
 from .frames import FrameParameters
 from .head import KERNEL_TYPES
-from .image_resizing import Resize, placed
-from .letterbox import LetterboxName, crop, fit
+from .image_resizing import Filtered, Resize, placed
+from .letterbox import LetterboxName, Placement, crop, fit
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
     PositiveReal,
@@ -33,21 +33,27 @@ from .values import (
 
 # In the order of letterbox.cl.
 Fitting = Literal[LetterboxName, "crop", "stretch_crop"]
-_Means = Annotated[tuple[Real, ...], Field(min_length=3, max_length=3)]
-_Deviations = Annotated[tuple[PositiveReal, ...], Field(min_length=3, max_length=3)]
+_MAX_CHANNELS = 4
+_ForEachChannel = Field(min_length=1, max_length=_MAX_CHANNELS)
+_Level = Annotated[float, Strict(), Field(ge=0, le=255)]
+_Levels = Annotated[tuple[_Level, ...], _ForEachChannel]
+_Means = Annotated[tuple[Real, ...], _ForEachChannel]
+_Deviations = Annotated[tuple[PositiveReal, ...], _ForEachChannel]
 
 
 class NetworkInput(FrameParameters):
     input_size: Size = Field((640, 640), description="The network's input: its side, or its height and width.")
-    pad_value: Annotated[float, Strict(), Field(ge=0, le=255)] = Field(114.0, description="Before normalising.")
+    pad_value: Annotated[_Levels, listed(1, _Level | _Levels)] = Field(
+        (114.0,), description="Before normalising. One, or one for each of the output's channels."
+    )
     channel_order: Annotated[Literal["rgb", "bgr"], one_of("order", ("rgb", "bgr"))] = Field(
         "rgb", description="The order of the output's channels."
     )
-    mean: Annotated[_Means, listed(3, Real | _Means)] | None = Field(
+    mean: Annotated[_Means, listed(1, Real | _Means)] | None = Field(
         None,
         description="A value is `(pixel - mean) / std`, with pixels from 0 to 255. By default 0, or 128 for `int8`.",
     )
-    std: Annotated[_Deviations, listed(3, PositiveReal | _Deviations)] | None = Field(
+    std: Annotated[_Deviations, listed(1, PositiveReal | _Deviations)] | None = Field(
         None, description="One, or one for each of the output's channels. By default 255, or 1 for integers."
     )
     letterbox: Annotated[Fitting, one_of("letterbox", get_args(Fitting))] = Field(
@@ -57,8 +63,21 @@ class NetworkInput(FrameParameters):
         1.0, description="With a crop: the share of the shorter side that is kept."
     )
     resize: Annotated[Resize, one_of("method", get_args(Resize))] = Field(
-        "linear", description="`opencv` is `linear` rounded to whole pixel values. Pillow's two are antialiased."
+        "linear", description="`opencv` is `linear` rounded to whole pixel values. Only Pillow's two are antialiased."
     )
+
+    def require_in_levels(self, is_float: bool) -> None:
+        """People copy a mean and a deviation that are meant for pixels from 0 to 1."""
+        means, deviations = self.mean or (0,), self.std or (1,)
+        if 0 < min(means) <= max(means) < 1 and (max(deviations) < 1 or len(set(means)) >= 3):
+            levels = [round(255 * mean, 3) for mean in means]
+            message = (
+                f"mean is {list(means)}, but pixels are from 0 to 255; multiply mean and std by 255, as in {levels}."
+            )
+            raise invalid("params.mean", message)
+        if is_float and max(deviations) < 1 and len(set(deviations)) >= 3:
+            message = f"std is {list(deviations)}, but pixels are from 0 to 255; multiply mean and std by 255."
+            raise invalid("params.std", message)
 
 
 class PrepareImageParameters(NetworkInput):
@@ -67,18 +86,47 @@ class PrepareImageParameters(NetworkInput):
         "float32"
     )
 
-    @property
-    def means(self) -> tuple[float, ...]:
-        return self.mean or (128.0 if self.dtype == "int8" else 0.0,) * 3
+    channels: Annotated[Literal[1, 3, 4], Whole] = Field(3, description="Grey, colour, or colour and alpha.")
+
+    def _for_each_channel(self, name: str, values: tuple[float, ...]) -> tuple[float, ...]:
+        if len(set(values)) > 1 and len(values) != self.channels:
+            advice = "Give one for all, or one for each."
+            raise invalid(f"params.{name}", f"{name} has {len(values)} values, for {self.channels} channels. {advice}")
+        return values if len(values) == self.channels else values[:1] * self.channels
 
     @property
-    def deviations(self) -> tuple[float, ...]:
-        return self.std or (1.0 if "int" in self.dtype else 255.0,) * 3
+    def levels(self) -> list[tuple[float, ...]]:
+        """The padding, the mean and the deviation of each channel."""
+        given = {
+            "pad_value": self.pad_value,
+            "mean": self.mean or (128.0 if self.dtype == "int8" else 0.0,),
+            "std": self.std or (1.0 if "int" in self.dtype else 255.0,),
+        }
+        return list(map(self._for_each_channel, given, given.values()))
 
     @property
     def least(self) -> tuple[int, ...]:
         """What a crop's image is resized to cover."""
         return tuple(floor(side / self.crop_fraction + 1e-9) for side in self.input_size)
+
+    def placement(self, image: Shape) -> Placement:
+        if self.letterbox.endswith("crop"):
+            fits = crop(image if self.letterbox == "crop" else self.least, self.input_size, self.least)
+        else:
+            fits = fit(image, self.input_size, self.letterbox)
+        return Placement((0, 0), image, fits, self.input_size)
+
+    def planes(self, frames: Array) -> Array:
+        """In NumPy: float32 [B, C, H, W], with the output's channels."""
+        pixels = self.colours(frames)
+        if self.channels == 1:
+            red, green, blue = np.split(pixels, 3, axis=3)
+            pixels = np.floor((19595 * red + 38470 * green + 7471 * blue + 32768) / 65536)
+        elif self.channel_order == "bgr":
+            pixels = pixels[..., ::-1]
+        if self.channels == 4:
+            pixels = np.concatenate([pixels, self.alpha(frames)], axis=3)
+        return pixels.transpose(0, 3, 1, 2)
 
 
 class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
@@ -97,23 +145,18 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
 
     def tolerance_for(self, params: PrepareImageParameters) -> float:
         """A device may divide less exactly than NumPy. That shows in the last digit of a half, and in whole levels."""
-        return 1e-3 if params.resize == "linear" else 2.1 / min(params.deviations)
+        return 1e-3 if params.resize == "linear" else 2.1 / min(params.levels[2])
 
     def check(self, params: PrepareImageParameters, dtypes: Types) -> str | Types:
         params.require_consistent()
         if "batch_indices" in dtypes and "boxes" not in dtypes:
             raise invalid("inputs.boxes", "inputs.boxes is required with batch_indices.")
-        means = params.means
-        if 0 < min(means) <= max(means) < 1 and (max(params.deviations) < 1 or len(set(means)) == 3):
-            levels = [round(255 * mean, 3) for mean in means]
-            message = (
-                f"mean is {list(means)}, but pixels are from 0 to 255; multiply mean and std by 255, as in {levels}."
-            )
-            raise invalid("params.mean", message)
-        if "float" in params.dtype and max(params.deviations) < 1 and len(set(params.deviations)) == 3:
-            message = f"std is {list(params.deviations)}, but pixels are from 0 to 255; multiply mean and std by 255."
-            raise invalid("params.std", message)
+        _ = params.levels
+        self._require_in_levels(params)
         return params.dtype
+
+    def _require_in_levels(self, params: PrepareImageParameters) -> None:
+        params.require_in_levels("float" in params.dtype)
 
     def infer(self, params: PrepareImageParameters, specs: Specs) -> TensorSpec | Specs:
         return _output(params, specs)
@@ -134,41 +177,37 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
 
     def calls(self, params: PrepareImageParameters, specs: Specs) -> list[KernelCall]:
         output = _output(params, specs)
+        corner, window, fits, shown = params.placement(params.sizes(specs["image"].shape)[1:])
+        is_filtered = params.resize in get_args(Filtered)
         arguments = pack(
             *params.frame_fields(specs["image"].shape),
             output.shape[0],
+            params.channels,
             *params.input_size,
             *params.least,
+            *(each for pair in (corner, window, *zip(*fits, strict=True), shown) for each in pair[::-1]),
             get_args(Fitting).index(params.letterbox),
-            params.resize in ("opencv", "pillow_bicubic"),
-            params.image_format.startswith("bgr") != (params.channel_order == "bgr"),
+            get_args(Filtered).index(params.resize) if is_filtered else params.resize == "opencv",
+            params.image_format.startswith("bgr") != (params.channel_order == "bgr" and params.channels > 1),
             params.layout == "nhwc",
             type_code(params.dtype),
-            params.pad_value,
-            *params.means,
-            *params.deviations,
+            *(each for levels in params.levels for each in (*levels, *[1.0] * _MAX_CHANNELS)[:_MAX_CHANNELS]),
         )
-        reads, pixels = ["image", "boxes", "batch_indices", rows_of("boxes"), None], output.size // 3
-        if params.resize.startswith("pillow"):
+        reads, pixels = ["image", "boxes", "batch_indices", rows_of("boxes"), None], output.size // params.channels
+        if is_filtered:
             kernel, grid = "resample_image", Grid(ceiling(pixels, 2**11), ceiling(pixels, 64), 64)
         else:
             kernel, grid = "prepare_image", Grid(ceiling(output.size, 2**16), ceiling(pixels, 256))
         return [KernelCall(kernel, reads, {OUTPUT: output}, grid, arguments)]
 
     def define(self, params: PrepareImageParameters, inputs: Arrays) -> Array | Arrays:
-        planes = params.colours(inputs["image"]).transpose(0, 3, 1, 2)[:, :: -1 if params.channel_order == "bgr" else 1]
+        planes = params.planes(inputs["image"])
         sources, frame = _crops(planes, inputs) if "boxes" in inputs else list(planes), params.input_size
-        pixels = np.full((len(sources), 3, *frame), params.pad_value, np.float32)
+        padding, means, deviations = np.array(params.levels, np.float32)[..., None, None]
+        pixels = np.full((len(sources), params.channels, *frame), padding, np.float32)
         for number, source in enumerate(sources):
             if source.size:
-                sides = source.shape[1:]
-                fits = (
-                    crop(sides if params.letterbox == "crop" else params.least, frame, params.least)
-                    if params.letterbox.endswith("crop")
-                    else fit(sides, frame, params.letterbox)
-                )
-                pixels[number] = placed(source, fits, frame, params.resize, params.pad_value)
-        means, deviations = np.array([params.means, params.deviations], np.float32)[..., None, None]
+                pixels[number] = placed(source, params.placement(source.shape[1:]), frame, params.resize, padding)
         with np.errstate(over="ignore"):
             values = (pixels - means) / deviations
             if "int" in params.dtype:
@@ -178,6 +217,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         stretched = {"letterbox": "stretch_crop", "crop_fraction": 0.7}
+        with_alpha = {"channels": 4, "pad_value": [1, 2, 3, 4], "mean": [9, 8, 7, 6]}
         params: dict[str, Any]
         for shape, params in (
             ((2, 30, 17, 3), {"input_size": [12, 27], "mean": [1, 2, 3], "std": [50, 60, 70]}),
@@ -195,6 +235,12 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
                 {"input_size": [19, 14], "resize": "pillow_bilinear", "image_format": "yuyv", "color_range": "full"},
             ),
             ((4, 90), {"input_size": 3, "resize": "pillow_bicubic", "image_format": "grey"} | stretched),
+            ((2, 9, 7, 4), {"input_size": [11, 13], "image_format": "rgba", "layout": "nhwc"} | with_alpha),
+            ((9, 7, 3), {"input_size": [6, 10], "channels": 4, "channel_order": "bgr", "resize": "opencv"}),
+            ((2, 9, 7, 3), {"input_size": [11, 13], "image_format": "bgr", "channels": 1, "layout": "nhwc"}),
+            ((20, 13, 4), {"input_size": [7, 9], "image_format": "bgra", "resize": "cubic"} | with_alpha),
+            ((8, 23, 3), {"input_size": [12, 11], "resize": "torchvision_cubic", "channels": 1} | stretched),
+            ((20, 60, 3), {"input_size": [14, 21], "resize": "nearest", "letterbox": "stretch"}),
         ):
             yield Sample(params, {"image": random_bits(TensorSpec("uint8", shape), random)})
         crops = {
@@ -209,7 +255,7 @@ def _resampled_pixels(params: PrepareImageParameters, specs: Specs, outputs: int
     """Antialiasing reads every pixel, where the other methods read only four for each that they write."""
     _, height, width = params.sizes(specs["image"].shape)
     rows, columns = params.input_size
-    return outputs * max(height, rows) * max(width, columns) if params.resize.startswith("pillow") else 0
+    return outputs * max(height, rows) * max(width, columns) if params.resize in get_args(Filtered) else 0
 
 
 def _output(params: PrepareImageParameters, specs: Specs) -> TensorSpec:
@@ -221,8 +267,8 @@ def _output(params: PrepareImageParameters, specs: Specs) -> TensorSpec:
         require_rows(specs, count := count_boxes(specs), "batch_indices")
     pixels = _resampled_pixels(params, specs, count)
     require_bearable(pixels, 2**32, "With antialiasing, the number of outputs times an image's pixels", "inputs.boxes")
-    shape = (count, 3, *params.input_size) if params.layout == "nchw" else (count, *params.input_size, 3)
-    return TensorSpec(params.dtype, shape)
+    sides, channels = params.input_size, params.channels
+    return TensorSpec(params.dtype, (count, channels, *sides) if params.layout == "nchw" else (count, *sides, channels))
 
 
 def _crops(planes: Array, inputs: Arrays) -> list[Array]:

@@ -5,23 +5,37 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...errors import invalid
-from ...tensor import Array, TensorSpec
+from ...tensor import Array, Shape, TensorSpec, random_bits
 from ..primitive import OUTPUT, Arrays, Input, Sample, Specs, Types
+from .letterbox import Placement
 from .operation import KernelCall
 from .prepare_image import PrepareImage, PrepareImageParameters
+from .sizing import Sizing
 
 SIZES = "image_sizes"
+
+
+class PhotographParameters(PrepareImageParameters):
+    # In place of `letterbox` and `crop_fraction`. The caller works out the `input_size` that it gives.
+    sizing: Sizing | None = None
+
+    def placement(self, image: Shape) -> Placement:
+        return self.sizing.placement(image) if self.sizing else super().placement(image)
 
 
 class PreparePhotograph(PrepareImage):
     name = "prepare_photograph"
     inputs = (Input("image", "One frame: [H, W, 3], or as `image_format` says.", ("uint8",), bare_dtype="uint8"),)
     outputs = (OUTPUT, SIZES)
+    parameters = PhotographParameters
     scalars = PrepareImage.scalars | {"channel_order", "image_format", "color_matrix", "color_range"}
 
     def check(self, params: PrepareImageParameters, dtypes: Types) -> Types:
         super().check(params, dtypes)
         return {OUTPUT: params.dtype, SIZES: "int64"}
+
+    def _require_in_levels(self, params: PrepareImageParameters) -> None:
+        """A library's configuration may mean just that. What a user states is checked with the model's settings."""
 
     def infer(self, params: PrepareImageParameters, specs: Specs) -> Specs:
         output = super().infer(params, specs)
@@ -47,3 +61,7 @@ class PreparePhotograph(PrepareImage):
         for sample in super().samples(random):
             if len(sample.inputs) == 1 and len(sample.inputs["image"]) > 2:
                 yield sample
+        sizing = {"source_crop": [0.7, 0.9], "mode": "cover", "size": 6, "crop": [9, 5], "pad": [10, 7]}
+        image = random_bits(TensorSpec("uint8", (17, 25, 3)), random)
+        for resize in ("linear", "pillow_bilinear"):
+            yield Sample({"input_size": [10, 7], "sizing": sizing, "resize": resize}, {"image": image})

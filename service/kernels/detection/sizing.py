@@ -1,0 +1,122 @@
+"""How a library resizes, crops and pads a photograph for its network, with that library's own rounding."""
+
+from math import ceil, floor
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, Strict, model_validator
+
+from ...errors import invalid
+from ...fields import Model, explained, one_of
+from ...tensor import Shape
+from .letterbox import Fit, Placement
+from .values import Side, Size
+
+Mode = Literal["none", "stretch", "cover", "within", "shrink"]
+Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle"]
+_Share = Annotated[float, Strict(), Field(ge=0.01, le=1)]
+
+
+class Sizing(Model):
+    """The steps are in the order of the fields. With no `crop` and no `pad`, the input takes the resized image's size."""
+
+    source_crop: Annotated[tuple[_Share, ...], Field(min_length=2, max_length=2)] | None = Field(
+        None, description="The height and width that are kept of the photograph, as shares of its shorter side."
+    )
+    mode: Annotated[Mode, one_of("mode", get_args(Mode))] = Field(
+        description="All but `stretch` keep the proportions. `shrink` is `within`, but never enlarges."
+    )
+    size: Size | None = Field(None, description="What the image is stretched to, covers, or fits within.")
+    crop_fraction: Annotated[float, Strict(), Field(ge=0.1, le=10)] | None = Field(
+        None, description="In place of `size`, which is then `crop` divided by this."
+    )
+    longest_side: Side | None = Field(None, description="With `cover`: the most that the longer side may have.")
+    multiple: Side = Field(1, description="The resized sides are made multiples of this.")
+    crop: Size | None = Field(None, description="Cut from the middle. A smaller image is padded on both sides.")
+    pad: Size | None = Field(None, description="Reached by padding the right and the bottom.")
+    rounding: Annotated[Rounding, one_of("rounding", get_args(Rounding))] = "transformers"
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if self.mode != "none" and (self.size is None) == (self.crop_fraction is None or self.crop is None):
+            raise explained(f"The mode {self.mode} needs either a size, or a crop and a crop_fraction.", "size")
+        if self.longest_side and (self.mode != "cover" or len(set(self._target)) > 1):
+            raise explained("longest_side is for the mode cover, with one number as its size.", "longest_side")
+        return self
+
+    @property
+    def _target(self) -> Shape:
+        if self.crop and self.crop_fraction:
+            return tuple(max(floor(side / self.crop_fraction), 1) for side in self.crop)
+        return self.size or ()
+
+    @property
+    def input_size(self) -> Shape | None:
+        """None where it depends on the photograph."""
+        return self.pad or self.crop or (self._resized((1, 1)) if self.mode == "stretch" else None)
+
+    def for_input(self, input_size: Shape) -> "Sizing":
+        """The same in proportion, for one that has an input size of its own."""
+        own = self.input_size
+        assert own is not None
+
+        def scaled(sides: Shape | None) -> Shape | None:
+            pairs = zip(sides or (), input_size, own, strict=False)
+            return tuple(max(side * new // old, 1) for side, new, old in pairs) or None
+
+        return self.model_copy(update={name: scaled(getattr(self, name)) for name in ("size", "crop", "pad")})
+
+    def _covering(self, height: int, width: int) -> Shape:
+        rows, columns = self._target
+        if self.rounding == "paddle":
+            gain = max(rows / height, columns / width)
+            return round(height * gain), round(width * gain)
+        if self.rounding == "timm" and rows != columns:
+            ratio = min(height / rows, width / columns)
+            return round(height / ratio), round(width / ratio)
+        shorter, longer = sorted((height, width))
+        if self.longest_side and longer / shorter * rows > self.longest_side:
+            exact = self.longest_side * shorter / longer
+            if round(exact) == shorter and not (self.rounding == "yolos" and width < height):
+                return height, width
+            sides = round(exact), int(exact * longer / shorter)
+            return sides[::-1] if width < height else sides
+        if rows * width >= columns * height:
+            return rows, rows * width // height
+        return columns * height // width, columns
+
+    def _within(self, height: int, width: int) -> Shape:
+        rows, columns = self._target
+        if self.rounding == "timm":
+            ratio = max(height / rows, width / columns)
+            return round(height / ratio), round(width / ratio)
+        gain = min(rows / height, columns / width, *[1] * (self.mode == "shrink"))
+        return int(height * gain), int(width * gain)
+
+    def _resized(self, sides: Shape) -> Shape:
+        if self.mode == "none":
+            return sides
+        if self.mode != "stretch":
+            sides = (self._covering if self.mode == "cover" else self._within)(*sides)
+        whole = floor if self.rounding == "yolos" else round if self.mode == "shrink" else ceil
+        exact = self._target if self.mode == "stretch" else sides
+        return tuple(min(max(whole(side / self.multiple), 1) * self.multiple, 2**24) for side in exact)
+
+    def _start(self, length: int, kept: int) -> int:
+        """Where a crop from the middle starts. It is negative where the crop is the longer."""
+        half = (length - kept) / 2
+        return round(half) if half > 0 and self.rounding in ("torchvision", "timm") else int(half)
+
+    def input_size_for(self, image: Shape) -> Shape:
+        shown = self.placement(image).shown
+        if self.pad and (shown[0] > self.pad[0] or shown[1] > self.pad[1]):
+            raise invalid("image", f"The image is resized to {list(shown)}, and so cannot be padded to {list(self.pad)}.")
+        return self.pad or shown
+
+    def placement(self, image: Shape) -> Placement:
+        window = image
+        if self.source_crop:
+            window = tuple(max(int(share * min(image)), 1) for share in self.source_crop)
+        contents = self._resized(window)
+        cropped = self.crop or contents
+        fits = [Fit(-self._start(content, side), content) for content, side in zip(contents, cropped, strict=True)]
+        return Placement(tuple(map(self._start, image, window)), window, fits, cropped)
