@@ -14,6 +14,7 @@ from clserve.kernels.network.indexing import Gather, Scatter
 from clserve.kernels.network.matrix_product import MatrixProduct
 from clserve.kernels.network.operation import GENERAL
 from clserve.kernels.network.pool import Pool
+from clserve.kernels.network.range_check import NOT_ZERO, Domain, RangeCheck, RowLayout
 from clserve.kernels.network.reduction import NORMALISATIONS, Reduction
 from clserve.kernels.network.resize import Resize
 from clserve.kernels.network.scans import Scan, TopK
@@ -177,6 +178,17 @@ def scatter(random):
     return Scatter(whole, whole, pick(random, 1, 9), pick(random, "float32", "int64", "uint8"), function)
 
 
+def range_check(random):
+    chosen = lengths(random, pick(random, 1, 1, 2, 6), 5)
+    domain = pick(random, NOT_ZERO, Domain((range(chosen[0]),)), Domain.of_indices(chosen))
+    shape = (*lengths(random, random.integers(3), 4), pick(random, 1, 7, 300), len(domain.ranges))
+    source = anyhow(random, tuple(pick(random, length, length, 1) for length in shape)).broadcast(shape)
+    axis = random.integers(len(shape) - 1)
+    rows = pick(random, None, RowLayout(Strided.dense(shape).steps[axis], shape[axis]))
+    findings = Strided.dense((pick(random, 1, 3, 11), 2))
+    return RangeCheck(source, findings, pick(random, "int64", *INTEGER_TYPES), domain, rows)
+
+
 def scan(random):
     shape, gives = (
         (*lengths(random, random.integers(3), 5), pick(random, 1, 2, 30)),
@@ -212,6 +224,7 @@ DRAWS = (
     combination,
     gather,
     scatter,
+    range_check,
     scan,
     top_k,
     grid_sample,

@@ -1,4 +1,7 @@
-"""Reading and writing where tuples of indices say. A negative index counts from the end."""
+"""Reading and writing where tuples of indices say. A negative index counts from the end.
+
+They are safe on any index, since unused rows may hold anything. It is `RangeCheck` that fails a run.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from .typed import CPU_PIECE, FUNCTIONS, TypedOperation, function_code, in_piece
 MAX_DEPTH = 6
 
 
-def are_inside(tuples: Array, lengths: Shape) -> Array:
+def _are_inside(tuples: Array, lengths: Shape) -> Array:
     inside: Array = np.asarray(((tuples >= -np.array(lengths)) & (tuples < np.array(lengths))).all(axis=-1))
     return inside
 
@@ -25,14 +28,14 @@ def are_inside(tuples: Array, lengths: Shape) -> Array:
 def gather(source: Array, tuples: Array) -> Array:
     """The tuples choose along the source's last axes, and its others broadcast with theirs. Out of range is 0."""
     rank = tuples.ndim - 1
-    inside = are_inside(tuples, source.shape[rank:])
+    inside = _are_inside(tuples, source.shape[rank:])
     places = *np.indices(source.shape[:rank], sparse=True), *np.moveaxis(tuples * inside[..., None], -1, 0)
     return np.where(inside, source[places], np.zeros((), source.dtype))
 
 
 def scatter(source: Array, tuples: Array, updates: Array, function: str) -> Array:
     """Each tuple chooses along the source's first axes. One that is out of range is passed over."""
-    target, inside = source.copy(), are_inside(tuples, source.shape[: tuples.shape[1]])
+    target, inside = source.copy(), _are_inside(tuples, source.shape[: tuples.shape[1]])
     if function == "copy":
         target[tuple(tuples[inside].T)] = updates[inside]
     else:
@@ -40,11 +43,16 @@ def scatter(source: Array, tuples: Array, updates: Array, function: str) -> Arra
     return target
 
 
+def padded_to_depth(fields: Sequence[int]) -> list[int]:
+    """A table that has an entry for each member of a tuple."""
+    if len(fields) > MAX_DEPTH:
+        raise invalid(None, f"Its indices choose along {len(fields)} axes, and the limit is {MAX_DEPTH}.")
+    return [*fields, *[0] * (MAX_DEPTH - len(fields))]
+
+
 def _tuple_fields(dtype: str, step: int, lengths: Shape, steps: Shape) -> list[int]:
     """The fields of `Tuples` in typed.cl."""
-    if (spare := MAX_DEPTH - len(lengths)) < 0:
-        raise invalid(None, f"Its indices choose along {len(lengths)} axes, and the limit is {MAX_DEPTH}.")
-    return [*type_fields(dtype), len(lengths), step, *lengths, *[0] * spare, *steps, *[0] * spare]
+    return [*type_fields(dtype), len(lengths), step, *padded_to_depth(lengths), *padded_to_depth(steps)]
 
 
 def _random_indices(random: np.random.Generator, count: int, lengths: Shape, dtype: str) -> Array:

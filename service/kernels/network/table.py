@@ -13,6 +13,7 @@ from .indexing import GATHERS, SCATTERS
 from .matrix_product import PRODUCTS
 from .operation import GENERAL, NetworkOperation, in_halves
 from .pool import POOLS
+from .range_check import RANGE_CHECKS
 from .reduction import HALF_REDUCTIONS, REDUCTIONS
 from .resize import RESIZES
 from .scans import SCANS, TOP_KS
@@ -23,7 +24,7 @@ from .winograd import WINOGRAD_VARIANTS, WINOGRADS
 CONVOLUTION_VARIANTS = General(), Specialised(), TensorCores(), SpecialisedTensorCores()
 
 _OF_FLOATS = PRODUCTS, ATTENTIONS, POOLS, RESIZES, CHAINS, REDUCTIONS, GRID_SAMPLES
-_OF_ANY_TYPE = COMBINATIONS, GATHERS, SCATTERS, SCANS, TOP_KS
+_OF_ANY_TYPE = COMBINATIONS, GATHERS, SCATTERS, RANGE_CHECKS, SCANS, TOP_KS
 
 SINGLE_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
     "convolution": (CONVOLUTIONS[:7], CONVOLUTION_VARIANTS),
