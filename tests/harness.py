@@ -74,6 +74,7 @@ class Harness:
     def run(self, program, candidates, inputs, guarded=True):
         executable = self.executor.load(schedule(program, candidates).plan, self.programs(candidates), guarded)
         outcome = self.executor.run(executable, inputs)
+        program.check_findings(outcome.outputs)
         return {
             name: viewed_as(outcome.outputs[buffer], spec.with_rows(outcome.counts[rows][0]) if rows else spec)
             for name, (buffer, spec, rows) in program.outputs.items()

@@ -48,7 +48,7 @@ class _Lowering:
         counted = [name for name, value in node.reads.items() if value in self.rows]
         if not any(spec.size for spec in outputs.values()):
             values = {name: _Value(spec, self._new_buffer(node.name, spec)) for name, spec in outputs.items()}
-        elif isinstance(lowered := node.primitive.lower_for(self._device, node.params, specs), Views):
+        elif isinstance(lowered := node.primitive.lower_for(self._device, node.params, specs, counted), Views):
             viewed = self._viewed(node.name, self.values[node.reads[lowered.source]], lowered)
             values = {name: viewed._replace(spec=spec) for name, spec in outputs.items()}
         else:
@@ -85,7 +85,10 @@ class _Lowering:
                     written.add(target)
                     names[target] = self._new_buffer(node.name, spec)
             writes = tuple(map(names.get, step.writes))
-            self.steps.append(step._replace(reads=reads, writes=writes, nodes=(node.name,), number=number))
+            checked_by = tuple(names[each] for each in step.checked_by)
+            self.steps.append(
+                step._replace(reads=reads, writes=writes, nodes=(node.name,), number=number, checked_by=checked_by)
+            )
         return names
 
     def _rows_taken(self, node: Node, specs: Specs) -> str | None:
@@ -170,6 +173,7 @@ def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits =
         {name: constant for name, constant in lowering.constants.items() if name in needed},
         outputs,
         {name: node for name, node in lowering.counters.items() if name in written},
+        {name: step for step in steps if step.refusal for name in step.writes if name},
         tuple(typed),
         tuple(each for each in typed if each.node.name in live and given.keys() & each.node.reads.values()),
         tuple(node.name for node in graph.nodes if node.name not in live),
@@ -186,7 +190,7 @@ def _needed_steps(steps: list[Step], needed: set[str]) -> Iterator[Step]:
     """From the last to the first, adding what they read to `needed`."""
     for step in reversed(steps):
         if not needed.isdisjoint(step.writes):
-            needed.update(filter(None, step.reads))
+            needed.update(filter(None, step.reads), step.checked_by)
             yield step
 
 

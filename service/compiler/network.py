@@ -1,7 +1,8 @@
 """A network as a node of a graph."""
 
-from collections.abc import Callable, Collection
-from functools import cached_property, reduce
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import reduce
 
 from ..errors import clipped, invalid
 from ..graph.budget import limited
@@ -12,11 +13,11 @@ from ..graph.onnx.file import OnnxFile, Port
 from ..graph.onnx.translation import translate, unsupported
 from ..graph.unchosen_model import ModelParameters
 from ..graph.values import LayerGraph, Value
-from ..kernels.detection.values import require_inside
 from ..kernels.primitive import Arrays, Input, Primitive, Specs, Step, Types
 from ..plan import ANY_DEVICE, DeviceTraits
 from ..tensor import Shape, TensorSpec
 from .network_steps import steps_of
+from .passes.assertions import add_assertions
 from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
 from .passes.layouts import choose_layouts
@@ -42,6 +43,15 @@ _WITHOUT_NMS = "Export it without its suppression, which clserve does itself: fo
 
 def free_shape(port: Port) -> Shape | None:
     return None if port.shape is None else tuple(each if isinstance(each, int) else -1 for each in port.shape)
+
+
+@contextmanager
+def _refusing_mixed_rows(counted: Collection[str]) -> Iterator[None]:
+    try:
+        yield
+    except MixedRowsError as error:
+        name, cause = min(counted), f"{str(error)!r} does not keep its rows apart, first and in order"
+        raise invalid(f"inputs.{name}", f"The length of {name} depends on the data, but {cause}.") from None
 
 
 class Network(Primitive[ModelParameters]):
@@ -110,10 +120,13 @@ class Network(Primitive[ModelParameters]):
         return {name: value.spec for name, value in self.layers(params, specs).outputs.items()}
 
     def lower(self, params: ModelParameters, specs: Specs) -> list[Step]:
-        return self.lower_for(ANY_DEVICE, params, specs)
+        return self.lower_for(ANY_DEVICE, params, specs, ())
 
-    def lower_for(self, device: DeviceTraits, params: ModelParameters, specs: Specs) -> list[Step]:
-        graph = self.layers(params, specs)
+    def lower_for(
+        self, device: DeviceTraits, params: ModelParameters, specs: Specs, counted: Collection[str]
+    ) -> list[Step]:
+        with _refusing_mixed_rows(counted):
+            graph = add_assertions(self.layers(params, specs), counted)
         with limited(self.weight_bytes):
             graph = reduce(lambda graph, improve: improve(graph), PASSES, graph)
             return steps_of(graph, device, (params.precision or self.precision) == "float16")
@@ -122,27 +135,8 @@ class Network(Primitive[ModelParameters]):
         return [name for name in specs if specs[name].shape and (self.ports[name].shape or (-1,))[0] == -1] or specs
 
     def counted_outputs(self, params: ModelParameters, specs: Specs, counted: Collection[str]) -> Collection[str]:
-        try:
+        with _refusing_mixed_rows(counted):
             return counted_outputs(self.layers(params, specs), counted)
-        except MixedRowsError as error:
-            cause = f"{str(error)!r} does not keep its rows apart, first and in order"
-            raise invalid(
-                f"inputs.{min(counted)}", f"The length of {min(counted)} depends on the data, but {cause}."
-            ) from None
-
-    def check_values(self, params: ModelParameters, specs: Specs, inputs: Arrays) -> None:
-        for name, length in self._indexing_inputs.items():
-            require_inside(inputs, name, -length, length)
-
-    @cached_property
-    def _indexing_inputs(self) -> dict[str, int]:
-        """Those that choose from a table of weights, such as a text's tokens, with the table's length."""
-        weights = self.file.weights
-        return {
-            node.inputs[1]: weights[node.inputs[0]].shape[node.attributes.get("axis", 0)]
-            for node in self.file.nodes
-            if node.operator == "Gather" and node.inputs[0] in weights and node.inputs[1] in self.ports
-        }
 
     def define(self, params: ModelParameters, inputs: Arrays) -> Arrays:
         return self.layers(params, {name: TensorSpec.of(array) for name, array in inputs.items()}).evaluate(inputs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import invalid
 from ..graph import layers, typed_layers
+from ..graph.assertions import Asserting
 from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
 from ..kernels.cast.operation import Conversion
@@ -24,10 +25,11 @@ from ..kernels.network.indexing import Gather, Scatter
 from ..kernels.network.matrix_product import MatrixProduct
 from ..kernels.network.operation import GENERAL
 from ..kernels.network.pool import Pool
+from ..kernels.network.range_check import RangeCheck, findings_for
 from ..kernels.network.reduction import Reduction
 from ..kernels.network.resize import Resize
 from ..kernels.network.scans import Scan, TopK
-from ..kernels.network.strided import Strided, merged
+from ..kernels.network.strided import OUTER_AXES, Strided, merged
 from ..kernels.network.table import CONVOLUTION_VARIANTS
 from ..kernels.network.typed import Combination
 from ..kernels.network.window import Window
@@ -61,6 +63,8 @@ class _Steps:
         self._located = {value: Location(name, Strided.dense(value.shape)) for name, value in graph.inputs.items()}
         self._copies: dict[tuple[Value, Shape], Location] = {}
         self._constants: dict[str, Constant] = {}
+        # The buffer in which each assertion leaves what it finds.
+        self._findings: dict[Value, str] = {}
         self._buffers = 0
         self._layer = ""
         self.steps: list[Step] = []
@@ -217,6 +221,8 @@ class _Steps:
             if layer.view(source.layout) is None:
                 source = self._dense(first, copied_order(value, source.layout))
             self._located[value] = Location(source.buffer, layer.view(source.layout) or source.layout)
+            if isinstance(layer, Asserting):
+                self._assertion(value, layer)
             return
         order = self._graph.orders[value]
         self._located[value] = target = self._graph.locations.get(value) or self._new(value.shape, order)
@@ -259,6 +265,18 @@ class _Steps:
                 self._call(value, layer, target)
             case _:
                 self._add(*self._typed(value, target), target.buffer)
+        if checked_by := tuple(self._findings[each] for each in value.inputs if each in self._findings):
+            self.steps[-1] = self.steps[-1]._replace(checked_by=checked_by)
+
+    def _assertion(self, value: Value, layer: Asserting) -> None:
+        source = self._read(value)
+        if len(source.layout.view.axes) > OUTER_AXES:
+            source = self._dense(value, tuple(range(value.rank)))
+        findings = findings_for(value.spec.size)
+        self._findings[value] = target = self._new(findings.shape).buffer
+        operation = RangeCheck(source.layout, findings, value.spec.dtype, layer.domain, layer.rows)
+        self._add(operation, [source.buffer, layer.count], target)
+        self.steps[-1] = self.steps[-1]._replace(refusal=layer.refusal)
 
     def _operands(self, value: Value, target: Location) -> list[Location]:
         """A constant one lies as the target does."""

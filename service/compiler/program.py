@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..errors import ServiceError
-from ..graph.nodes import Node
+from ..errors import ServiceError, invalid
+from ..graph.nodes import ELSEWHERE, Node
 from ..kernels.primitive import Arrays, Specs, Step
 from ..plan import LIMITED, TRUNCATED, WRONG_SCORES, WRONG_SIZES, Constant
 from ..tensor import TensorSpec
@@ -34,6 +34,8 @@ class Program(NamedTuple):
     outputs: dict[str, Output]
     # The node that writes each count.
     counts: dict[str, str]
+    # The steps that check values on the device, in their order, by the buffer in which each leaves what it finds.
+    assertions: dict[str, Step]
     nodes: tuple[Typed, ...]
     # The nodes that read a request's own tensors, and so can refuse their values.
     checks: tuple[Typed, ...]
@@ -47,6 +49,19 @@ class Program(NamedTuple):
                 except ServiceError as error:
                     raise node.blamed(error) from None
 
+    def check_findings(self, fetched: Arrays) -> None:
+        """Raises the first fault, since later ones may only follow from it."""
+        for buffer, step in self.assertions.items():
+            if step.refusal and (error := step.refusal(fetched[buffer])):
+                node = self._named(step.nodes[0]).node
+                if ELSEWHERE in (node.origins or ()):
+                    # No field of a prediction's request is to blame for what its network computes.
+                    raise invalid(None, error.message)
+                raise node.blamed(error)
+
+    def _named(self, name: str) -> Typed:
+        return next(each for each in self.nodes if each.node.name == name)
+
     def notices(self, counts: Mapping[str, Sequence[int]]) -> dict[str, list[str]]:
         """The nodes that cut something short, as a reply names them. Raises what the device found wrong."""
         found: dict[str, list[str]] = {}
@@ -55,7 +70,7 @@ class Program(NamedTuple):
                 continue
             name = self.counts[buffer]
             if bits & (WRONG_SCORES | WRONG_SIZES):
-                node, specs = next(each for each in self.nodes if each.node.name == name)
+                node, specs = self._named(name)
                 raise node.blamed(node.primitive.refusal(node.params, specs, bits))
             if bits & TRUNCATED:
                 found.setdefault("truncated", []).append(name)

@@ -39,6 +39,7 @@ def schedule(
         origins += [number] * len(candidate.dispatches)
 
     outputs = dict.fromkeys(output.buffer for name, output in program.outputs.items() if name not in keep)
+    outputs |= dict.fromkeys(program.assertions)
     kept = {program.outputs[name].buffer for name in keep}
     given = {*program.inputs, *program.constants}
     written = {name: spec.nbytes for name, spec in buffers.items() if name not in given and spec.size}

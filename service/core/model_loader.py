@@ -87,7 +87,7 @@ class ModelLoader:
         try:
             self._service.run_here(call, {**zeros, **arrays})
         except ServiceError as error:
-            # Values that come of a black image say little of those that will come of photographs.
+            # Zeros may put an index out of range, or fail a head's checks, where no real input would.
             if error.code != Code.INVALID:
                 raise
 

@@ -312,6 +312,7 @@ class Service:
         compilation.last_kernel_ms = timing["kernel_ms"]
         is_brief = upload_ms + timing["kernel_ms"] + download_ms < _BRIEF_MS
         compilation.brief_with = set(call.residents) if is_brief else None
+        compilation.program.check_findings(outcome.outputs)
         notices = compilation.program.notices(counts)
         outputs, kept = outputs_of(call, outcome)
         if kept:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..kernels.network.range_check import RowLayout
 from . import layers, typed_layers
 from .values import LayerGraph, Value
 
@@ -80,6 +81,14 @@ def _followed(graph: LayerGraph, counted_inputs: Collection[str]) -> tuple[dict[
                 raise MixedRowsError(value.name)
             found[value] = rows
     return found, capacity
+
+
+def row_layouts(graph: LayerGraph, counted_inputs: Collection[str]) -> dict[Value, RowLayout]:
+    """For each value that has the rows."""
+    found, capacity = _followed(graph, counted_inputs)
+    return {
+        value: RowLayout(spacing * prod(value.shape[axis + 1 :]), capacity) for value, (axis, spacing) in found.items()
+    }
 
 
 def counted_outputs(graph: LayerGraph, counted_inputs: Collection[str] = ()) -> list[str]:

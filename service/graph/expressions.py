@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from ..kernels.network.functions import Function
-from ..kernels.network.indexing import are_inside
 from ..kernels.network.reduction import Mode
 from ..kernels.network.window import Window
 from ..scalars import integer_range
@@ -95,17 +94,8 @@ def places(length: int, axis: int = 0, rank: int = 1) -> Value:
     return constant(np.arange(length).reshape([length if each == axis else 1 for each in range(rank)]))
 
 
-def require_inside(tuples: Value, lengths: Sequence[int]) -> None:
-    """Where they are known already."""
-    if tuples.array is not None:
-        spend(tuples.spec.nbytes)
-        require(are_inside(tuples.array, tuple(lengths)).all(), f"an index is out of range for {list(lengths)}")
-
-
 def gathered(source: Value, tuples: Value) -> Value:
-    found = apply(Gathering(), source, tuples)
-    require_inside(tuples, source.shape[tuples.rank - 1 :])
-    return found
+    return apply(Gathering(), source, tuples)
 
 
 def chosen_along(value: Value, indices: Value, axis: int) -> Value:

@@ -7,12 +7,13 @@ import numpy as np
 
 from ..kernels.detection.values import IndexSpec
 from ..kernels.network.indexing import gather, scatter
+from ..kernels.network.range_check import NOT_ZERO, Domain
 from ..kernels.network.scans import Gives, ranked, scan
 from ..kernels.network.typed import COMPARISONS, combine
 from ..kernels.primitive import Parameters, Primitive, Specs
 from ..tensor import Array, TensorSpec
 from .layers import MovingLayer, one_type, require
-from .values import Layer
+from .values import Layer, Precondition
 
 
 class _TypedLayer(Layer):
@@ -36,6 +37,9 @@ class Combining(_TypedLayer):
         shape = np.broadcast_shapes(*(each.shape for each in specs))
         return TensorSpec("bool" if self.function in COMPARISONS else dtype, shape)
 
+    def precondition(self, *specs: TensorSpec) -> Precondition | None:
+        return Precondition(1, NOT_ZERO) if self.function in ("divide", "modulo", "remainder") else None
+
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return 2 * result.size * specs[0].width
 
@@ -56,6 +60,10 @@ class Gathering(MovingLayer):
         require(source.size or 0 in shape, "it has nothing to choose from")
         return TensorSpec(source.dtype, shape)
 
+    def precondition(self, *specs: TensorSpec) -> Precondition:
+        source, tuples = specs
+        return Precondition(1, Domain.of_indices(source.shape[-tuples.shape[-1] :]))
+
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return 2 * (result.nbytes + specs[1].nbytes)
 
@@ -72,6 +80,9 @@ class Scattering(_TypedLayer):
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         return TensorSpec(one_type(specs[::2]), specs[0].shape)
+
+    def precondition(self, *specs: TensorSpec) -> Precondition:
+        return Precondition(1, Domain.of_indices(specs[0].shape[:-1]))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return result.nbytes + 4 * (specs[1].nbytes + specs[2].nbytes)
@@ -139,6 +150,10 @@ class Calling(MovingLayer):
     counts_rows: bool = False
     # What `batch_indices` counts up to, where that is known.
     images: int | None = None
+    needs: Precondition | None = None
+
+    def precondition(self, *specs: TensorSpec) -> Precondition | None:
+        return self.needs
 
     def named(self, *specs: TensorSpec) -> Specs:
         named = dict(zip(self.ports, specs, strict=True))

@@ -10,9 +10,17 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ..kernels.network.range_check import Domain
 from ..kernels.network.strided import Strided
 from ..tensor import DTYPES, Array, Shape, TensorSpec, as_bytes
 from .budget import spend
+
+
+class Precondition(NamedTuple):
+    """What one of a layer's inputs must hold, or the layer has no answer."""
+
+    place: int
+    domain: Domain
 
 
 class Layer(ABC):
@@ -26,6 +34,9 @@ class Layer(ABC):
     def has_kernel(self, dtype: str) -> bool:
         """For a first input of this type. Constants of any type can be folded."""
         return dtype == "float32"
+
+    def precondition(self, *specs: TensorSpec) -> Precondition | None:
+        return None
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         """In bytes, or in the bytes that could be made in the same time."""
@@ -51,6 +62,8 @@ class Value:
     # A constant's elements, and a key that is the same whenever they are.
     array: Array | None = None
     key: bytes = b""
+    # For a layer's result, `name` is that of its ONNX node, and this is the node's operator.
+    operator: str = ""
 
     @property
     def shape(self) -> Shape:
@@ -78,10 +91,20 @@ def constant(array: Array | np.generic, key: bytes | None = None) -> Value:
     return Value(spec, array=array, key=key)
 
 
+def require_allowed(value: Value, domain: Domain) -> None:
+    """Where its elements are known already."""
+    if (array := value.array) is not None:
+        spend(value.spec.nbytes)
+        if not (allowed := domain.allows(array, array)).all():
+            raise ValueError(domain.fault(place := int(allowed.argmin()), int(array.flat[place])))
+
+
 def apply(layer: Layer, *inputs: Value) -> Value:
     """Whatever does not depend on the network's inputs is folded here, since later shapes may depend on it."""
     spec = layer.infer(*(each.spec for each in inputs))
     spec.require_within_limits("Its result")
+    if precondition := layer.precondition(*(each.spec for each in inputs)):
+        require_allowed(inputs[precondition.place], precondition.domain)
     folds = spec.size and layer.folds and all(each.is_constant for each in inputs)
     spend(64 * len(inputs) + (layer.folding_cost(spec, *(each.spec for each in inputs)) if folds else 0))
     if not spec.size:

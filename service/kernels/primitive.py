@@ -1,7 +1,7 @@
 """What a graph's nodes compute. The ones in the package's table have routes, and any others are internal."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
@@ -50,7 +50,7 @@ def port_of(name: str, ports: Container[str] = ()) -> str:
 
 def rows_of(name: str) -> str:
     """What a step reads to get an input's count. It is a null pointer where the input's length is fixed."""
-    return f"rows of {name}"
+    return f"\0rows of {name}"
 
 
 class Step(NamedTuple):
@@ -68,6 +68,10 @@ class Step(NamedTuple):
     layer: str | None = None
     # Its place among its node's steps.
     number: int = 0
+    # For a step that checks values. The host reads its output after the run, and this gives the fault that it shows.
+    refusal: Callable[[Array], ServiceError | None] | None = None
+    # The outputs of the steps that check its inputs. Its kernel does not read them, but they are needed if it is.
+    checked_by: tuple[str, ...] = ()
 
 
 class Views(NamedTuple):
@@ -127,8 +131,10 @@ class Primitive(ABC, Generic[ParametersType]):
     def lower(self, params: ParametersType, specs: Specs) -> Sequence[Step] | Views:
         """How to compute the outputs, which `infer` has accepted and found not all to be empty."""
 
-    def lower_for(self, device: DeviceTraits, params: ParametersType, specs: Specs) -> Sequence[Step] | Views:
-        """Most have the same steps on every device."""
+    def lower_for(
+        self, device: DeviceTraits, params: ParametersType, specs: Specs, counted: Collection[str]
+    ) -> Sequence[Step] | Views:
+        """Most have the same steps on every device, and whichever of their inputs have a count."""
         return self.lower(params, specs)
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from time import perf_counter
 from unittest.mock import patch
@@ -60,6 +60,7 @@ def service(request, tmp_path_factory, cache_folder):
 
     folder = tmp_path_factory.mktemp("batching")
     models = {"yolo": building.yolo("side"), "kinds": pooling(), "rows": small(lambda b, x: b.Relu(x))}
+    models["chosen"] = small(lambda b, x: b.Gather(b.normal(200, 3), b.Cast(b.Mul(x, 9.0), to=7)))
     for name, model in (models | {name: small(spell) for name, spell in MIXING.items()}).items():
         building.saved(model, folder / f"{name}.onnx")
     with (
@@ -86,7 +87,9 @@ def together(service, work):
         return await asyncio.gather(*runs, return_exceptions=True)
 
     for request, inputs in work:
-        (call := service.accept(request._replace(options=NO_OPTIONS), perf_counter())), service.run_here(call, inputs)
+        call = service.accept(request._replace(options=NO_OPTIONS), perf_counter())
+        with suppress(ServiceError):
+            service.run_here(call, inputs)
         # However loaded the machine is.
         call.compilation.last_kernel_ms = 0
     asyncio.run(once())
@@ -112,6 +115,18 @@ def assert_as_alone(service, work, results):
 def test_tensors(service):
     results = together(service, work := raw(service, "rows", 5))
     assert max(each.report.get("batch", 1) for each in results) == 4
+    assert_as_alone(service, work, results)
+
+
+@pytest.mark.parametrize("faulty", [0, 2])
+def test_an_index_out_of_range_fails_only_its_own_request(service, faulty):
+    results = together(service, work := raw(service, "chosen", 4))
+    assert max(each.report.get("batch", 1) for each in results) > 1
+    assert_as_alone(service, work, results)
+    work[faulty][1]["x"] *= 1e4
+    results = together(service, work)
+    assert "Gather" in results.pop(faulty).message
+    del work[faulty]
     assert_as_alone(service, work, results)
 
 

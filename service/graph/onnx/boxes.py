@@ -2,10 +2,11 @@
 
 from ...fields import validated
 from ...kernels import PRIMITIVES
+from ...kernels.network.range_check import Domain
 from ..expressions import binary, broadcast, cast, filled, join, number_like, places, reshape, scaled, take
 from ..layers import require
 from ..typed_layers import Calling
-from ..values import Value, apply
+from ..values import Precondition, Value, apply
 from .operator import OnnxNode, operator
 
 
@@ -33,7 +34,10 @@ def roi_align(
         "pool_size": [output_height, output_width],
         "sampling_ratio": max(sampling_ratio, 0),
     }
-    layer = Calling(primitive, validated(primitive.parameters, params), ("p0", "boxes", "batch_indices"))
+    names_an_image = Precondition(2, Domain((range(images.shape[0]),)))
+    layer = Calling(
+        primitive, validated(primitive.parameters, params), ("p0", "boxes", "batch_indices"), needs=names_an_image
+    )
     return apply(layer, images, scaled(boxes, spatial_scale), batch_indices)
 
 

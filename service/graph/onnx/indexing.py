@@ -7,6 +7,7 @@ import numpy as np
 from ...fields import validated
 from ...kernels import PRIMITIVES
 from ...kernels.network.indexing import scatter
+from ...kernels.network.range_check import Domain
 from ..budget import spend
 from ..expressions import (
     axis_of,
@@ -18,14 +19,13 @@ from ..expressions import (
     join,
     moved_last,
     places,
-    require_inside,
     reshape,
     take,
     where,
 )
 from ..layers import require
 from ..typed_layers import Calling, Scattering
-from ..values import Value, apply, constant
+from ..values import Value, apply, constant, require_allowed
 from .operator import OnnxNode, operator
 
 _SCATTERS = {"none": "copy", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -35,7 +35,7 @@ _SCATTERS = {"none": "copy", "add": "add", "mul": "multiply", "max": "maximum", 
 def gather(node: OnnxNode, value: Value, indices: Value, *, axis: int = 0) -> Value:
     length = value.shape[axis := axis_of(axis, value.rank)]
     if indices.array is not None and 0 < indices.spec.size <= length:
-        require_inside(reshape(indices, (indices.spec.size, 1)), [length])
+        require_allowed(indices, Domain.of_indices((length,)))
         chosen = indices.array.reshape(-1).astype(np.int64) % length
         step = int(chosen[1] - chosen[0]) if len(chosen) > 1 else 1
         if step and (np.diff(chosen) == step).all():
@@ -74,13 +74,13 @@ def scatter_nd(node: OnnxNode, value: Value, indices: Value, updates: Value, *, 
         return value
     count, lengths, columns = prod(leading), value.shape[:depth] or (1,), prod(value.shape[depth:])
     tuples = cast(reshape(indices, (count, depth)), "int64") if depth else broadcast(places(1), (count, 1))
-    require_inside(tuples, lengths)
     rows = reshape(updates, (count, columns))
     if tuples.array is None or reduction != "none" or (value.is_constant and updates.is_constant):
         return reshape(
             apply(Scattering(_SCATTERS[reduction]), reshape(value, (*lengths, columns)), tuples, rows), value.shape
         )
     # PyTorch exports assignment to a slice like this. As a gather, every row can be written at once.
+    require_allowed(tuples, Domain.of_indices(lengths))
     spend(16 * (total := prod(lengths)))
     sources = scatter(np.arange(total).reshape(lengths), tuples.array, total + np.arange(count), "copy")
     both = join([reshape(value, (total, columns)), rows], 0)

@@ -96,6 +96,6 @@ def _adopt(results: Sequence[Value], node: OnnxNode) -> None:
         if not isinstance(value := pending.pop(), Value):
             raise ValueError("one of its inputs is missing, or is not a tensor")
         if value.layer and not value.name:
-            value.name, dtype = node.name or node.operator, value.inputs[0].spec.dtype
+            value.name, value.operator, dtype = node.name or node.operator, node.operator, value.inputs[0].spec.dtype
             require(value.layer.has_kernel(dtype), f"it has no kernel for {dtype}")
             pending += value.inputs
