@@ -37,7 +37,7 @@ COPY cl /source/cl
 COPY old_name /source/old_name
 COPY service /source/service
 RUN python3 -m venv /opt/clserve \
-    && /opt/clserve/bin/pip install --no-cache-dir /source \
+    && /opt/clserve/bin/pip install --no-cache-dir '/source[all]' \
     && useradd --uid 10001 --create-home clserve \
     && install -d -o clserve /var/cache/clserve /models
 

@@ -61,7 +61,7 @@ test-lowest: $(VENV)/.lint
 
 check-wheels: $(VENV)/.lint
 	for platform in aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc; do \
-		MACOSX_DEPLOYMENT_TARGET=14 $(BIN)/uv pip compile --quiet pyproject.toml --extra video --only-binary :all: \
+		MACOSX_DEPLOYMENT_TARGET=14 $(BIN)/uv pip compile --quiet pyproject.toml --extra all --only-binary :all: \
 			--python-version 3.12 --python-platform $$platform >/dev/null || exit; \
 	done
 

@@ -77,6 +77,37 @@ def predict(
     raise typer.Exit(0 if predict(settings, model, images, url, api_key, param or [], output, as_json) else 1)
 
 
+@app.command()
+@with_settings(PipelineSettings)
+def evaluate(
+    settings: PipelineSettings,
+    model: _Model,
+    data: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DATA",
+            help="A COCO annotation file, an Ultralytics data.yaml, or a folder with a subfolder for each class.",
+        ),
+    ],
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="The folder of images, if it is not the one that DATA implies."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, instead of a table.")] = False,
+    param: _Params = None,
+    url: _Url = None,
+    api_key: _Key = None,
+) -> None:
+    """Measure a model's accuracy on labelled images.
+
+    A detector gets COCO's mAP, at a score threshold of 0.001 unless one is given. A classifier gets top-1 and top-5
+    accuracy. Classes are matched by name.
+    """
+    from .evaluate import evaluate
+
+    evaluate(settings, model, data, images, url, api_key, param or [], as_json)
+
+
 @app.command("inspect")
 @with_settings(PipelineSettings)
 def inspect_model(

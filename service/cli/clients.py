@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ..client import Client, ServiceError, SetupError
 from ..client.connections import Progress
 from ..settings import PipelineSettings
+from ..wire.parameters import parameters_of
 
 
 def pairs_of(texts: list[str], form: str) -> Iterator[tuple[str, str]]:
@@ -15,6 +17,22 @@ def pairs_of(texts: list[str], form: str) -> Iterator[tuple[str, str]]:
         if not equals:
             raise SetupError(f"{text!r} must have the form {form}.")
         yield key.strip(), value
+
+
+def prediction_parameters(texts: list[str]) -> dict[str, Any]:
+    params = parameters_of(pairs_of(texts, "--param KEY=VALUE"))
+    if isinstance(labels := params.get("labels"), str):
+        from ..models.description import read_labels
+
+        params["labels"] = read_labels(Path(labels).expanduser())
+    return params
+
+
+def is_fault_of_image(error: ServiceError | OSError) -> bool:
+    """As against one of the model, the parameters or the server."""
+    if isinstance(error, ServiceError):
+        return error.field in ("image", "inputs.image")
+    return not isinstance(error, ConnectionError | TimeoutError)
 
 
 def with_model(settings: PipelineSettings, model: str, url: str | None = None) -> tuple[PipelineSettings, str]:

@@ -9,8 +9,7 @@ from typing import Any
 
 from ..client import Client, Predictions, ServiceError, SetupError
 from ..settings import PipelineSettings
-from ..wire.parameters import parameters_of
-from .clients import open_client, pairs_of, with_model
+from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
 from .in_order import in_order
 from .reports import as_json, as_table, printable, report
 from .sources import Source, drawn_paths, is_video, shown, sources_of
@@ -22,15 +21,6 @@ Faults = Iterator[tuple[Source, object]]
 
 # A video's frames are decoded to this, whatever a description says of a camera's.
 _RGB = {"image_format": "rgb", "color_matrix": "bt601", "color_range": "limited"}
-
-
-def _parameters(texts: list[str]) -> dict[str, Any]:
-    params = parameters_of(pairs_of(texts, "--param KEY=VALUE"))
-    if isinstance(labels := params.get("labels"), str):
-        from ..models.description import read_labels
-
-        params["labels"] = read_labels(Path(labels).expanduser())
-    return params
 
 
 def _photographs(
@@ -47,12 +37,7 @@ def _photographs(
         try:
             found = outcome.result()
         except (ServiceError, OSError) as error:
-            is_its_own = (
-                error.field in ("image", "inputs.image")
-                if isinstance(error, ServiceError)
-                else not isinstance(error, ConnectionError | TimeoutError)
-            )
-            if not is_its_own:
+            if not is_fault_of_image(error):
                 raise
             yield source, error
         else:
@@ -83,7 +68,7 @@ def predict(
         raise SetupError("Video needs PyAV: pip install 'clserve[video]'.")
     settings, name = with_model(settings, model, url)
     with open_client(settings, url, api_key) as client:
-        values, form = _parameters(params), as_json if wants_json else as_table
+        values, form = prediction_parameters(params), as_json if wants_json else as_table
         jobs = zip(sources, drawn_paths(output, sources) if output else [None] * len(sources), strict=True)
         for are_videos, run in groupby(jobs, lambda job: is_video(job[0])):
             own = client, name, values, list(run)

@@ -1,7 +1,8 @@
-"""Predictions as `clserve predict` prints them."""
+"""Predictions and scores, as `clserve predict` and `clserve evaluate` print them."""
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
@@ -46,3 +47,23 @@ def as_json(source: Source, found: Predictions, **place: Any) -> str:
     notices = (key for key in ("truncated", "limited") if getattr(found, key))
     keys = ("model", "task", "image", "predictions", "device", "timing", *notices)
     return orjson.dumps({"file": shown(source), **place} | {key: getattr(found, key) for key in keys}).decode()
+
+
+def scores_table(scores: Mapping[str, Any]) -> str:
+    """The totals come last, where a long list of classes does not push them off the screen."""
+    rows: list[tuple[str, ...]]
+    if "top1" in scores:
+        rows = [("Top-1 accuracy", f"{scores['top1']:.3f}"), ("Top-5 accuracy", f"{scores['top5']:.3f}")]
+    else:
+        kinds = {"": "Box AP", "mask_": "Mask AP", "keypoint_": "Keypoint AP"}
+        prefixes = [prefix for prefix in kinds if f"{prefix}map" in scores]
+        by_class = [scores[f"{prefix}classes"] for prefix in prefixes]
+        rows = [("Class", *(kinds[prefix] for prefix in prefixes))]
+        for name in scores["classes"]:
+            rows.append((printable(name), *(f"{each[name]:.3f}" if name in each else "-" for each in by_class)))
+        rows.append(("",))
+        for title, key in (("mAP 0.50:0.95", "map"), ("mAP 0.50", "map50")):
+            rows.append((title, *(f"{scores[prefix + key]:.3f}" for prefix in prefixes)))
+    rows.append(("Images", str(scores["images"])))
+    width = max(len(row[0]) for row in rows)
+    return "\n".join((f"{title:{width}}" + "".join(f" {each:>11}" for each in rest)).rstrip() for title, *rest in rows)

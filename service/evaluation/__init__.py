@@ -1,0 +1,1 @@
+"""Labelled datasets, and how well predictions agree with them."""
