@@ -1,8 +1,10 @@
+import json
 import shutil
 
 import pytest
 from PIL import Image
 
+from tests.cli import test_evaluate as datasets
 from tests.cli.test_video import write_video
 from tests.docs.pages import PAGES, ROOT, Reader, blocks
 from tests.models import building
@@ -20,6 +22,11 @@ def files(tmp_path_factory):
     for name in ("bus.jpg", "photos/first.jpg"):
         Image.fromarray(building.photograph()).save(folder / name)
     write_video(folder / "drive.mp4", 3)
+    annotations = datasets.coco(folder / "coco/val2017")
+    datasets.write(folder / "coco/annotations/instances_val2017.json", json.dumps(annotations))
+    datasets.ultralytics(folder / "pets")
+    datasets.classifier(folder / "classifier.onnx", labels=datasets.CLASSES)
+    datasets.class_folders(folder / "animals")
     return folder
 
 
