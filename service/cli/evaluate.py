@@ -1,5 +1,6 @@
 """`clserve evaluate`: a model and a labelled dataset in, and how accurate the model is."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import orjson
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -149,4 +149,6 @@ def evaluate(
             result = _average_precision(runner, dataset, task)
         else:
             result = _accuracy(runner, dataset, task)
-    report(orjson.dumps(result).decode() if wants_json else scores_table(result))
+    # Redirected output is not UTF-8 on Windows, and a class's name must not lose the result of a long run.
+    text = json.dumps(result) if wants_json else scores_table(result)
+    report(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))

@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from PIL import ExifTags, Image
 from pycocotools import mask
@@ -168,6 +169,13 @@ def test_the_table_keeps_names_as_text(models, tmp_path):
         "mAP 0.50            1.000",
         "Images                  1",
     ]
+
+
+def test_a_name_that_the_output_cannot_encode(models, tmp_path):
+    data, labels = coco_file(tmp_path, {"a.png": [("犬", DOG)]}), f"labels={json.dumps([*NAMES[:4], '犬'])}"
+    runner, command = CliRunner("cp1252"), ["evaluate", str(models["detect"]), str(data), "--param", labels]
+    assert runner.invoke(app, command).stdout.splitlines()[1].split() == ["?", "1.000"]
+    assert json.loads(runner.invoke(app, [*command, "--json"]).stdout)["classes"] == about({"犬": 1})
 
 
 def test_it_agrees_with_pycocotools(tmp_path):
@@ -333,6 +341,13 @@ def test_a_detector_with_no_names_is_not_matched_by_position(tmp_path):
     named = scores(model, tmp_path / "data.yaml", "--param", f"labels={json.dumps(NAMES)}")["classes"]
     numbered = scores(model, write(tmp_path / "data.yaml", "nc: 5\nval: images/val"))["classes"]
     assert numbered == {"0": named["person"], "4": named["dog"]}
+
+
+def test_a_detector_that_runs_only_with_parameters_needs_its_labels_among_them(tmp_path):
+    onnx.helper.set_model_props(network := onnx.load(model := detector(tmp_path, "detect")), {})
+    given = building.saved(network, model), coco_file(tmp_path), "--param", "head=yolo_detect"
+    assert "Give --param labels=FILE too" in refusal(*given)
+    assert scores(*given, "--param", f"labels={json.dumps(NAMES)}") == about(EXPECTED)
 
 
 def test_a_model_of_the_wrong_task_is_refused(models, tmp_path):
