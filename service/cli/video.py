@@ -15,7 +15,8 @@ from ..tensor import Array
 from .in_order import AT_ONCE, in_order
 from .reports import as_json, printable, report
 from .sources import Source, shown
-from .video_files import Frame, VideoError, VideoReader, VideoWriter
+from .video_error import VideoError
+from .video_files import Frame, VideoReader, VideoWriter
 
 
 def _progress() -> Progress:
@@ -43,9 +44,7 @@ def predict_video(predict: Callable[[Array], Predictions], source: Source, drawn
     try:
         with ExitStack() as stack:
             reader = stack.enter_context(closing(VideoReader(source)))
-            writer = (
-                stack.enter_context(closing(VideoWriter(drawn, reader.rate, reader.pixel_shape))) if drawn else None
-            )
+            writer = stack.enter_context(closing(VideoWriter(drawn, reader.rate))) if drawn else None
             progress = stack.enter_context(_progress())
             bar = progress.add_task(printable(shown(source))[-40:], total=reader.length, dropped=0)
             # A live frame that waited for its turn would be stale.

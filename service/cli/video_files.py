@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 import av
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ..tensor import Array
+from .video_display import Display
+from .video_error import VideoError
+from .video_filters import filtered
 
 _TIMEOUT_SECONDS = 15.0
 _FRAMES_AHEAD = 4
@@ -20,10 +23,9 @@ _TICK = Fraction(1, 90_000)
 _USUAL_RATE = Fraction(25)
 # FFmpeg makes up their frames' times.
 _UNTIMED_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
-
-
-class VideoError(Exception):
-    """Its message has no URL, which may hold a password."""
+# The drawn video's conversion and its tags, which must agree.
+_TO_BT709 = "scale=flags=bicubic+accurate_rnd:out_color_matrix=bt709:out_range=limited", "format=yuv420p"
+_BT709_TAGS = {"colorspace": "bt709", "color_range": "tv", "color_primaries": "bt709", "color_trc": "bt709"}
 
 
 class Frame(NamedTuple):
@@ -32,11 +34,10 @@ class Frame(NamedTuple):
     # From the first frame.
     seconds: float
     decoded: av.VideoFrame
+    display: Display
 
     def pixels(self) -> Array:
-        """Upright, in RGB. Phones record on their side, and note the turn."""
-        pixels = self.decoded.to_ndarray(format="rgb24")
-        return np.ascontiguousarray(np.rot90(pixels, round(self.decoded.rotation / 90)))
+        return self.display.pixels(self.decoded)
 
 
 class VideoReader:
@@ -45,8 +46,10 @@ class VideoReader:
     def __init__(self, source: str | Path) -> None:
         # FFmpeg takes what comes before a colon for a protocol.
         address = source if isinstance(source, str) else str(source.absolute())
+        # Given as `options`, these crash older PyAV on formats that name no streams in a header, such as .mpg.
+        options = {"rtsp_flags": "prefer_tcp"}
         try:
-            self._container = av.open(address, timeout=_TIMEOUT_SECONDS, options={"rtsp_flags": "prefer_tcp"})
+            self._container = av.open(address, timeout=_TIMEOUT_SECONDS, container_options=options)
         except av.FFmpegError as error:
             raise VideoError(f"It cannot be opened as a video: {error.strerror}.") from None
         if (stream := self._container.streams.best("video")) is None:
@@ -57,7 +60,9 @@ class VideoReader:
         # Of MP4 that comes in endless fragments, FFmpeg gives the duration of those that it has seen.
         self.is_live = isinstance(source, str) and not (self._container.duration and (self._container.size or 0) > 0)
         self._has_own_times = not (self.is_live and self._container.format.name in _UNTIMED_FORMATS)
-        self.pixel_shape = stream.sample_aspect_ratio or Fraction(1)
+        # The container's overrules the codec's, which may change on the way, as in a broadcast.
+        is_overruled = stream.sample_aspect_ratio != stream.codec_context.sample_aspect_ratio
+        self._container_pixel_shape = stream.sample_aspect_ratio if is_overruled else None
         # Threads that each take a frame would hold several back.
         stream.thread_type = "SLICE" if self.is_live else "AUTO"
         self.rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
@@ -84,15 +89,19 @@ class VideoReader:
                 return
 
     def _decode_all(self) -> None:
-        start, number = None, -1
+        start, display, number, decoder = None, None, -1, self._stream.codec_context
         try:
             for number, decoded in enumerate(self._decoded()):
                 time = float(number / self.rate) if decoded.pts is None else decoded.time
                 time = time if self._has_own_times else monotonic()
                 start = time if start is None else start
+                # In between, the decoder may already have read the next key frame's header.
+                if display is None or decoded.key_frame:
+                    pixel_shape = self._container_pixel_shape or decoder.sample_aspect_ratio or Fraction(1)
+                    display = Display.of(decoded, decoder, pixel_shape)
                 with self._changed:
                     self._changed.wait_for(lambda: len(self._frames) < _FRAMES_AHEAD or self._is_closed)
-                    self._frames.append(Frame(number, time - start, decoded))
+                    self._frames.append(Frame(number, time - start, decoded, display))
                     self._changed.notify_all()
             if number < 0:
                 raise VideoError("It has no frame that can be decoded.")
@@ -130,21 +139,27 @@ class VideoReader:
 class VideoWriter:
     """H.264. Each frame keeps its time, so a stream with dropped frames plays at its own speed."""
 
-    def __init__(self, path: Path, rate: Fraction, pixel_shape: Fraction) -> None:
+    def __init__(self, path: Path, rate: Fraction) -> None:
         # In fragments, so that what has been written can be played even if the process is killed.
         options = {"movflags": "frag_keyframe+empty_moov"} if path.suffix.lower() in (".mp4", ".mov") else {}
         self._container = av.open(str(path.absolute()), "w", container_options=options)
-        self._stream = self._container.add_stream("libx264", rate, {"preset": "veryfast", "tune": "zerolatency"})
+        speed = {"preset": "veryfast", "tune": "zerolatency"}
+        self._stream = self._container.add_stream("libx264", rate, speed | _BT709_TAGS)
         self._stream.time_base = self._stream.codec_context.time_base = _TICK
         self._stream.codec_context.gop_size = 2 * round(rate)
-        self._stream.codec_context.sample_aspect_ratio = pixel_shape
+        self._stream.codec_context.sample_aspect_ratio = Fraction(1)
         self._last_tick = -1
+        self._size = 0, 0
 
     def write(self, picture: Image.Image, seconds: float) -> None:
         if self._last_tick < 0:
+            self._size = picture.size
             # H.264's usual form halves the colours' sides.
             self._stream.width, self._stream.height = (side + side % 2 for side in picture.size)
-        frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")
+        # A stream may change its size, and the drawn video cannot. Black bars keep the proportions.
+        pixels = np.asarray(picture if picture.size == self._size else ImageOps.pad(picture, self._size))
+        pixels = np.pad(pixels, [(0, side % 2) for side in pixels.shape[:2]] + [(0, 0)], "edge")
+        frame = filtered(av.VideoFrame.from_ndarray(pixels, "rgb24"), *_TO_BT709)
         self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._container.mux(self._stream.encode(frame))

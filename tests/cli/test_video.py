@@ -2,6 +2,7 @@
 
 import json
 import socket
+import struct
 import threading
 from io import BytesIO
 
@@ -20,12 +21,10 @@ from tests.serving import wait_until
 COUNT = 12
 
 
-def write_video(target, count=COUNT, sides=(90, 120), rotation=0, codec="libx264", **options):
+def write_video(target, count=COUNT, sides=(90, 120), codec="libx264", **options):
     with av.open(target, "w", **options) as container:
         stream = container.add_stream(codec, 10)
         stream.height, stream.width = sides
-        if rotation:
-            stream.set_display_rotation(rotation)
         for number in range(count):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(building.photograph(*sides, number), "rgb24")))
         container.mux(stream.encode(None))
@@ -33,8 +32,22 @@ def write_video(target, count=COUNT, sides=(90, 120), rotation=0, codec="libx264
 
 
 def frames_of(path):
-    with av.open(path) as container:
-        return [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+    reader = VideoReader(path)
+    frames = [(frame.seconds, frame.pixels()) for frame in reader]
+    reader.require_whole()
+    return frames
+
+
+def overwrite(path, box, offset, *numbers):
+    """In a box of an MP4 file, from the end of its name."""
+    content = bytearray(path.read_bytes())
+    struct.pack_into(f">{len(numbers)}i", content, content.rindex(box) + 4 + offset, *numbers)
+    path.write_bytes(content)
+
+
+def set_display_matrix(path, a, b, c, d):
+    """It takes (x, y) to (ax + cy, bx + dy). The lowest PyAV cannot write one."""
+    overwrite(path, b"tkhd", 40, *(round(each * 2**16) for each in (a, b, 0, c, d)))
 
 
 @pytest.fixture(scope="module")
@@ -47,17 +60,18 @@ def predict(model, *arguments):
     return result, [json.loads(line) for line in result.stdout.splitlines()]
 
 
-@pytest.mark.parametrize("rotation", [0, -90])
-def test_each_frame_has_a_line_and_is_drawn(model, tmp_path, rotation):
-    video = write_video(tmp_path / "12:30 door.MP4", rotation=rotation, format="mp4")
+@pytest.mark.parametrize(("matrix", "axes"), [((1, 0, 0, 1), (0, 1, 2)), ((0, 1, 1, 0), (1, 0, 2))])
+def test_each_frame_has_a_line_and_is_drawn(model, tmp_path, matrix, axes):
+    stored = frames_of(video := write_video(tmp_path / "12:30 door.MP4", format="mp4"))
+    set_display_matrix(video, *matrix)
     result, lines = predict(model, video, "-o", tmp_path)
     assert result.exit_code == 0
     assert [(each["frame"], each["seconds"]) for each in lines] == [(number, number / 10) for number in range(COUNT)]
     drawn = frames_of(tmp_path / "12:30 door.found.MP4")
     assert [time for time, _ in drawn] == pytest.approx([each["seconds"] for each in lines])
     with Client.local(models=model) as client:
-        for line, (_, pixels), (_, picture) in zip(lines, frames_of(video), drawn, strict=True):
-            found = client.predict("yolo", upright := np.rot90(pixels, rotation // 90))
+        for line, (_, pixels), (_, picture) in zip(lines, stored, drawn, strict=True):
+            found = client.predict("yolo", upright := pixels.transpose(axes))
             scores = [[each["score"] for each in own] for own in (line["predictions"], found.predictions)]
             assert scores[0] == pytest.approx(scores[1], abs=1e-4)
             distances = [np.abs(picture.astype(int) - other).mean() for other in (np.asarray(found.draw()), upright)]
@@ -68,6 +82,11 @@ def test_odd_sides_to_a_named_file(model, tmp_path):
     video = write_video(tmp_path / "odd.mkv", 2, (91, 121), codec="ffv1")
     assert predict(model, video, "-o", tmp_path / "new" / "out.mkv")[0].exit_code == 0
     assert [pixels.shape for _, pixels in frames_of(tmp_path / "new" / "out.mkv")] == [(92, 122, 3)] * 2
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("mpg", "mpeg2video"), ("flv", "flv")])
+def test_a_format_that_names_no_streams_in_a_header(tmp_path, suffix, codec):
+    assert len(frames_of(write_video(tmp_path / f"video.{suffix}", codec=codec))) == COUNT
 
 
 def test_bad_videos_are_reported_and_the_rest_go_on(model, tmp_path):

@@ -1,0 +1,93 @@
+"""A decoded frame as a player shows it: in its colours, with its proportions, and the right way up."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer, Type
+from PIL import Image, ImageOps
+
+from ..tensor import Array
+from .video_colours import BT709, BT2020, table_to_bt709
+from .video_error import VideoError
+from .video_filters import filtered
+
+# The numbers are those of ITU-T H.273, as in FFmpeg.
+_UNSPECIFIED = 2
+_MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020"}
+# RGB, unspecified and reserved say nothing about YUV.
+_NO_MATRIX = (0, _UNSPECIFIED, 3)
+_FULL_RANGE = 2
+# The standard shapes are under 3. A damaged header could ask for gigabytes a frame.
+_MOST_STRETCH = 10
+# Older PyAV reads none of a frame's side data if FFmpeg added a type that it has no name for, such as Exif.
+_DELETE_UNNAMED = tuple(f"sidedata=mode=delete:type={number}" for number in range(Type.VIDEO_HINT.value + 1, 40))
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, float]:
+    """Whether to flip it top to bottom, and then by how many degrees to turn it anticlockwise."""
+    # `frame.side_data` would make a cycle, and keep the pixels until the garbage collector ran.
+    matrix = SideDataContainer(filtered(frame, *_DELETE_UNNAMED)).get(Type.DISPLAYMATRIX)
+    if matrix is None:
+        return False, 0
+    # It takes (x, y) to (ax + cy, bx + dy). FFmpeg has put its scale into the shape of the pixels.
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    # Its entries have 16 bits of fraction, so a right angle may be off by a thousandth of a degree.
+    return a * d < b * c, round(-math.degrees(math.atan2(b, a)), 2)
+
+
+def _colour_matrix(frame: av.VideoFrame) -> str:
+    if frame.colorspace in _NO_MATRIX or frame.format.is_rgb:
+        # As mpv guesses.
+        return "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"
+    if frame.colorspace not in _MATRICES:
+        raise VideoError(
+            f"Its colour matrix, number {frame.colorspace} of H.273, cannot be converted. "
+            "Encode it with that of BT.601, BT.709 or BT.2020."
+        )
+    return _MATRICES[frame.colorspace]
+
+
+class Display(NamedTuple):
+    """What a stream says at a key frame, which holds until the next."""
+
+    colour_matrix: str
+    primaries: int
+    transfer: int
+    # A pixel's width over its height, before the picture is turned.
+    pixel_shape: Fraction
+    is_flipped: bool
+    degrees: float
+
+    @staticmethod
+    def of(frame: av.VideoFrame, decoder: av.VideoCodecContext, pixel_shape: Fraction) -> "Display":
+        if not 1 / _MOST_STRETCH <= pixel_shape <= _MOST_STRETCH:
+            raise VideoError(f"It says that its pixels are {float(pixel_shape):g} times as wide as they are high.")
+        matrix, primaries = _colour_matrix(frame), decoder.color_primaries
+        if primaries == _UNSPECIFIED:
+            primaries = BT2020 if matrix == "bt2020" else BT709
+        return Display(matrix, primaries, decoder.color_trc, pixel_shape, *_orientation(frame))
+
+    def pixels(self, frame: av.VideoFrame) -> Array:
+        """In RGB."""
+        # A side is only ever stretched, so that no detail is lost.
+        width, height = round(frame.width * max(self.pixel_shape, 1)), round(frame.height / min(self.pixel_shape, 1))
+        levels = "full" if frame.color_range == _FULL_RANGE else "limited"
+        pixels = filtered(
+            frame,
+            # FFmpeg 8 refuses to scale frames with some of these tags, though it is asked to change neither.
+            "setparams=color_primaries=unknown:color_trc=unknown",
+            f"scale={width}:{height}:flags=bicubic+full_chroma_int"
+            f":in_color_matrix={self.colour_matrix}:in_range={levels}",
+            "format=rgb24",
+        ).to_ndarray()
+        table = table_to_bt709(self.primaries, self.transfer)
+        if not (table or self.is_flipped or self.degrees):
+            return np.ascontiguousarray(pixels)
+        picture = Image.fromarray(pixels)
+        picture = picture.filter(table) if table else picture
+        picture = ImageOps.flip(picture) if self.is_flipped else picture
+        # At right angles, Pillow only moves pixels.
+        return np.asarray(picture.rotate(self.degrees, Image.Resampling.BICUBIC, expand=True))
