@@ -23,13 +23,14 @@ _FULL_RANGE = 2
 # The standard shapes are under 3. A damaged header could ask for gigabytes a frame.
 _MOST_STRETCH = 10
 # Older PyAV reads none of a frame's side data if FFmpeg added a type that it has no name for, such as Exif.
-_DELETE_UNNAMED = tuple(f"sidedata=mode=delete:type={number}" for number in range(Type.VIDEO_HINT.value + 1, 40))
+# PyAV 14.1 names those up to 27.
+_DELETE_UNNAMED = tuple(f"sidedata=mode=delete:type={number}" for number in range(28, 40))
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, float]:
     """Whether to flip it top to bottom, and then by how many degrees to turn it anticlockwise."""
     # `frame.side_data` would make a cycle, and keep the pixels until the garbage collector ran.
-    matrix = SideDataContainer(filtered(frame, *_DELETE_UNNAMED)).get(Type.DISPLAYMATRIX)
+    matrix = SideDataContainer(filtered(frame, *_DELETE_UNNAMED)).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
     if matrix is None:
         return False, 0
     # It takes (x, y) to (ax + cy, bx + dy). FFmpeg has put its scale into the shape of the pixels.
@@ -73,7 +74,8 @@ class Display(NamedTuple):
     def pixels(self, frame: av.VideoFrame) -> Array:
         """In RGB."""
         # A side is only ever stretched, so that no detail is lost.
-        width, height = round(frame.width * max(self.pixel_shape, 1)), round(frame.height / min(self.pixel_shape, 1))
+        width = max(frame.width, round(frame.width * self.pixel_shape))
+        height = max(frame.height, round(frame.height / self.pixel_shape))
         levels = "full" if frame.color_range == _FULL_RANGE else "limited"
         pixels = filtered(
             frame,

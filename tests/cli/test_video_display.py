@@ -183,7 +183,7 @@ def test_any_other_angle_keeps_the_whole_picture(tmp_path, matrix):
 
 
 def test_side_data_that_pyav_has_no_name_for(tmp_path):
-    """FFmpeg 8 keeps a JPEG's Exif beside the display matrix that it makes of it."""
+    """FFmpeg 8.1 keeps a JPEG's Exif beside the display matrix that it makes of it."""
     (exif := Image.Exif())[274] = 5
     Image.fromarray(photograph(90, 120)).save(path := tmp_path / "camera.mjpeg", "JPEG", exif=exif, subsampling=0)
     assert np.abs(shown(path).astype(int) - ImageOps.exif_transpose(Image.open(path))).mean() < 1
