@@ -14,7 +14,7 @@ class FrigateClient:
         self._endpoint, self._model, self._model_type, self.timeout_ms = endpoint, model, model_type, timeout_ms
         self.socket: zmq.Socket | None = None
         self.uploads = self.timeouts = 0
-        self.is_ready = self._begin()
+        self.greet()
 
     def exchange(self, header: dict, *rest: bytes, timeout_ms: int = GREETING_MS) -> bytes | None:
         self.socket.send_multipart([json.dumps(header).encode(), *rest])
@@ -22,6 +22,10 @@ class FrigateClient:
             return None
         (reply,) = self.socket.recv_multipart()
         return reply
+
+    def greet(self) -> None:
+        """On a new connection."""
+        self.is_ready = self._begin()
 
     def _begin(self) -> bool:
         self.close()
@@ -46,7 +50,7 @@ class FrigateClient:
         if (reply := self.exchange(header, tensor.tobytes(), timeout_ms=self.timeout_ms)) is not None:
             return np.frombuffer(reply, np.float32).reshape(20, 6)
         self.timeouts += 1
-        self.is_ready = self._begin()
+        self.greet()
         return None
 
     def close(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from hashlib import sha256
 from time import perf_counter
 from typing import cast
 from weakref import WeakKeyDictionary
@@ -13,24 +12,18 @@ from cachetools import LRUCache
 
 from ...core.requests import NO_OPTIONS, Request
 from ...errors import Code, ServiceError
-from ...graph.onnx.file import parse_onnx
 from ...kernels.primitive import Arrays
-from ...models.description import Description
 from ...models.frigate_detector import Detector, likely_tensors
 from ...models.frigate_tensors import MismatchError
-from ...models.model import Model, ModelParts
+from ...models.model import Model
 from ...models.prediction_graph import IMAGE
 from ...tensor import Array, TensorSpec
 from ..admission import Ticket
-from ..handler_table import HandlerTable
 from ..server_state import ServerState
-from ..uploads import add_model, require_model_name, require_uploads
 
 # In place of a key's digest, so that the detectors never queue behind HTTP clients that have no key either.
 _OWNER = b"frigate"
 _KINDS_FOR_EACH_MODEL = 8
-# Each holds its file in memory.
-_MAX_WAITING_UPLOADS = 8
 _MAX_WAITING_COMPILATIONS = 8
 
 
@@ -46,43 +39,20 @@ class _Prepared:
         # A refusal is kept as its cause and message.
         self.kinds: LRUCache[tuple[str, TensorSpec], asyncio.Task[Detector | tuple[str, str]]]
         self.kinds = LRUCache(_KINDS_FOR_EACH_MODEL)
-        # Of the file, if Frigate sent it.
-        self.digest = b""
 
 
 class Detectors:
     """For the event loop."""
 
-    def __init__(self, state: ServerState, handlers: HandlerTable) -> None:
-        self._state, self._handlers, self._service = state, handlers, state.service
+    def __init__(self, state: ServerState) -> None:
+        self._state, self._service = state, state.service
         self._prepared: WeakKeyDictionary[Model, _Prepared] = WeakKeyDictionary()
-        self._uploads = self._compilations = 0
+        self._compilations = 0
         # One at a time, which leaves the other helper threads to HTTP.
         self._compiling = asyncio.Lock()
 
     def _of(self, model: Model) -> _Prepared:
         return self._prepared.get(model) or self._prepared.setdefault(model, _Prepared())
-
-    async def upload(self, name: str, content: memoryview) -> Model:
-        """Detectors that start together each send the same file, and it is loaded once."""
-        require_uploads(self._state.settings)
-        require_model_name(name)
-        if self._uploads >= _MAX_WAITING_UPLOADS:
-            raise ServiceError(Code.OVERLOADED, f"{self._uploads} uploads are waiting already.")
-        catalogue = self._service.catalogue
-        self._uploads += 1
-        try:
-            async with self._handlers.changing:
-                digest = await asyncio.to_thread(lambda: sha256(content).digest())
-                if name not in catalogue.models.entries or self._of(catalogue.model(name)).digest != digest:
-
-                    def read() -> ModelParts:
-                        return ModelParts(name, repr(name), parse_onnx(bytes(content), repr(name)), Description())
-
-                    self._of((await add_model(self._state, self._handlers, read)).model).digest = digest
-                return catalogue.model(name)
-        finally:
-            self._uploads -= 1
 
     async def prepare(self, model: Model) -> None:
         """For the tensors that Frigate is likely to send, and those that it has sent. A detection reports any fault."""

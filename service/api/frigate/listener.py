@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from ...clock import elapsed_ms
-from ...errors import CLIENT_LEFT, Code, ServiceError, SetupError, clipped, drop_tracebacks, unknown_name
+from ...errors import CLIENT_LEFT, Code, ServiceError, SetupError, clipped, drop_tracebacks
 from ...models.frigate_tensors import MismatchError
 from ...settings import is_loopback
 from ..complaints import Complaints
@@ -15,13 +15,12 @@ from ..handler_table import HandlerTable
 from ..server_state import ServerState
 from ..uploads import largest_upload
 from .detectors import Detectors
+from .handshakes import Handshakes
 from .messages import NOTHING_FOUND, Detection, Greeting, Upload, read_message
 from .router import Message, Peer, Router
 
 logger = logging.getLogger("clserve")
 
-# Frigate gives up for good after 30 s. Past this it is told that its model is loaded, and the loading goes on.
-_PATIENCE_SECONDS = 25
 _CAUSES = (
     *("unknown_model", "upload", "layout", "size", "type", "range", "head"),
     *("malformed", "not_greeted", "abandoned", "unavailable", "internal"),
@@ -38,12 +37,11 @@ class FrigateListener:
                 "Listen on loopback or ipc://, or give --zmq-without-keys if this is meant."
             )
         self._state, self._catalogue = state, state.service.catalogue
-        self._detectors = Detectors(state, handlers)
+        self._detectors = Detectors(state)
+        self._handshakes = Handshakes(state, handlers, self._detectors, self._begin, self._fault)
         self._largest = min(settings.max_binary_bytes, largest_upload(settings))
         self._router = Router(endpoint, self._largest, self._note_leaving)
         self._tasks: set[asyncio.Task[Any]] = set()
-        # The uploads that have not ended, by model.
-        self._loading: dict[str, asyncio.Task[bool]] = {}
         self._complaints = Complaints("Frigate")
         for cause in _CAUSES:
             state.metrics.frigate_faults.labels(cause)
@@ -75,6 +73,7 @@ class FrigateListener:
         if peer.owes is not None:
             limit = f"If it has over {self._largest} bytes, raise --max-binary-bytes, or serve it with --models."
             self._fault("upload", f"A detector left without sending the model {clipped(peer.owes)!r}. {limit}")
+        self._handshakes.stop_awaiting(peer)
 
     async def _listen(self) -> None:
         async for message in self._router.messages():
@@ -89,9 +88,10 @@ class FrigateListener:
                 case _ if message.is_abandoned():
                     self._note_abandoned()
                 case Greeting(file):
-                    reply = Greeting.reply(await self._greet(message, self._catalogue.name_of(file)))
+                    reply = Greeting.reply(await self._handshakes.greet(message, self._catalogue.name_of(file)))
                 case Upload(file, content):
-                    reply = Upload.reply(await self._upload(message, self._catalogue.name_of(file), content))
+                    name = self._catalogue.name_of(file)
+                    reply = Upload.reply(await self._handshakes.upload(message.peer, name, content))
                 case Detection() as detection:
                     reply = await self._detect(message, detection)
         except ServiceError as error:
@@ -106,59 +106,20 @@ class FrigateListener:
         advice = "If that keeps happening, raise its `request_timeout_ms`, or use a smaller model or fewer detectors."
         self._fault("abandoned", f"A detector gave up before it was answered. {advice}")
 
-    async def _greet(self, message: Message, name: str) -> bool:
-        message.peer.model = message.peer.owes = None
-        if name in self._catalogue.models.entries or name in self._loading:
-            return await self._admit(message, name, self._loading.get(name) or self._begin(self._prepare(name)))
-        if self._state.settings.allow_model_upload:
-            message.peer.owes = name
-        else:
-            advice = (
-                "The name is that of `path` under `model` in Frigate's configuration. Serve that file with --models, "
-                "or let Frigate send it with --allow-model-upload. Then restart Frigate."
-            )
-            self._fault("unknown_model", f"{unknown_name('model', name, self._catalogue.models.entries)} {advice}")
-        return False
-
-    async def _upload(self, message: Message, name: str, content: memoryview) -> bool:
-        def forget(task: asyncio.Task[bool]) -> None:
-            if self._loading.get(name) is task:
-                del self._loading[name]
-
-        message.peer.owes = None
-        self._loading[name] = loading = self._begin(self._load(name, content))
-        loading.add_done_callback(forget)
-        return await self._admit(message, name, loading)
-
-    async def _load(self, name: str, content: memoryview) -> bool:
-        try:
-            await self._detectors.upload(name, content)
-        except ServiceError as error:
-            drop_tracebacks(error)
-            self._fault("upload", f"Its upload of {clipped(name)!r} was refused. {error}")
-            return False
-        logger.info("Frigate sent the model %r. It is kept until the server stops.", name)
-        return await self._prepare(name)
-
-    async def _prepare(self, name: str) -> bool:
-        if is_known := name in self._catalogue.models.entries:
-            await self._detectors.prepare(self._catalogue.model(name))
-        return is_known
-
-    async def _admit(self, message: Message, name: str, loading: asyncio.Task[bool]) -> bool:
-        await asyncio.wait([loading], timeout=_PATIENCE_SECONDS)
-        is_usable = loading.result() if loading.done() else True
-        message.peer.model = name if is_usable else None
-        return is_usable
-
     async def _detect(self, message: Message, detection: Detection) -> bytes | None:
-        name, arrived, metrics = message.peer.model, perf_counter(), self._state.metrics
-        if name not in self._catalogue.models.entries:
+        name, arrived, metrics = self._handshakes.model_of(message.peer), perf_counter(), self._state.metrics
+        if name is None:
             # With no answer, Frigate connects anew and greets. That is how it finds its way back after a restart.
             text = "A detector has no model here, as after a restart. It gets no answer, so that it greets again."
             self._fault("not_greeted", text, logging.INFO)
             return None
-        assert name is not None
+        if self._handshakes.make_greet(message.peer, name):
+            logger.info("Frigate: A frame gets no answer, so that its detector greets and sends %r again.", name)
+            return None
+        if self._handshakes.is_outdated(name):
+            text = "Frigate's changed file was refused, and the old one is not run in its place."
+            self._fault("upload", f"The model {name!r} finds nothing. {text} Mend the file, and restart Frigate.")
+            return NOTHING_FOUND
         model, label = self._catalogue.model(name), self._catalogue.models.entries[name].label
         try:
             rows, timing = await self._detectors.detect(model, *detection, arrived, message.is_abandoned)

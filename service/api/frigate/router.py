@@ -32,6 +32,8 @@ class Peer:
     # The model that it greeted with, or else one that it has been asked to send.
     model: str | None = None
     owes: str | None = None
+    # How many files the server had received when it greeted. Any later one shows what Frigate has now.
+    uploads_before = 0
     messages = 0
 
 
