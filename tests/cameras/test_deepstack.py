@@ -1,11 +1,14 @@
 """The routes of DeepStack and CodeProject.AI. tests/peers has their real clients."""
 
+import re
 from io import BytesIO
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from tests.models.building import photograph
+from tests.docs.pages import ROOT
+from tests.models.building import Builder, photograph
 from tests.serving import raw_request
 
 DETECTION = "/v1/vision/detection"
@@ -29,19 +32,39 @@ def own_predictions(server, model, query):
         (DETECTION, {"min_confidence": "0,7", "userid": "x"}, "yolo", "score_threshold=0.7", 20),
         (f"{DETECTION}?classes=person", {"min_confidence": ""}, "yolo", "score_threshold=0.4&classes=person", 20),
         (f"{DETECTION}?max_detections=25", {"min_confidence": "0"}, "yolo", "score_threshold=0", 25),
-        (f"{DETECTION}?min_confidence=0", {"min_confidence": "1"}, "yolo", "score_threshold=0", 20),
+        (f"{DETECTION}?min_confidence=0", {"min_confidence": "1"}, "yolo", "score_threshold=0", None),
+        (f"{DETECTION}?min_confidence=0", {}, "yolo", "score_threshold=0", 20),
         ("/v1/vision/custom/free", {}, "free", "score_threshold=0.4", 20),
     ],
 )
 def test_predictions_are_our_own_in_whole_pixels(camera_server, path, fields, model, query, most):
     reply, own = post(camera_server, path, **fields).json(), own_predictions(camera_server, model, query)
-    assert len(own) > (most if query.endswith("=0") else 0)
+    assert len(own) > ((most or 20) if query.endswith("=0") else 0)
     assert (reply["success"], reply["count"]) == (True, len(own[:most]))
     for found, expected in zip(reply["predictions"], own[:most], strict=True):
         edges = dict(zip(("x_min", "y_min", "x_max", "y_max"), map(round, expected["box"]), strict=True))
         assert found == {"label": expected["label"], "confidence": pytest.approx(expected["score"], abs=1e-4), **edges}
     assert reply.keys() >= {"duration", "message", "inferenceMs", "processMs", "analysisRoundTripMs", "canUseGPU"}
     assert reply.keys() >= {"moduleId", "moduleName", "command", "executionProvider"}
+
+
+def street():
+    """A YOLO that always finds one of each of its classes, side by side, with the best first."""
+    build, labels = Builder(), ["kite", "truck", "person", "car", "dog"]
+    head = np.zeros((1, 9, 400))
+    head[0, :4, :5] = [[6, 18, 30, 42, 54], [32] * 5, [10] * 5, [10] * 5]
+    head[0, 4:, :5] = np.diag([0.9, 0.8, 0.7, 0.6, 0.5])
+    nothing = build.Mul(build.ReduceMean(build.input("images", [1, 3, 64, 64]), keepdims=0), 0.0)
+    described = {"task": "detect", "names": repr(dict(enumerate(labels))), "imgsz": "[64, 64]"}
+    return build.model({"output0": build.Add(nothing, head)}, described)
+
+
+def test_the_documented_url_gives_frigate_its_trucks(camera_server):
+    """Frigate's plug-in takes a truck for a car, and stops at a label that it does not know."""
+    query = re.search(r"api_url: \S+/v1/vision/detection(\S*)", (ROOT / "docs/cameras.md").read_text())[1]
+    camera_server.http.put("/v1/models/street", content=street().SerializeToString(), headers=KEY).raise_for_status()
+    found = post(camera_server, f"/v1/vision/custom/street{query}").json()["predictions"]
+    assert [each["label"] for each in found] == ["truck", "person", "car", "dog"]
 
 
 @pytest.mark.parametrize(
