@@ -21,6 +21,8 @@ typedef struct {
     int corner[2], size[2], padding[2], content[2];
     // The image reaches no further into the output than this.
     int shown[2];
+    // What a filter's weights are rounded to multiples of, or 0.
+    float units[2];
     // `variant` is the kernel's own.
     uint letterbox, variant, swaps, channels_last;
     int type;

@@ -203,7 +203,9 @@ def prepare_image(image_format, dtype, layout, random, resize="linear"):
         "dtype": dtype,
         "layout": layout,
     }
-    params |= maybe(random, channel_order="bgr", mean=[120, 110, 100], std=[0.5, 1, 57], pad_value=0)
+    params["channels"] = count = int(random.choice([1, 3, 3, 4]))
+    levels = {"mean": [120, 110, 100, 90], "std": [0.5, 1, 57, 2], "pad_value": [0, 9, 99, 255]}
+    params |= maybe(random, channel_order="bgr", **{name: values[:count] for name, values in levels.items()})
     if is_planar or image_format == "yuyv":
         params |= maybe(random, color_matrix="bt709", color_range="full")
     inputs = {"image": random_bits(TensorSpec("uint8", shape), random)}
@@ -255,6 +257,10 @@ KINDS = [
     partial(prepare_image, "yuyv", "float32", "nhwc", resize="pillow_bilinear"),
     partial(prepare_image, "bgra", "float32", "nchw", resize="opencv"),
     partial(prepare_image, "grey", "float32", "nchw", resize="pillow_bicubic"),
+    *(
+        partial(prepare_image, "rgba", "float32", "nhwc", resize=each)
+        for each in ("torchvision_bicubic", "cubic_uint8", "nearest")
+    ),
     partial(nms, "float32", 200, 3, is_rotated=True),
     partial(gather_channels, "float16", "nchw", 3),
     partial(gather_channels, "int8", "nhwc", 4),

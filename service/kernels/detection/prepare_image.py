@@ -15,7 +15,7 @@ from ..primitive import OUTPUT, Arrays, Input, Layout, Sample, Specs, Types, row
 from ..variant import WorstCase, ceiling, pack, type_code
 from .frames import FrameParameters
 from .head import KERNEL_TYPES
-from .image_resizing import Filtered, Resize, placed
+from .image_resizing import Filtered, Resize, placed, weight_unit
 from .letterbox import LetterboxName, Placement, crop, fit
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
@@ -63,7 +63,8 @@ class NetworkInput(FrameParameters):
         1.0, description="With a crop: the share of the shorter side that is kept."
     )
     resize: Annotated[Resize, one_of("method", get_args(Resize))] = Field(
-        "linear", description="`opencv` is `linear` rounded to whole pixel values. Only Pillow's two are antialiased."
+        "linear",
+        description="`opencv` is `linear` rounded to whole pixel values. Pillow's and torchvision's are antialiased.",
     )
 
     def require_in_levels(self, is_float: bool) -> None:
@@ -179,6 +180,11 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
         output = _output(params, specs)
         corner, window, fits, shown = params.placement(params.sizes(specs["image"].shape)[1:])
         is_filtered = params.resize in get_args(Filtered)
+        # The size of a box's crop is known only on the device, so its weights stay as they are.
+        units = [
+            0.0 if "boxes" in specs else weight_unit(side, own.content, params.resize)
+            for side, own in zip(window, fits, strict=True)
+        ]
         arguments = pack(
             *params.frame_fields(specs["image"].shape),
             output.shape[0],
@@ -186,6 +192,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             *params.input_size,
             *params.least,
             *(each for pair in (corner, window, *zip(*fits, strict=True), shown) for each in pair[::-1]),
+            *units[::-1],
             get_args(Fitting).index(params.letterbox),
             get_args(Filtered).index(params.resize) if is_filtered else params.resize == "opencv",
             params.image_format.startswith("bgr") != (params.channel_order == "bgr" and params.channels > 1),
@@ -239,7 +246,9 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             ((9, 7, 3), {"input_size": [6, 10], "channels": 4, "channel_order": "bgr", "resize": "opencv"}),
             ((2, 9, 7, 3), {"input_size": [11, 13], "image_format": "bgr", "channels": 1, "layout": "nhwc"}),
             ((20, 13, 4), {"input_size": [7, 9], "image_format": "bgra", "resize": "cubic"} | with_alpha),
-            ((8, 23, 3), {"input_size": [12, 11], "resize": "torchvision_cubic", "channels": 1} | stretched),
+            ((8, 23, 3), {"input_size": [12, 11], "resize": "cubic_uint8", "channels": 1} | stretched),
+            ((40, 9, 3), {"input_size": [9, 12], "resize": "pillow_bicubic", "letterbox": "stretch"}),
+            ((12, 40, 3), {"input_size": [15, 12], "resize": "torchvision_bicubic", "letterbox": "stretch"}),
             ((20, 60, 3), {"input_size": [14, 21], "resize": "nearest", "letterbox": "stretch"}),
         ):
             yield Sample(params, {"image": random_bits(TensorSpec("uint8", shape), random)})

@@ -17,7 +17,7 @@ _Share = Annotated[float, Strict(), Field(ge=0.01, le=1)]
 
 
 class Sizing(Model):
-    """The steps are in the order of the fields. With no `crop` and no `pad`, the input takes the resized image's size."""
+    """The steps are in this order. With no `crop` and no `pad`, the input takes the resized image's size."""
 
     source_crop: Annotated[tuple[_Share, ...], Field(min_length=2, max_length=2)] | None = Field(
         None, description="The height and width that are kept of the photograph, as shares of its shorter side."
@@ -63,7 +63,9 @@ class Sizing(Model):
             pairs = zip(sides or (), input_size, own, strict=False)
             return tuple(max(side * new // old, 1) for side, new, old in pairs) or None
 
-        return self.model_copy(update={name: scaled(getattr(self, name)) for name in ("size", "crop", "pad")})
+        longest = self.longest_side and self.longest_side * max(input_size) // max(own)
+        sizes = {name: scaled(getattr(self, name)) for name in ("size", "crop", "pad")}
+        return self.model_copy(update=sizes | {"longest_side": longest})
 
     def _covering(self, height: int, width: int) -> Shape:
         rows, columns = self._target
@@ -109,7 +111,9 @@ class Sizing(Model):
     def input_size_for(self, image: Shape) -> Shape:
         shown = self.placement(image).shown
         if self.pad and (shown[0] > self.pad[0] or shown[1] > self.pad[1]):
-            raise invalid("image", f"The image is resized to {list(shown)}, and so cannot be padded to {list(self.pad)}.")
+            raise invalid(
+                "image", f"The image is resized to {list(shown)}, and so cannot be padded to {list(self.pad)}."
+            )
         return self.pad or shown
 
     def placement(self, image: Shape) -> Placement:
