@@ -97,7 +97,7 @@ class Server:
 
     def lines(self):
         lines = [line for line in self.log.read_text().splitlines(keepends=True) if line.endswith("\n")]
-        assert [line for line in lines if line[0] != "{"] == []
+        assert not (others := "".join(line for line in lines if line[0] != "{")), others
         return list(map(json.loads, lines))
 
     def post(self, name, inputs, params=None, **options):

@@ -28,7 +28,7 @@ from .server_state import ServerState
 
 _LEAST_CONFIDENCE = 0.4
 # Frigate fails on one more.
-_MOST_FOR_FRIGATE = 20
+_MOST_PREDICTIONS = 20
 # A form is read before its key is known. So that strangers take nothing from the budget, these have their own bound.
 _MAX_FORM_BYTES = 2**25
 _MAX_ARRIVING_BYTES = 2**27
@@ -135,9 +135,7 @@ class _Routes:
             if reply["predictions"] and all(each["label"] == str(each["class"]) for each in reply["predictions"]):
                 advice = "Camera software looks for names, such as person. Give `labels` in its description."
                 self._complaints.log("labels", f"The labels of the model {name!r} are numbers. {advice}")
-            # Frigate's form has no min_confidence. Home Assistant's has, and it counts what is found.
-            may_be_frigate = "max_detections" not in params and "min_confidence" not in dict(parts)
-            found = reply["predictions"][: _MOST_FOR_FRIGATE if may_be_frigate else None]
+            found = reply["predictions"][: None if "max_detections" in params else _MOST_PREDICTIONS]
             content = self._reply([_prediction(each, reply["image"]) for each in found], reply, context)
             return json_reply(content | {"command": "custom" if file else "detect"}, headers=timing_header(reply))
 

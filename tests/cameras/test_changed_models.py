@@ -36,7 +36,8 @@ class Site(ExitStack):
         super().__init__()
         self.service, self.app, self.listener, self.file = service, app, app.state.frigate, file
         self.now, self.greetings, self.complaints, self.loop = 1000, 0, [], asyncio.new_event_loop()
-        self.listener._complaints.log = lambda cause, text, level: self.complaints.append(text)
+        log = self.listener._complaints.log
+        self.listener._complaints.log = lambda *given: self.complaints.append(given[1]) or log(*given)
         greet = self.listener._handshakes.greet
 
         def counted(*given):
@@ -97,6 +98,7 @@ def site(camera_models, tmp_path, monkeypatch):
             monkeypatch.setattr(handshakes, "_SENDING_SECONDS", 50)
             site.change(OLD, 0)
             site.detector().close()
+            wait_until(lambda: not site.listener._router.peers())
             yield site
 
 
@@ -130,11 +132,11 @@ def test_detectors_that_restart_together_all_get_the_changed_file(site):
     assert_runs(NEW, *clients)
 
 
-def test_a_detector_that_sent_its_file_never_loses_a_frame(site):
+def test_detectors_that_start_one_after_another_never_lose_a_frame(site):
     site.now += 60
-    client = site.detector()
+    clients = site.detector(), site.detector()
     site.now += 600
-    assert_runs(OLD, client)
+    assert_runs(OLD, *clients)
 
 
 def test_a_restart_within_the_minute_costs_one_frame_when_it_ends(site):

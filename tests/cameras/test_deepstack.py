@@ -32,14 +32,13 @@ def own_predictions(server, model, query):
         (DETECTION, {"min_confidence": "0,7", "userid": "x"}, "yolo", "score_threshold=0.7", 20),
         (f"{DETECTION}?classes=person", {"min_confidence": ""}, "yolo", "score_threshold=0.4&classes=person", 20),
         (f"{DETECTION}?max_detections=25", {"min_confidence": "0"}, "yolo", "score_threshold=0", 25),
-        (f"{DETECTION}?min_confidence=0", {"min_confidence": "1"}, "yolo", "score_threshold=0", None),
-        (f"{DETECTION}?min_confidence=0", {}, "yolo", "score_threshold=0", 20),
+        (f"{DETECTION}?min_confidence=0", {"min_confidence": "1"}, "yolo", "score_threshold=0", 20),
         ("/v1/vision/custom/free", {}, "free", "score_threshold=0.4", 20),
     ],
 )
 def test_predictions_are_our_own_in_whole_pixels(camera_server, path, fields, model, query, most):
     reply, own = post(camera_server, path, **fields).json(), own_predictions(camera_server, model, query)
-    assert len(own) > ((most or 20) if query.endswith("=0") else 0)
+    assert len(own) > (most if query.endswith("=0") else 0)
     assert (reply["success"], reply["count"]) == (True, len(own[:most]))
     for found, expected in zip(reply["predictions"], own[:most], strict=True):
         edges = dict(zip(("x_min", "y_min", "x_max", "y_max"), map(round, expected["box"]), strict=True))

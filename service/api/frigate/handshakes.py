@@ -42,6 +42,7 @@ class _SentFile:
     # The number and the time of the last upload under its name, whatever came of it.
     upload: int
     received: float
+    sender: Peer
     # That upload was another file, which is being loaded or was refused.
     is_outdated: bool = False
     # A detector has been made to greet again, and has until then to do so.
@@ -106,6 +107,9 @@ class Handshakes:
                 return False
             preparing = self._begin(self._detectors.prepare(self._catalogue.model(name)))
             await asyncio.wait([preparing], timeout=max(deadline - clock(), 0))
+        if (file := self._file(name)) and file.sender.is_connected:
+            # The Frigate that sent the file is still running, so this is another of its detectors.
+            peer.uploads_before = 0
         peer.model = name
         return True
 
@@ -128,7 +132,7 @@ class Handshakes:
 
         self.stop_awaiting(peer)
         self._uploads += 1
-        self._loading[name] = loading = self._begin(self._load(name, content, self._uploads))
+        self._loading[name] = loading = self._begin(self._load(name, content, self._uploads, peer))
         loading.add_done_callback(forget)
         await asyncio.wait([loading], timeout=_PATIENCE_SECONDS)
         is_usable = loading.result() if loading.done() else True
@@ -136,16 +140,17 @@ class Handshakes:
         peer.model = name if is_usable or self._file(name) else None
         return is_usable
 
-    async def _load(self, name: str, content: memoryview, number: int) -> bool:
+    async def _load(self, name: str, content: memoryview, number: int, sender: Peer) -> bool:
         self._waiting_uploads += 1
         try:
             require_uploads(self._state.settings)
             require_model_name(name)
             if self._waiting_uploads > _MAX_WAITING_UPLOADS:
                 raise ServiceError(Code.OVERLOADED, f"{_MAX_WAITING_UPLOADS} uploads are waiting already.")
-            sent = _SentFile(await asyncio.to_thread(lambda: sha256(content).digest()), number, monotonic())
+            sent = _SentFile(await asyncio.to_thread(lambda: sha256(content).digest()), number, monotonic(), sender)
             if file := self._file(name):
-                file.upload, file.received, file.is_outdated = number, sent.received, file.digest != sent.digest
+                file.upload, file.received, file.sender = number, sent.received, sender
+                file.is_outdated = file.digest != sent.digest
             if file is None or file.is_outdated:
                 await self._install(name, content, sent)
         except ServiceError as error:
