@@ -10,7 +10,7 @@ demo: $(VENV)/.demo $(DEMO)/detr-resnet-50.onnx
 	$(BIN)/clserve predict $(DEMO)/detr-resnet-50.onnx "$(or $(PHOTO),$(DEMO)/coffee.jpg)" -o examples/output
 	$(BIN)/clserve serve --models $(DEMO)/detr-resnet-50.onnx $(ARGS)
 
-$(DEMO)/detr-resnet-50.onnx: | $(VENV)/.demo
+$(DEMO)/detr-resnet-50.onnx: examples/detr_onnx.py | $(VENV)/.demo
 	$(BIN)/python examples/detr_onnx.py $(DEMO)
 
 serve: $(VENV)/.server
@@ -55,9 +55,9 @@ $(VENV)/drivers: | $(BIN)/python
 
 test-lowest: $(VENV)/.lint
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
-	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable .
-	$(BIN)/uv pip install --quiet --python $(VENV)/lowest httpx2 pytest
-	$(VENV)/lowest/bin/pytest tests/api $(ARGS)
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable '.[all]'
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest httpx2 onnxruntime pillow-heif pytest
+	$(VENV)/lowest/bin/pytest tests/api tests/cli/test_video_display.py tests/models/test_images.py $(ARGS)
 
 check-wheels: $(VENV)/.lint
 	for platform in aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc; do \

@@ -21,20 +21,8 @@ from safetensors.numpy import load_file
 from skimage import data_dir
 
 REPOSITORY = "facebook/detr-resnet-50"
-SIZE, STRIDE = (768, 1024), 32
 WIDTH, HEADS, LAYERS, QUERIES = 256, 8, 6, 100
 BACKBONE = "model.backbone.conv_encoder.model"
-
-
-def sine_positions(rows: int, columns: int) -> np.ndarray:
-    """[1, rows * columns, WIDTH]: half of the channels tell a cell's row, and half its column."""
-
-    def waves(count: int) -> np.ndarray:
-        channels = np.arange(WIDTH // 2)
-        angles = np.outer(np.arange(1, count + 1) / count * 2 * np.pi, 10000.0 ** (-(channels // 2) * 4 / WIDTH))
-        return np.where(channels % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
-
-    return np.concatenate([waves(rows).repeat(columns, 0), np.tile(waves(columns), (rows, 1))], 1)[None]
 
 
 class Detr:
@@ -102,8 +90,22 @@ class Detr:
         update = self.linear(self.node("Relu", self.linear(tokens, f"{layer}.fc1")), f"{layer}.fc2")
         return self.norm(self.node("Add", tokens, update), f"{layer}.final_layer_norm")
 
-    def transformer(self, memory: str) -> str:
-        positions = self.constant(sine_positions(*(side // STRIDE for side in SIZE)))
+    def sine_positions(self, maps: str) -> str:
+        """[1, cells, WIDTH]: half of the channels tell a cell's row, and half its column. The sides may be any."""
+        channels, one = np.arange(WIDTH // 2), np.array(1, np.float32)
+        rates = (2 * np.pi * 10000.0 ** (-(channels // 2) * 4 / WIDTH)).astype(np.float32)
+        sides = self.node("Shape", maps, start=2)
+        shape = self.node("Concat", sides, np.array([WIDTH // 2], np.int64), axis=0)
+        halves = []
+        for axis in range(2):
+            count = self.node("Cast", self.node("Gather", sides, np.array(axis, np.int64)), to=TensorProto.FLOAT)
+            shares = self.node("Div", self.node("Range", one, self.node("Add", count, one), one), count)
+            angles = self.node("Mul", self.node("Unsqueeze", shares, np.array([1 - axis, 2], np.int64)), rates)
+            waves = self.node("Where", channels % 2 == 1, self.node("Cos", angles), self.node("Sin", angles))
+            halves.append(self.node("Expand", waves, shape))
+        return self.node("Reshape", self.node("Concat", *halves, axis=2), np.array([1, -1, WIDTH], np.int64))
+
+    def transformer(self, memory: str, positions: str) -> str:
         for number in range(LAYERS):
             layer, placed = f"model.encoder.layers.{number}", self.node("Add", memory, positions)
             memory = self.feed_forward(self.attend(memory, placed, placed, memory, f"{layer}.self_attn"), layer)
@@ -120,14 +122,18 @@ class Detr:
     def model(self) -> onnx.ModelProto:
         maps = self.node("Conv", self.backbone("pixel_values"), *self.parameters("model.input_projection"))
         cells = self.node("Reshape", maps, np.array([1, WIDTH, -1], np.int64))
-        tokens = boxes = self.transformer(self.node("Transpose", cells, perm=[0, 2, 1]))
+        tokens = boxes = self.transformer(self.node("Transpose", cells, perm=[0, 2, 1]), self.sine_positions(maps))
         self.linear(tokens, "class_labels_classifier", "logits")
         for number in range(2):
             boxes = self.node("Relu", self.linear(boxes, f"bbox_predictor.layers.{number}"))
         self.node("Sigmoid", self.linear(boxes, "bbox_predictor.layers.2"), output="pred_boxes")
 
         classes = len(self.weights["class_labels_classifier.bias"])
-        shapes = {"pixel_values": (1, 3, *SIZE), "logits": (1, QUERIES, classes), "pred_boxes": (1, QUERIES, 4)}
+        shapes = {
+            "pixel_values": (1, 3, "height", "width"),
+            "logits": (1, QUERIES, classes),
+            "pred_boxes": (1, QUERIES, 4),
+        }
         pixels, *outputs = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shapes[name]) for name in shapes)
         graph = helper.make_graph(self.nodes, "detr", [pixels], outputs, self.constants)
         return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])

@@ -102,13 +102,13 @@ class PredictionHandler(RunHandler):
         await context.hold(len(content) + decoding_bytes(image) + intermediates + outputs)
 
         def decoded() -> Array:
-            pixels = pixels_of(image, content)
+            pixels = pixels_of(image, content, prediction.task.decoding)
             staged = service.executor.stage(TensorSpec.of(pixels))
             np.copyto(staged, pixels)
             return staged
 
         pixels = await self._state.host.run(context.owner, decoded)
-        if pixels.shape != shape:
+        if pixels.shape[:2] != shape[:2]:
             prediction, call = await self._accept_photograph(context, params, pixels.shape)
         return prediction, call, {IMAGE: pixels}
 
@@ -116,6 +116,5 @@ class PredictionHandler(RunHandler):
         self, context: RequestContext, params: Mapping[str, Any], shape: Shape
     ) -> tuple[Prediction, Call]:
         prediction = await self._prediction(context, params, shape, True)
-        return prediction, await self._accept_request(
-            context, prediction.request(request_for(TensorSpec("uint8", shape)))
-        )
+        spec = TensorSpec("uint8", (*shape[:2], prediction.task.decoding.channels))
+        return prediction, await self._accept_request(context, prediction.request(request_for(spec)))

@@ -23,8 +23,7 @@ from .in_order import in_order
 from .reports import printable, report, scores_table
 
 _SCORE_THRESHOLD = 0.001
-# Accuracy depends on the order of the classes alone. No activation changes that, but one can round scores into ties.
-_RANKING = {"top_k": 5, "score_threshold": -1e38, "activation": "none"}
+_RANKING = {"top_k": 5, "score_threshold": -1e38}
 _EVERY_CLASS = {"top_k": 2**31 - 1}
 _DETECTING_TASKS = ("detect", "segment", "pose")
 
@@ -91,6 +90,9 @@ def _accuracy(model: _Model, dataset: ClassificationDataset, task: str) -> dict[
         )
     model = model.with_params(_RANKING)
     names = _matched_names(model, dataset)
+    if len(names) > 2:
+        # An activation can round scores into ties, and changes no order unless one logit stands for two classes.
+        model = model.with_params({"activation": "none"})
     scored = set(names.values())
     images, top1, top5 = [each for each in dataset.images if each.label in scored], 0, 0
     for image, found in zip(images, model.predict_all([each.path for each in images]), strict=True):

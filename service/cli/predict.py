@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..client import Client, Predictions, ServiceError, SetupError
+from ..client.predictions import RGB_FRAME
 from ..settings import PipelineSettings
 from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
 from .in_order import in_order
@@ -18,9 +19,6 @@ from .sources import Source, drawn_paths, is_video, shown, sources_of
 Jobs = list[tuple[Source, Path | None]]
 # What was wrong with a source.
 Faults = Iterator[tuple[Source, object]]
-
-# A video's frames are decoded to this, whatever a description says of a camera's.
-_RGB = {"image_format": "rgb", "color_matrix": "bt601", "color_range": "limited"}
 
 
 def _photographs(
@@ -48,7 +46,7 @@ def _videos(client: Client, name: str, params: dict[str, Any], jobs: Jobs) -> Fa
     from .video import predict_video
 
     for source, drawn in jobs:
-        if fault := predict_video(lambda frame: client.predict(name, frame, params | _RGB), source, drawn):
+        if fault := predict_video(lambda frame: client.predict(name, frame, params | RGB_FRAME), source, drawn):
             yield source, fault
 
 

@@ -19,12 +19,12 @@ from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Source
 from ..memo import remember
+from ..models.images import open_image, pixels_of
 from ..models.prediction_graph import IMAGE
 from ..settings import ServiceSettings
 from ..tensor import Array, Handle, TensorSpec
 from ..wire.json_decoder import array_of
 from .calls import Arguments, Collection, Result, Several, json_of, result_of
-from .predictions import decoded
 
 _MAX_INLINE_PIPELINES = 64
 # Callers repeat them, and validating them is a tenth of a brief call's time.
@@ -125,7 +125,9 @@ class Local:
 
     def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]:
         arrived, service = perf_counter(), self._service
-        model, pixels = service.catalogue.model(name), decoded(photograph)
+        model, pixels = service.catalogue.model(name), photograph
+        if isinstance(pixels, bytes):
+            pixels = pixels_of(open_image(pixels), pixels, model.predictor(params).decoding(params))
         prediction = Prediction.of(model, params, pixels.shape, isinstance(photograph, bytes))
         call = service.accept(prediction.request(request_for(TensorSpec.of(pixels))), arrived)
         return prediction.reply(service.run_here(call, {IMAGE: pixels, **prediction.task.arrays}))

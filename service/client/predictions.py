@@ -19,6 +19,9 @@ ImageLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview 
 # A file's bytes, or uint8 [H, W, 3] in RGB.
 Photograph = bytes | Array
 
+# What pixels that are decoded here need, whatever a description says of a camera's frames.
+RGB_FRAME = {"image_format": "rgb", "color_matrix": "bt601", "color_range": "limited"}
+
 
 def photograph_of(image: ImageLike) -> Photograph:
     if image is None:
@@ -28,18 +31,14 @@ def photograph_of(image: ImageLike) -> Photograph:
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if hasattr(image, "getexif"):
-        from ..models.images import pixels_of
+        from ..models.images import as_photograph
 
-        return pixels_of(image)  # type: ignore[arg-type]
+        return as_photograph(image)  # type: ignore[arg-type]
     return as_tensor(image, "inputs.image")
 
 
-def decoded(photograph: Photograph) -> Array:
-    if not isinstance(photograph, bytes):
-        return photograph
-    from ..models.images import open_image, pixels_of
-
-    return pixels_of(open_image(photograph), photograph)
+def parameters_for(image: ImageLike, params: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {**(params or {}), **(RGB_FRAME if hasattr(image, "getexif") else {})}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +57,10 @@ class Predictions:
 
     def draw(self) -> "Image.Image":
         """The photograph, with the predictions on it."""
+        from ..models.images import pixels_to_show
         from ..models.pictures import draw_predictions
 
-        return draw_predictions(decoded(self._photograph), self.predictions)
+        return draw_predictions(pixels_to_show(self._photograph), self.predictions)
 
 
 def predictions_of(reply: Mapping[str, Any], photograph: Photograph) -> Predictions:

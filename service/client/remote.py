@@ -1,6 +1,7 @@
 """The client's calls, as requests to a server."""
 
 from collections.abc import Mapping
+from secrets import token_hex
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -12,7 +13,6 @@ from ..wire import npy
 from ..wire.messages import LENGTH_HEADER, Parts, Payload
 from .calls import Arguments, Collection, Given, Result, Several, json_of, result_of
 from .connections import Connections
-from .predictions import decoded
 
 _BINARY = {"Content-Type": "application/octet-stream"}
 # Proxies refuse much longer ones, such as a list of labels would make.
@@ -51,6 +51,17 @@ def framed(arguments: Arguments) -> Parts:
     )
 
 
+def _form(fields: Mapping[str, bytes]) -> tuple[Parts, dict[str, str]]:
+    boundary, parts = token_hex(), list[Any]()
+    for name, content in fields.items():
+        parts += (
+            f'--{boundary}\r\nContent-Disposition: form-data; name="{quote(name)}"\r\n\r\n'.encode(),
+            content,
+            b"\r\n",
+        )
+    return [*parts, f"--{boundary}--\r\n".encode()], {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+
+
 class Remote:
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
@@ -71,10 +82,11 @@ class Remote:
             parts: Parts = [photograph]
             # In a query, a bare number would be read as a label.
             listed = {"classes": [params["classes"]]} if isinstance(params.get("classes"), int) else {}
-            query = urlencode({key: json_of(value) for key, value in (params | listed).items() if value is not None})
-            if len(query) > _MAX_QUERY_LENGTH:
-                return self.predict(name, decoded(photograph), params)
-            path += f"?{query}" * bool(query)
+            fields = {key: json_of(value) for key, value in (params | listed).items() if value is not None}
+            if len(query := urlencode(fields)) > _MAX_QUERY_LENGTH:
+                parts, headers = _form(fields | {"image": photograph})
+            else:
+                path += f"?{query}" * bool(query)
         else:
             parts = framed(Arguments({"image": photograph}, params, {}))
             headers = {LENGTH_HEADER: str(len(parts[0])), **_BINARY}

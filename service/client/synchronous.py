@@ -11,7 +11,7 @@ from ..errors import invalid
 from ..tensor import Array, Handle, TensorSpec
 from .calls import Arguments, Backend, Inputs, Result, as_tensor, given_inputs, plain
 from .connections import Connections, Progress
-from .predictions import ImageLike, Predictions, photograph_of, predictions_of
+from .predictions import ImageLike, Predictions, parameters_for, photograph_of, predictions_of
 from .remote import Remote
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -94,7 +94,7 @@ class Client:
     def predict(self, name: str, image: ImageLike, params: Mapping[str, Any] | None = None) -> Predictions:
         """`image` is a path, a file's bytes, a Pillow image, or a uint8 array of [H, W, 3] in RGB."""
         photograph = photograph_of(image)
-        return predictions_of(self._backend.predict(name, photograph, plain(dict(params or {}))), photograph)
+        return predictions_of(self._backend.predict(name, photograph, plain(parameters_for(image, params))), photograph)
 
     def put(self, name: str, array: ArrayLike, ttl: float | None = None) -> Handle:
         """Stores a copy on the device, until it has gone unused for `ttl` seconds."""

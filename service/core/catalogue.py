@@ -18,8 +18,9 @@ from ..graph.nodes import SingleNode
 from ..graph.pipeline import Pipeline
 from ..kernels import PRIMITIVES
 from ..models.evidence import CLASSIFY
-from ..models.files import ModelFile, ModelFiles
+from ..models.files import ModelFiles
 from ..models.model import Model, ModelParts
+from ..models.model_file import ModelFile
 from .entries import Entry, ModelEntry, Section, describe_pipeline, describe_primitive
 from .parser import Parser
 

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from .service import Service
 
 MAX_MODELS = 256
-_TYPICAL_PHOTOGRAPH = TensorSpec("uint8", (48, 64, 3))
 # For free axes. Small images and large ones may get different kinds of convolution.
 _GUESSED_LENGTHS = (3, 32, 224)
 
@@ -60,12 +59,15 @@ class ModelLoader:
 
     def _likeliest_call(self, model: Model) -> tuple[Call, Arrays] | None:
         """With the inputs that must not be zeros. None where nothing says what its inputs might be."""
+        photograph = None
         try:
-            prediction = Prediction.of(model, {}, _TYPICAL_PHOTOGRAPH.shape, True)
-            request = prediction.request(request_for(_TYPICAL_PHOTOGRAPH))
+            photograph = TensorSpec("uint8", model.predictor().typical_photograph)
+            prediction = Prediction.of(model, {}, photograph.shape, True)
+            request = prediction.request(request_for(photograph))
             return self._service.accept(request, perf_counter()), prediction.task.arrays
         except ServiceError:
-            if model.is_described:
+            # A description that only leaves something unsaid has been let through already.
+            if photograph and model.is_described:
                 raise
         if not (specs := model.typical_inputs()):
             return None

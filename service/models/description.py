@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import ServiceError, SetupError
+from ..errors import ServiceError, SetupError, invalid
 from ..fields import Model, Precision, validated
 from ..graph.files import parse_document, read_document
 
 MAX_CLASSES = 2**20
+SUFFIXES = (".yaml", ".yml")
 
 Labels = dict[int, str]
 
@@ -29,6 +30,7 @@ class Description(Model):
     outputs: dict[str, str] | None = Field(None, description="The network's output for each of the head's inputs.")
     labels: Annotated[dict[Annotated[int, Field(ge=0, lt=MAX_CLASSES)], str], BeforeValidator(_numbered)] | None = None
     precision: Precision | None = None
+    configuration: str | None = Field(None, description="The folder of its configuration files, from the model's own.")
     params: dict[str, Any] = Field({})
 
 
@@ -40,23 +42,27 @@ def read_labels(path: Path) -> list[str]:
         raise SetupError(f"The labels in {path} cannot be read: {error}") from None
 
 
-def read_description(model: Path) -> Description:
-    """Of the model at this path, from beside it."""
-    paths = [path for suffix in (".yaml", ".yml") if (path := model.with_suffix(suffix)).is_file()]
-    if not paths:
-        return Description()
+def description_fields(model: Path) -> Any:
+    """Of the model at this path, from beside it, as they are written."""
+    paths = [path for suffix in SUFFIXES if (path := model.with_suffix(suffix)).is_file()]
     if len(paths) > 1:
         raise SetupError(f"{paths[0]} and {paths[1]} both describe one model.")
-    fields = read_document(paths[0], "description") or {}
+    return (paths and read_document(paths[0], "description")) or {}
+
+
+def read_description(model: Path) -> Description:
+    fields = description_fields(model)
     if isinstance(fields, dict) and isinstance(labels := fields.get("labels"), str):
         fields["labels"] = read_labels(model.parent / Path(labels).expanduser())
     try:
         return validated(Description, fields)
     except ServiceError as error:
-        raise SetupError(f"The description {paths[0]} is not valid: {error}") from None
+        raise SetupError(f"The description of {model} is not valid: {error}") from None
 
 
 def parse_description(content: bytes) -> Description:
     """Of an upload, in YAML or JSON. It can name no file."""
     fields = parse_document(content, content.removeprefix(BOM_UTF8).lstrip()[:2] == b'{"', "The description")
-    return validated(Description, fields or {}, "description")
+    if (description := validated(Description, fields or {}, "description")).configuration is not None:
+        raise invalid("description.configuration", "An upload has no folder, so state its `params` instead.")
+    return description

@@ -25,10 +25,14 @@ class UnreadableError(Exception):
     def __init__(self, cause: str, line: str | None = None) -> None:
         self.cause, self.line = cause, line
 
-    def of(self, name: str) -> ServiceError:
+    def of(self, name: str, remark: str = "") -> ServiceError:
         advice = f" Add {self.line} to {name}.yaml beside the model, or give it as a parameter." if self.line else ""
-        message = f"Model {name!r} cannot make predictions. {self.cause}{advice} It still runs on raw tensors."
+        message = f"Model {name!r} cannot make predictions. {self.cause}{advice}{remark} It still runs on raw tensors."
         return invalid("params.head", message)
+
+
+class UnstatedError(UnreadableError):
+    """Nothing that is said of the model is wrong, but more must be said. So it is loaded, and a request may say it."""
 
 
 class Obstacle(NamedTuple):

@@ -2,64 +2,53 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from ..errors import SetupError, clipped
+from ..errors import SetupError
 from ..graph.onnx.file import require_onnx_suffix
-from .configurations import CONFIGURATIONS
+from .configurations import has_configurations
+from .hub import HUB, fetch
+from .model_file import ModelFile, are_one_model
 
 logger = logging.getLogger("clserve")
 
-HUB = "hf://"
 
-
-class ModelFile(NamedTuple):
-    path: Path
-    # Where its configuration may be.
-    folders: list[Path]
-
-
-def _from_hub(address: str) -> ModelFile:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    parts = address.removeprefix(HUB).split("/")
-    if len(parts) < 3 or not all(parts):
-        raise SetupError(f"{address} must be like {HUB}OWNER/REPOSITORY/FILE.onnx.")
-    repository, file = "/".join(parts[:2]), "/".join(parts[2:])
-    require_onnx_suffix(Path(file))
+def _visible(folder: Path) -> list[Path]:
+    """Hidden files are editors' locks, macOS's metadata and the like."""
     try:
-        path = Path(hf_hub_download(repository, file))
-        for companion in (f"{file}.data", f"{file}_data", f"{file.removesuffix('.onnx')}.yaml", *CONFIGURATIONS):
-            with suppress(EntryNotFoundError):
-                hf_hub_download(repository, companion)
-    except Exception as error:
-        raise SetupError(f"{address} cannot be fetched: {clipped(str(error), 300)}") from None
-    return ModelFile(path, [path.parent, path.parents[len(parts) - 3]])
+        return sorted(each for each in folder.iterdir() if each.name[0] != ".")
+    except OSError as error:
+        raise SetupError(f"The models' folder cannot be read: {error}") from None
+
+
+def _models_in(folder: Path) -> list[Path]:
+    return [each for each in _visible(folder) if each.suffix.lower() == ".onnx"]
+
+
+def _located(folder: Path, paths: list[Path]) -> list[ModelFile]:
+    if not has_configurations(folder):
+        # As in a clone of a repository from the hub.
+        is_above = folder.absolute().name == "onnx" and has_configurations(folder.absolute().parent)
+        return [ModelFile(path, [], ".." if is_above else None) for path in paths]
+    is_alone = are_one_model(each.name for each in (*_models_in(folder), *paths))
+    return [ModelFile(path, [folder], None) if is_alone else ModelFile(path, [], ".") for path in paths]
 
 
 def _files_of(path: Path) -> list[ModelFile]:
     if not path.is_dir():
-        return [ModelFile(path, [path.parent])]
-    try:
-        # Hidden files are editors' locks, macOS's metadata and the like.
-        visible = sorted(each for each in path.iterdir() if each.name[0] != ".")
-    except OSError as error:
-        raise SetupError(f"The models' folder cannot be read: {error}") from None
-    if not (found := [ModelFile(each, [path]) for each in visible if each.suffix.lower() == ".onnx"]):
-        for each in visible:
+        return _located(path.parent, [path])
+    if not (found := _models_in(path)):
+        for each in _visible(path):
             require_onnx_suffix(each)
         logger.warning("The folder %s has no .onnx file.", path)
-    return found
+    return _located(path, found)
 
 
 class ModelFiles:
     """From files, folders and addresses on the hub. Folders are listed anew each time, and the hub is asked once."""
 
     def __init__(self, given: Sequence[str]) -> None:
-        self._fetched = [_from_hub(each) for each in given if each.startswith(HUB)]
+        self._fetched = [fetch(each) for each in given if each.startswith(HUB)]
         self._paths = [Path(each).expanduser() for each in given if not each.startswith(HUB)]
         folders = {
             path if path.is_dir() else path.parent for path in (*self._paths, *(each.path for each in self._fetched))

@@ -14,13 +14,14 @@ from ..graph.unchosen_model import ModelParameters
 from ..kernels.detection.prepare_photograph import SIZES
 from ..kernels.primitive import Arrays
 from ..tensor import Array, Shape, TensorSpec
-from .evidence import UnreadableError
+from .evidence import Evidence, UnreadableError
 from .frigate_heads import MODEL_TYPES, FinishedRows, Head, Outputs, fitting_types, reading_of
 from .frigate_tensors import USUAL_SIDE, MismatchError, require_levels, sides_of, spec_for
 from .head_part import DETECTIONS, NETWORK, HeadPart
 from .image_input import TARGET_SIZES, ImageInput
 from .model import Model
 from .prediction_graph import IMAGE
+from .preparation import merged, with_presets
 from .recipe import Recipe
 
 ROWS = 20
@@ -30,7 +31,7 @@ _LEAST_SCORE = _MOST_OVERLAP = 0.4
 
 def _image_input(model: Model) -> ImageInput:
     try:
-        return ImageInput.of(model.network)
+        return ImageInput.candidates(model.network)[0]
     except UnreadableError as error:
         raise MismatchError("head", f"The model is no detector that Frigate can use. {error.cause}") from None
 
@@ -51,7 +52,7 @@ def likely_tensors(model: Model) -> list[tuple[str, TensorSpec]]:
     image = _image_input(model)
     sides = tuple(side if side > 0 else USUAL_SIDE for side in image.sides)
     return [
-        (name, spec_for(image, sides))
+        (name, spec_for(_as_sent(model, image), sides))
         for name in fitting_types(_outputs(model, image, sides), sides, _own_recipe(model))
     ]
 
@@ -63,9 +64,10 @@ class Detector:
         self, model: Model, model_type: str, spec: TensorSpec, head_named: Callable[[str], PipelineDescription]
     ) -> None:
         image = _image_input(model)
-        self._white = _white_of(model, model_type)
-        self._sides = sides = sides_of(image, spec, self._white)
-        self._reading = reading = reading_of(model_type, _outputs(model, image, sides), sides, _own_recipe(model))
+        self._white, normalising = _white_of(model, model_type), _normalisation_of(model, image)
+        self._sides = sides = sides_of(_as_sent(model, image), spec, self._white)
+        outputs = _outputs(model, image, sides)
+        self._reading = reading = reading_of(model_type, outputs, sides, _own_recipe(model))
         # Its inputs besides the image.
         self.arrays = image.other_arrays(sides)
         if TARGET_SIZES in self.arrays:
@@ -79,16 +81,26 @@ class Detector:
             {
                 "name": "input",
                 "primitive": "cast",
-                "inputs": {"data": IMAGE},
+                "inputs": {"data": "normalised" if normalising else IMAGE},
                 "params": {"dtype": image.port.bare_dtype},
             },
             {"name": "network", "model": NETWORK, "inputs": inputs},
         ]
+        if normalising:
+            form = {"input_size": list(self._sides), "layout": "nchw" if image.channels_first else "nhwc"}
+            nodes.append(
+                {
+                    "name": "normalised",
+                    "primitive": "prepare_image",
+                    "inputs": {"image": IMAGE},
+                    "params": normalising | form,
+                }
+            )
         description: dict[str, Any] = {"inputs": dict.fromkeys(self.specs), "nodes": nodes}
         if isinstance(reading, FinishedRows):
             description["outputs"] = {"rows": f"network.{reading.output}"}
         else:
-            description = _with_head(description, head_named(reading.name), reading, sides)
+            description = _with_head(description, head_named(reading.name), reading, outputs, sides)
         self.graph = Pipeline(validated(PipelineDescription, description), {NETWORK: model.network})
 
     def require_levels(self, tensor: Array) -> None:
@@ -120,14 +132,34 @@ class Detector:
 
 def _white_of(model: Model, model_type: str) -> int | None:
     """A description's `std` is what levels from 0 to 255 are divided by."""
-    if (divisor := model.description.params.get("std")) is None:
+    if (divisor := _stated(model).get("std")) is None:
         return MODEL_TYPES[model_type].white
-    return 255 if divisor == 1 else 1 if divisor == 255 else None
+    return 255 if np.all(np.equal(divisor, 1)) else 1
 
 
-def _with_head(description: dict[str, Any], head: PipelineDescription, reading: Head, sides: Shape) -> dict[str, Any]:
+def _stated(model: Model) -> dict[str, Any]:
+    return merged(with_presets([Evidence("", model.description)], "float32")).params
+
+
+def _normalisation_of(model: Model, image: ImageInput) -> dict[str, Any]:
+    """What its description asks for, if Frigate cannot do that itself."""
+    stated = {name: value for name, value in _stated(model).items() if name in ("mean", "std", "channel_order")}
+    is_plain = not np.any(stated.get("mean", 0)) and set(np.ravel(stated.get("std", 1))) in ({1}, {255})
+    return {} if is_plain or image.port.bare_dtype == "uint8" else stated
+
+
+def _as_sent(model: Model, image: ImageInput) -> ImageInput:
+    """The input as Frigate must give it."""
+    if not _normalisation_of(model, image):
+        return image
+    return image._replace(port=image.port._replace(bare_dtype="uint8"), channels_first=False)
+
+
+def _with_head(
+    description: dict[str, Any], head: PipelineDescription, reading: Head, outputs: Outputs, sides: Shape
+) -> dict[str, Any]:
     given = {port: f"network.{output}" for port, output in reading.outputs.items()}
-    part = HeadPart.of(head, given | {SIZES: SIZES})
+    part = HeadPart.of(head, given | {SIZES: SIZES}, {port: outputs[name] for port, name in reading.outputs.items()})
     for node in part.nodes:
         if node["primitive"] == "nms":
             node["params"] |= {"iou_threshold": _MOST_OVERLAP, "class_agnostic": True, "max_detections": ROWS}

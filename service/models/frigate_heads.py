@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from ..errors import clipped
 from ..graph.values import Value
 from ..tensor import Shape
-from .families import MOST_QUERIES, has_a_row_for_each_cell
+from .columns import Columns
+from .families import strides_for
 from .frigate_tensors import MismatchError
-from .last_layers import parts_of
 from .recipe import Recipe
+from .wiring import MOST_FINISHED_ROWS
 
 Outputs = Mapping[str, Value]
 
@@ -48,8 +49,8 @@ def _yolo_generic(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | 
     match _shapes(outputs):
         case [(1, rows, columns)] if min(rows, columns) > 4:
             ((name, head),) = outputs.items()
-            layout, parts = "nchw" if rows < columns else "nhwc", parts_of(head, 1 if rows < columns else 2)
-            has_objectness = len(parts) == 3 and [each.channels for each in parts[:2]] == [4, 1]
+            layout, boxes = "nchw" if rows < columns else "nhwc", Columns(head, 1 if rows < columns else 2)
+            has_objectness = boxes.has_objectness or strides_for(boxes.rows, sides, 3)
             return Head("yolov5_detect" if has_objectness else "yolo_detect", {"head": name}, {"layout": layout})
         case [(1, first, _, _), (1, second, _, _), (1, third, _, _)] if first == second == third and first % 3 == 0:
             finest_first = sorted(outputs, key=lambda name: -outputs[name].spec.size)
@@ -60,7 +61,7 @@ def _yolo_generic(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | 
 
 def _yolox(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
     match _shapes(outputs):
-        case [(1, rows, columns)] if columns > 5 and has_a_row_for_each_cell(rows, sides):
+        case [(1, rows, columns)] if columns > 5 and strides_for(rows, sides):
             if own is None or own.head == "yolox_detect":
                 return Head("yolox_detect", dict(zip(["head"], outputs, strict=True)))
     return None
@@ -75,7 +76,7 @@ def _dfine(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
 
 def _rfdetr(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
     match _shapes(outputs):
-        case [(1, queries, 4), (1, rows, _)] if rows == queries <= MOST_QUERIES:
+        case [(1, queries, 4), (1, rows, _)] if rows == queries <= MOST_FINISHED_ROWS:
             return Head("detr_detect", dict(zip(["boxes", "logits"], outputs, strict=True)), {"background": "first"}, 1)
     return None
 

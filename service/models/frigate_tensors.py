@@ -22,8 +22,7 @@ def _mend(settings: str) -> str:
 
 
 def spec_for(image: ImageInput, sides: Shape) -> TensorSpec:
-    shape = (1, 3, *sides) if image.channels_first else (1, *sides, 3)
-    return TensorSpec("uint8" if image.port.bare_dtype == "uint8" else "float32", shape)
+    return TensorSpec("uint8" if image.port.bare_dtype == "uint8" else "float32", image.shape(sides))
 
 
 def sides_of(image: ImageInput, spec: TensorSpec, white: int | None) -> Shape:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..graph.format import PipelineDescription
+from ..graph.values import Value
+from .wiring import index_to_rank
 
 # The head's own names get this, so that none is one of the larger pipeline's.
 PREFIX = "head/"
@@ -22,8 +24,16 @@ class HeadPart(NamedTuple):
     outputs: dict[str, str]
 
     @classmethod
-    def of(cls, head: PipelineDescription, given: Mapping[str, str]) -> "HeadPart":
-        """`given` is the value that feeds each of the head's inputs."""
+    def of(cls, head: PipelineDescription, given: Mapping[str, str], wired: Mapping[str, Value]) -> "HeadPart":
+        """`given` names the value that feeds each of the head's inputs. `wired` has those that are the network's."""
+        given, slices = dict(given), []
+        for port, value in wired.items():
+            shape = getattr(head.inputs.get(port), "shape", None)
+            if shape and (index := index_to_rank(value.shape, len(shape))):
+                inputs, given[port] = {"data": given[port]}, f"rank/{port}"
+                slices.append(
+                    {"name": given[port], "primitive": "strided_slice", "inputs": inputs, "params": {"index": index}}
+                )
 
         def renamed(value: str | list[str]) -> Any:
             return list(map(renamed, value)) if isinstance(value, list) else given.get(value, PREFIX + value)
@@ -31,7 +41,8 @@ class HeadPart(NamedTuple):
         return cls(
             {PREFIX + name: {"optional": True} for name in head.inputs if name not in given},
             {PREFIX + name: tensor for name, tensor in head.constants.items()},
-            [
+            slices
+            + [
                 node.model_dump()
                 | {"name": PREFIX + node.name, "inputs": {port: renamed(value) for port, value in node.inputs.items()}}
                 for node in head.nodes

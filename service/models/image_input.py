@@ -1,5 +1,6 @@
 """Which of a network's inputs takes the image, and what the others are given."""
 
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -11,19 +12,25 @@ from ..kernels.primitive import Input
 from ..tensor import DTYPES, Array, Shape, TensorSpec
 from .evidence import UnreadableError
 
-# Each is filled with ones: every pixel is real, and the boxes then come as fractions of the input.
+# The first marks the pixels that are not padding. The second is all ones, so that the boxes come as fractions.
 MASK, TARGET_SIZES = "pixel_mask", "orig_target_sizes"
+
+
+# Colour, grey, and colour with alpha, with the likeliest first.
+_CHANNELS = (3, 1, 4)
 
 
 class ImageInput(NamedTuple):
     port: Input
     channels_first: bool
+    channels: int
     # -1 is free.
     sides: Shape
     others: tuple[Input, ...]
 
     @classmethod
-    def of(cls, network: Network) -> "ImageInput":
+    def candidates(cls, network: Network) -> list["ImageInput"]:
+        """Where the file leaves its channels free, only its layers can show which is right."""
         others = tuple(each for each in network.inputs if each.name in (MASK, TARGET_SIZES))
         images = [each for each in network.inputs if each not in others]
         shape = tuple(images[0].shape or ()) if len(images) == 1 else ()
@@ -32,11 +39,20 @@ class ImageInput(NamedTuple):
             raise UnreadableError(f"It takes {clipped(taken, 200) or 'nothing'}, and not one image of floats or uint8.")
         if shape[0] not in (1, -1):
             raise UnreadableError(f"It takes {shape[0]} images at once. Export it with a batch of 1, or a free one.")
-        if shape[1] != 3 and shape[3] == 3:
-            return cls(images[0], False, shape[1:3], others)
-        if shape[1] not in (3, -1):
-            raise UnreadableError(f"Its input, {list(shape)}, does not have three channels.")
-        return cls(images[0], True, shape[2:], others)
+        for is_free in (False, True):
+            found = [
+                cls(images[0], axis == 1, channels, shape[2:] if axis == 1 else shape[1:3], others)
+                for channels in _CHANNELS
+                for axis in (1, 3)
+                if shape[axis] == (-1 if is_free else channels)
+            ]
+            if found:
+                return found if is_free else found[:1]
+        raise UnreadableError(f"Its input, {list(shape)}, does not have one, three or four channels.")
+
+    def shape(self, size: Shape) -> Shape:
+        """As the file takes it."""
+        return (1, self.channels, *size) if self.channels_first else (1, *size, self.channels)
 
     @property
     def params(self) -> ModelParameters:
@@ -47,7 +63,7 @@ class ImageInput(NamedTuple):
         if any(side not in (-1, given) for side, given in zip(self.sides, size, strict=True)):
             raise invalid("params.input_size", f"input_size is {list(size)}, but the model takes {list(self.sides)}.")
 
-    def other_arrays(self, size: Shape) -> dict[str, Array]:
+    def other_arrays(self, size: Shape, unpadded: Shape | None = None) -> dict[str, Array]:
         arrays = {}
         for port in self.others:
             usual = (1, *size) if port.name == MASK else (1, 2)
@@ -55,9 +71,14 @@ class ImageInput(NamedTuple):
             spec = TensorSpec("uint8", tuple(own if own > 0 else it for own, it in zip(declared, usual, strict=True)))
             if spec.size > 2**24:
                 raise invalid("params.input_size", f"The input {port.name} would be too large, at {list(spec.shape)}.")
-            arrays[port.name] = np.ones(spec.shape, DTYPES[port.bare_dtype])
+            arrays[port.name] = array = np.ones(spec.shape, DTYPES[port.bare_dtype])
+            if port.name == MASK and unpadded:
+                rows, columns = (
+                    ceil(own * side / whole) for own, side, whole in zip(spec.shape[1:], unpadded, size, strict=True)
+                )
+                array[:, rows:] = array[:, :, columns:] = 0
         return arrays
 
     def specs(self, size: Shape) -> dict[str, TensorSpec]:
         others = {name: TensorSpec.of(array) for name, array in self.other_arrays(size).items()}
-        return {self.port.name: TensorSpec(self.port.bare_dtype, (1, *size, 3)), **others}
+        return {self.port.name: TensorSpec(self.port.bare_dtype, (1, *size, self.channels)), **others}

@@ -1,15 +1,20 @@
-"""Photographs, as people save them, made upright and RGB."""
+"""Photographs, as people save them, made into the pixels that a viewer shows."""
 
 import re
 import warnings
 from contextlib import suppress
 from io import BytesIO
+from typing import Annotated, NamedTuple
 
 import numpy as np
+import pi_heif
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
+from pydantic import Field
 
 from ..errors import Code, ServiceError, clipped, invalid
+from ..fields import Model, validated
+from ..kernels.detection.values import Real
 from ..tensor import Array, Shape
 
 MAX_PIXELS = 100_000_000
@@ -27,19 +32,44 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# Pillow does not make these RGB directly, or warns when it does.
-_BY_WAY_OF = {"P": "RGBA", "PA": "RGBA", "La": "LA", "RGBa": "RGBA"}
+_SIXTEEN_BITS = 0, 2**16 - 1
+# TIFF's tags.
+_BITS, _LEAST_SAMPLE, _MOST_SAMPLE = 258, 340, 341
 
+pi_heif.register_heif_opener()
 # Our own limit is a little above the one that Pillow warns at.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 # Its readers warn of the damage that they then fail on, or that does not touch the pixels.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
+class _Range(Model):
+    pixel_range: Annotated[tuple[Real, ...], Field(min_length=2, max_length=2)] | None = None
+
+
+class Decoding(NamedTuple):
+    keeps_alpha: bool = False
+    # The values of black and of white, in a grey image of more than 8 bits.
+    pixel_range: tuple[float, ...] | None = None
+
+    @classmethod
+    def of(cls, keeps_alpha: bool, pixel_range: object) -> "Decoding":
+        ends = None if pixel_range is None else validated(_Range, {"pixel_range": pixel_range}, "params").pixel_range
+        if ends and ends[0] == ends[1]:
+            raise invalid("params.pixel_range", "pixel_range gives black and white the same value.")
+        return cls(keeps_alpha, ends)
+
+    @property
+    def channels(self) -> int:
+        return 3 + self.keeps_alpha
+
+
+_AS_RGB = Decoding()
+
+
 def is_picture_suffix(suffix: str) -> bool:
     kind = Image.registered_extensions().get(suffix.lower())
-    # Phones' HEIC needs a plugin, and without one should be reported and not passed over.
-    return suffix.lower() == ".heic" or (kind in Image.OPEN and kind not in (*_REFUSED_FORMATS, *_NOT_PICTURES))
+    return kind in Image.OPEN and kind not in (*_REFUSED_FORMATS, *_NOT_PICTURES)
 
 
 def _too_large(pixels: str) -> ServiceError:
@@ -96,41 +126,102 @@ def _turn_of(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would cut deeper levels off at 255. It opens some 16-bit files as 32-bit ones."""
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _own_range(image: Image.Image) -> tuple[float, ...] | None:
+    """Unsigned integers of up to 16 bits use all their range. Pillow opens some of those as 32-bit ones."""
+    tags = getattr(image, "tag_v2", {})
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG")):
+        return 0, 2 ** tags.get(_BITS, (16,))[0] - 1
+    ends = tuple(float(np.ravel(tags[tag])[0]) for tag in (_LEAST_SAMPLE, _MOST_SAMPLE) if tag in tags)
+    return ends if len(ends) == 2 and 0 < ends[1] - ends[0] < 1e38 else None
+
+
+def _in_eight_bits(image: Image.Image, stated: tuple[float, ...] | None) -> Image.Image:
+    """Pillow would cut deeper levels off at 255."""
     levels = np.asarray(image)
-    least, most = levels.min(), levels.max()
-    is_sixteen = image.mode.startswith("I;16") or image.format in ("PPM", "PNG") or most > 255
-    if image.mode != "F" and is_sixteen and 0 <= least <= most < 2**16:
-        return Image.fromarray((levels >> 8).astype(np.uint8))
-    white = 1 if image.mode == "F" and most < 2 else 255
-    # Resampling overshoots a little.
-    if -0.2 * white <= least <= most <= 1.2 * white:
-        return Image.fromarray(np.rint(levels * (255 / white)).clip(0, 255).astype(np.uint8))
-    cause = f"The image has 32-bit levels from {least:g} to {most:g}, so its range is unknown"
-    raise invalid(FIELD, f"{cause}; save it with 8 or 16 bits.")
+    if (ends := stated or _own_range(image)) is None:
+        kind = "floats" if image.mode == "F" else "32-bit or signed integers"
+        cause = f"The image has {kind} from {levels.min():g} to {levels.max():g}, and does not say which is white."
+        line = f"`pixel_range: [0, {1 if image.mode == 'F' and not levels.max() > 2 else 255}]`"
+        advice = f"Give the values of black and of white as a parameter, such as {line}, or save it with 8 or 16 bits."
+        raise invalid(FIELD, f"{cause} {advice}")
+    if ends == _SIXTEEN_BITS and image.mode != "F":
+        # As OpenCV does.
+        grey = levels.clip(*_SIXTEEN_BITS) >> 8
+    else:
+        grey = (
+            np.nan_to_num((levels.astype(np.float32) - ends[0]) * (255 / (ends[1] - ends[0])), False)
+            .clip(0, 255)
+            .round()
+        )
+    picture = Image.fromarray(grey.astype(np.uint8))
+    if (hidden := image.info.get("transparency")) is not None:
+        picture.putalpha(Image.fromarray(levels != hidden))
+    return picture
 
 
-def pixels_of(image: Image.Image, content: bytes = b"") -> Array:
-    """uint8 [H, W, 3]. Transparency is dropped, and a file of several frames gives its first.
+def _in_colour(image: Image.Image, keeps_alpha: bool) -> Image.Image:
+    if not (keeps_alpha or image.has_transparency_data):
+        return image if image.mode == "RGB" else image.convert("RGB")
+    # Pillow has no direct way from grey that is multiplied by its alpha.
+    image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    if keeps_alpha:
+        return image
+    white = Image.new("RGB", image.size, "white")
+    white.paste(image, mask=image)
+    return white
+
+
+def pixels_of(image: Image.Image, content: bytes = b"", decoding: Decoding = _AS_RGB) -> Array:
+    """uint8 [H, W, 3], with any transparency over white, or else [H, W, 4]. A file of several frames gives its first.
 
     With the `content` that it was opened from, an upright JPEG gives the same pixels three times as fast.
     """
     try:
-        if content and (image.format, image.mode) == ("JPEG", "RGB") and _turn_of(image) is None:
+        if content and (image.format, image.mode, decoding.channels) == ("JPEG", "RGB", 3) and _turn_of(image) is None:
             # It refuses even harmless flaws, which Pillow tells from damage.
             with suppress(ValueError):
                 pixels: Array = simplejpeg.decode_jpeg(content, buffer=np.empty(upright_shape(image), np.uint8))
                 return pixels
         image.load()
         turn = _turn_of(image)
-        if image.mode.startswith(("I", "F")):
-            image = _in_eight_bits(image)
-        elif image.mode in _BY_WAY_OF:
-            image = image.convert(_BY_WAY_OF[image.mode])
-        image = image if image.mode == "RGB" else image.convert("RGB")
+        image = _in_colour(
+            _in_eight_bits(image, decoding.pixel_range) if is_deep(image) else image, decoding.keeps_alpha
+        )
         return np.asarray(image if turn is None else image.transpose(turn))
     except ServiceError:
         raise
     except Exception as error:
         raise _damaged(error) from None
+
+
+def as_photograph(image: Image.Image) -> bytes | Array:
+    """Its pixels, unless they depend on the model or on a parameter. Then it is a file that keeps them."""
+    if not (is_deep(image) or image.has_transparency_data):
+        return pixels_of(image)
+    file, ends = BytesIO(), _own_range(image) if is_deep(image) else None
+    if not is_deep(image) or image.has_transparency_data:
+        Image.fromarray(pixels_of(image, decoding=Decoding(keeps_alpha=True))).save(file, "TIFF")
+    else:
+        is_sixteen = ends == _SIXTEEN_BITS
+        levels = Image.fromarray(np.asarray(image).astype(np.uint16 if is_sixteen else np.float32))
+        tags = (
+            dict(zip((_LEAST_SAMPLE, _MOST_SAMPLE), map(float, ends), strict=True)) if ends and not is_sixteen else {}
+        )
+        (levels if (turn := _turn_of(image)) is None else levels.transpose(turn)).save(file, "TIFF", tiffinfo=tags)
+    return file.getvalue()
+
+
+def pixels_to_show(photograph: bytes | Array) -> Array:
+    """In RGB, to draw on. An image with no range of its own is shown from its least value to its greatest."""
+    if not isinstance(photograph, bytes):
+        # A frame's fourth channel is often no alpha.
+        return photograph[..., :3] if photograph.shape[2:] in ((3,), (4,)) else np.atleast_3d(photograph)[..., [0] * 3]
+    image, ends = open_image(photograph), None
+    if is_deep(image) and _own_range(image) is None:
+        levels = np.nan_to_num(np.asarray(image))
+        ends = float(levels.min()), float(levels.min()) + (float(np.ptp(levels)) or 1)
+    return pixels_of(image, photograph, Decoding(pixel_range=ends))

@@ -1,7 +1,9 @@
-"""The metadata of Ultralytics' exports, which is in Python's literal syntax."""
+"""What a file's metadata says. That of Ultralytics' exports is in Python's literal syntax."""
 
 import ast
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import clipped
@@ -10,6 +12,7 @@ from .description import Description
 from .evidence import FAULTS, Evidence, Obstacle
 
 SOURCE = "the file's metadata"
+_LABEL_KEYS = ("names", "labels", "class_names", "classes", "categories", "id2label")
 
 
 class Metadata(NamedTuple):
@@ -18,6 +21,21 @@ class Metadata(NamedTuple):
     task: str | None = None
     keypoint_shape: object = None
     stride: int | None = None
+
+
+def listed_labels(texts: Mapping[str, str]) -> Evidence | None:
+    """Other exporters write them as JSON, as Python, or between commas or line breaks."""
+    for text in (texts[key] for key in _LABEL_KEYS if key in texts):
+        for parse in (json.loads, ast.literal_eval, _split):
+            with suppress(*FAULTS, MemoryError):
+                if (says := validated(Description, {"labels": parse(text)})).labels:
+                    return Evidence(SOURCE, says)
+    return None
+
+
+def _split(text: str) -> list[str] | None:
+    labels = [label.strip() for label in text.strip().split("\n" if "\n" in text.strip() else ",")]
+    return labels if len(labels) > 1 else None
 
 
 def read_metadata(texts: Mapping[str, str]) -> Metadata | None:

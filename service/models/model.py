@@ -1,9 +1,11 @@
 """A model: its network, and all that is known of what that network's inputs and outputs mean."""
 
+import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -15,19 +17,24 @@ from ..graph.format import PipelineDescription
 from ..graph.nodes import Params
 from ..graph.onnx.file import OnnxFile, read_onnx
 from ..tensor import Shape, TensorSpec
-from .configurations import Configurations, read_configurations
+from .configurations import MODEL_FILE, Configurations, has_configurations, read_configurations
 from .description import Description, read_description
-from .evidence import CLASSIFY, Evidence, UnreadableError
-from .files import ModelFile
+from .evidence import CLASSIFY, Evidence, UnreadableError, UnstatedError
 from .metadata import read_metadata
+from .model_file import ModelFile
 from .prediction_graph import CLASSIFIER_HEAD
 from .predictor import Predictor, Task
-from .recipe import input_size_of, recipe_of
+from .recipe import recipe_of
+
+logger = logging.getLogger("clserve")
 
 # The keys of a description that a request may give among its parameters.
 _DESCRIBING = ("head", "outputs", "labels", "precision")
 # Parameters that may settle what the other evidence leaves open.
-_SETTLING = ("input_size", "resize", "mean", "layout", "keypoint_shape", "end_channel")
+_SETTLING = (
+    *("preset", "sizing", "input_size", "letterbox", "crop_fraction", "resize", "mean", "std"),
+    *("layout", "keypoint_shape", "end_channel", "activation", "background"),
+)
 _MAX_PREDICTORS = 8
 
 
@@ -46,11 +53,21 @@ class ModelParts(NamedTuple):
     file: OnnxFile
     description: Description
     configurations: Configurations = Configurations()
+    # As in `ModelFile`.
+    unclaimed: str | None = None
 
     @classmethod
     def read(cls, file: ModelFile) -> "ModelParts":
-        path = file.path
-        return cls(path.stem, str(path), read_onnx(path), read_description(path), read_configurations(file.folders))
+        path, folders = file.path, file.folders
+        onnx, description = read_onnx(path), read_description(path)
+        if description.configuration is not None:
+            folders = [path.parent / Path(description.configuration).expanduser()]
+            if not has_configurations(folders[0]):
+                raise SetupError(f"The description of {path} names a configuration folder with no {MODEL_FILE} in it.")
+        lengths = [length for port in onnx.inputs.values() for length in (port.shape or ())[2:]]
+        configurations = read_configurations(folders, tuple(each for each in lengths if isinstance(each, int)))
+        unclaimed = None if description.configuration else file.unclaimed
+        return cls(path.stem, str(path), onnx, description, configurations, unclaimed)
 
 
 class Model:
@@ -67,7 +84,7 @@ class Model:
         self.name, self.origin, self.description = parts.name, parts.origin, parts.description
         self.network = Network(self.name, parts.file, parts.description.precision or precision)
         self._metadata = read_metadata(parts.file.metadata)
-        self._configurations = parts.configurations
+        self._configurations, self._unclaimed = parts.configurations, parts.unclaimed
         self._head_named = head_named
         self._others = others
         self._lock = threading.Lock()
@@ -92,17 +109,26 @@ class Model:
 
     def predictor(self, params: Params | None = None) -> Predictor:
         """Making one takes as long as translating the network."""
-        said = _describing(params or {})
+        try:
+            return self._predictor(params or {})
+        except UnreadableError as error:
+            raise self._refusal(error) from None
+
+    def _refusal(self, error: UnreadableError) -> ServiceError:
+        if not (self._unclaimed and isinstance(error, UnstatedError)):
+            return error.of(self.name)
+        files = "The configuration files near it may be another model's, and are not used."
+        return error.of(self.name, f" {files} If they are its own, add `configuration: {self._unclaimed}` instead.")
+
+    def _predictor(self, params: Params) -> Predictor:
+        said = _describing(params)
         with self._lock:
             predictor = self._predictors.get(key := repr(said))
         if predictor is None:
             asked = Evidence("the request", validated(Description, said, "params"))
             own = [asked, Evidence(f"{self.name}.yaml", self.description)]
-            try:
-                recipe = recipe_of(self.network, own, self._metadata, self._configurations, self._head)
-                predictor = Predictor(self.network, recipe, self._others)
-            except UnreadableError as error:
-                raise error.of(self.name) from None
+            recipe = recipe_of(self.network, own, self._metadata, self._configurations, self._head)
+            predictor = Predictor(self.network, recipe, self._others)
             with self._lock:
                 self._predictors[key] = predictor
         return predictor
@@ -111,7 +137,10 @@ class Model:
         return CLASSIFIER_HEAD if name == CLASSIFY else self._head_named(name)
 
     def task_for(self, params: Params, image: Shape, is_decoded: bool) -> tuple[Predictor, Task]:
-        predictor, rest = self.predictor(params), {name: params[name] for name in params if name not in _DESCRIBING}
+        predictor, rest = (
+            self.predictor(params),
+            {name: params[name] for name in params if name not in (*_DESCRIBING, *_SETTLING)},
+        )
         return predictor, predictor.task_for(rest, image, is_decoded)
 
     def forget_heads(self, using: Network | None = None) -> None:
@@ -122,22 +151,22 @@ class Model:
                     del self._predictors[key]
 
     def require_usable(self) -> None:
-        """A model that nothing describes may well be for raw tensors alone. A description must work."""
+        """A model that nothing describes may be for raw tensors alone. What a description does say must be right."""
         try:
             self.network.require_supported()
             if self.is_described:
-                self.predictor()
-        except ServiceError as error:
-            raise SetupError(f"The model {self.origin} cannot be used. {error}") from None
+                self._predictor({})
+        except UnstatedError as error:
+            logger.warning("%s", self._refusal(error))
+        except (ServiceError, UnreadableError) as error:
+            refusal = self._refusal(error) if isinstance(error, UnreadableError) else error
+            raise SetupError(f"The model {self.origin} cannot be used. {refusal}") from None
 
     def typical_inputs(self, guess: int = -1) -> dict[str, TensorSpec] | None:
         """With a batch of one, and an image's usual size. None if another length is free, and has no `guess`."""
         with suppress(ServiceError):
-            predictor = self.predictor()
-            image = predictor.recipe.input
-            usual = image.specs(size := input_size_of(predictor.params))
-            own = (1, 3, *size) if image.channels_first else (1, *size, 3)
-            return usual | {image.port.name: TensorSpec(image.port.bare_dtype, own)}
+            image, size = self.predictor().recipe[:2]
+            return image.specs(size) | {image.port.name: TensorSpec(image.port.bare_dtype, image.shape(size))}
         specs = {}
         for port in self.network.inputs:
             if port.shape is None:

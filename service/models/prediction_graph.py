@@ -65,8 +65,9 @@ def prediction_graph(network: Network, recipe: Recipe, models: dict[str, Network
         raise UnreadableError(cause)
     if task == "segment" and not head.params.keys() >= {"mask_size", "packed"}:
         raise UnreadableError(f"A head with masks must take mask_size and packed, and {recipe.head!r} does not.")
-    preparation = {name: field.default for name, field in NetworkInput.model_fields.items()}
-    steering = {name: f"${name}" for name in preparation} | {"layout": "nhwc"}
+    preparation = {name: field.default for name, field in NetworkInput.model_fields.items()} | {"sizing": None}
+    steering: dict[str, Any] = {name: f"${name}" for name in preparation}
+    steering |= {"layout": "nhwc", "channels": image.channels}
     if task != CLASSIFY and "letterbox" not in head.params:
         # It takes its boxes to be shares of the whole image.
         if recipe.params.get("letterbox", "stretch") != "stretch":
@@ -91,7 +92,7 @@ def prediction_graph(network: Network, recipe: Recipe, models: dict[str, Network
             "params": {"layout": image.params.layout, "precision": recipe.precision},
         },
     ]
-    part, filtered = HeadPart.of(head, given), False
+    part, filtered = HeadPart.of(head, given, recipe.wired), False
     for node in part.nodes:
         inputs = node["inputs"]
         if filters and node["primitive"] == "nms" and "classes" in inputs:

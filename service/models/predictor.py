@@ -1,9 +1,9 @@
 """From a prediction's parameters to what the device runs, and from its outputs to named predictions."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from math import inf
+from operator import truediv
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,12 @@ from ..kernels.primitive import Arrays
 from ..memo import FEW, remember
 from ..tensor import Array, Shape
 from .description import MAX_CLASSES
-from .evidence import CLASSIFY, FAULTS
+from .evidence import CLASSIFY
+from .images import Decoding
 from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph, task_of
-from .recipe import Recipe, input_size_of
-from .results import Prediction, best_classes, detections
-from .wiring import count_classes
+from .preparation import sizing_of
+from .recipe import Recipe
+from .results import Prediction, best_classes, detections, in_pixels
 
 
 def _at_most_one(threshold: float) -> float:
@@ -37,6 +38,7 @@ Threshold = Annotated[float, Strict(), Field(ge=-1e38), AfterValidator(_at_most_
 # Tables of thresholds are whole numbers of these, so that few executables serve them all.
 _TABLE_STEP = 256
 _RGB = FrameParameters().model_dump()
+_OWN_FORMATS = {1: "grey", 3: "rgb", 4: "rgba"}
 
 
 def _listed(given: object) -> object:
@@ -66,6 +68,7 @@ class Task(NamedTuple):
     arrays: Arrays
     # The image's height and width.
     sides: Shape
+    decoding: Decoding
     predictions: Callable[[Arrays, int], list[Prediction]]
 
 
@@ -76,7 +79,7 @@ class Predictor:
         self.recipe, self.task = recipe, task_of(recipe)
         self._threshold = recipe.pipeline.params.get("score_threshold")
         # These are ours, and the graph's own score_threshold is the least of those that they give.
-        self._own: dict[str, Any] = {"classes": None, "score_threshold": self._threshold}
+        self._own: dict[str, Any] = {"classes": None, "score_threshold": self._threshold, "pixel_range": None}
         self._own |= {"top_k": 5} if self.task == CLASSIFY else {"stride": 0} if max(recipe.input.sides) < 0 else {}
         plain = recipe._replace(params={name: value for name, value in recipe.params.items() if name not in self._own})
         self._graph = partial(prediction_graph, network, plain, models)
@@ -87,21 +90,43 @@ class Predictor:
         for number, label in recipe.labels.items():
             self._numbers.setdefault(label.strip().casefold(), []).append(number)
         self._defaults = {name: value for name, value in recipe.params.items() if name in self._own}
-        self._classes = None
+        self._classes, self._sizing = recipe.classes, sizing_of(recipe.params)
         self._tasks: dict[bytes, Task] = {}
-        # A parameter of the wrong type is named when the graph is compiled.
-        with suppress(*FAULTS):
-            self._classes = count_classes(recipe.head, recipe.wired, self._steering)
+        if self.task == CLASSIFY and (self._classes, len(recipe.labels)) == (1, 2):
+            self._classes = 2
         self._require_labels_to_fit()
-        self.task_for({name: value for name, value in recipe.params.items() if name != "letterbox"}, (2, 2, 3), True)
+        self.task_for(
+            {name: value for name, value in recipe.params.items() if name != "letterbox"}, self.typical_photograph, True
+        )
 
     def _require_labels_to_fit(self) -> None:
         """A map may name only some of the classes."""
         labels, classes = self.recipe.labels, self._classes
         count, source = max(labels, default=-1) + 1, self.recipe.sources["labels"]
-        if labels and classes is not None and count != classes and (count > classes or len(labels) == count):
-            message = f"There are {count} labels, from {source}, but as {self.recipe.head} it has {classes} classes."
+        # DETR's kind often has a column to spare, and its labels may or may not name that.
+        is_exact = (
+            self.recipe.head not in ("detr_detect", "rtdetr_detect") and self._steering.get("background") != "last"
+        )
+        if (
+            labels
+            and classes is not None
+            and is_exact
+            and count != classes
+            and (count > classes or len(labels) == count)
+        ):
+            message = f"There are {count} labels, from {source}, but as {self.recipe.head} it has {classes} classes"
+            message += ", of which the first is the background." if self._steering.get("background") == "first" else "."
             raise invalid("params.labels", message)
+
+    @property
+    def typical_photograph(self) -> Shape:
+        """One that it is sure to take, and that is not large."""
+        is_any_size = not self._sizing or self.recipe.follows_photograph or self._sizing.crop
+        return *((48, 64) if is_any_size else self.recipe.size), self.decoding({}).channels
+
+    def decoding(self, params: Params) -> Decoding:
+        given = params.get("pixel_range") or self._defaults.get("pixel_range")
+        return Decoding.of(self.recipe.input.channels == 4, given)
 
     @cached_property
     def _filtering_graph(self) -> PredictionGraph:
@@ -125,14 +150,18 @@ class Predictor:
         for name in given.keys() - self._own.keys() - self._steering.keys():
             raise invalid(f"params.{clipped(name)}", unknown_name("parameter", name, self.params))
         rest = {name: value for name, value in given.items() if name not in self._own}
+        decoding = self.decoding(given)
         if is_decoded:
-            rest |= {name: usual for name, usual in _RGB.items() if rest.get(name, self._steering[name]) != usual}
+            image = *image[:2], decoding.channels
+        rest |= self._frame_params(self._steering | rest, image, is_decoded)
         choice = validated(
-            _Choice, {name: given.get(name) for name in self._own.keys() - {"score_threshold"}}, "params"
+            _Choice, {name: given.get(name) for name in self._own.keys() & _Choice.model_fields}, "params"
         )
         steering = self._steering | rest
         sides = validated(FrameParameters, {name: steering[name] for name in _RGB}, "params").sizes(image)[1:]
-        self.recipe.input.require_fitting(size := input_size_of(steering))
+        size = self._input_size(sides)
+        if self.recipe.follows_photograph:
+            rest["input_size"] = list(size)
         if choice.stride and steering.get("letterbox") in ("center", "top_left"):
             contents = [content for _, content in fit(sides, size, "center")]
             size = tuple(own + (side - own) % choice.stride for own, side in zip(contents, size, strict=True))
@@ -142,7 +171,8 @@ class Predictor:
                 rest["letterbox"] = "stretch"
         if self.task == "segment":
             rest |= {"mask_size": list(sides), "packed": True}
-        arrays, labels = self.recipe.input.other_arrays(size), self.recipe.labels
+        unpadded = self._sizing.placement(sides).shown if self._sizing else None
+        arrays, labels = self.recipe.input.other_arrays(size, unpadded), self.recipe.labels
         usual, by_class = self._thresholds(given.get("score_threshold"))
         table = None
         if choice.classes is not None:
@@ -152,15 +182,36 @@ class Predictor:
             table = _table(by_class, usual)
         if self.task == CLASSIFY:
             best = partial(best_classes, labels, _table({}, usual) if table is None else table, choice.top_k)
-            return Task(self.graph, rest, arrays, sides, best)
+            return Task(self.graph, rest, arrays, sides, decoding, best)
         least = usual if table is None else min(float(table.min()), 1)
         if least > -inf and "score_threshold" in self._steering:
             rest["score_threshold"] = least
         elif least > -inf and table is None:
             table = _table({}, usual)
+        read: Callable[[Arrays, int], list[Prediction]] = partial(detections, labels)
+        if steering.get("normalized") is False and "normalized" not in (*rest, *self.recipe.sources):
+            read = partial(in_pixels, max(map(truediv, sides, size)), read)
         if table is None:
-            return Task(self.graph, rest, arrays, sides, partial(detections, labels))
-        return Task(self._filtering_graph, rest, arrays | {THRESHOLDS: table}, sides, partial(detections, labels))
+            return Task(self.graph, rest, arrays, sides, decoding, read)
+        return Task(self._filtering_graph, rest, arrays | {THRESHOLDS: table}, sides, decoding, read)
+
+    def _frame_params(self, steering: Params, image: Shape, is_decoded: bool) -> dict[str, Any]:
+        """An array that has the network's own channels needs no `image_format`."""
+        channels = self.recipe.input.channels
+        wanted = dict(_RGB) if is_decoded else {}
+        if (is_decoded or steering["image_format"] == "rgb") and (*image, 1)[2:3] == (channels,) and len(image) <= 3:
+            wanted["image_format"] = _OWN_FORMATS[channels]
+        return {name: value for name, value in wanted.items() if steering[name] != value}
+
+    def _input_size(self, sides: Shape) -> Shape:
+        size = self._sizing.input_size_for(sides) if self._sizing else self.recipe.size
+        if self.recipe.follows_photograph:
+            self.recipe.input.require_fitting(size)
+        elif size != self.recipe.size:
+            cause = f"As {self.recipe.sources['sizing']} has it, this image is prepared at {list(size)}"
+            advice = "Give `letterbox: stretch` or `letterbox: crop`, or export the model with dynamic sides."
+            raise invalid("image", f"{cause}, but the input is {list(self.recipe.size)}. {advice}")
+        return size
 
     def _thresholds(self, given: object) -> tuple[float, dict[int, float]]:
         """That of most classes, and the exceptions. A request's add to those of the description."""

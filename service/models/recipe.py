@@ -1,46 +1,53 @@
 """How one model's images are prepared and its outputs are read, from all the evidence, and with no silent guess."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..compiler.network import Network
-from ..errors import ServiceError, clipped, invalid, unknown_name
-from ..fields import validated
+from ..errors import ServiceError, invalid
 from ..graph.format import PipelineDescription
 from ..graph.values import LayerGraph, Value
-from ..kernels.detection.prepare_image import NetworkInput
-from ..kernels.detection.prepare_photograph import SIZES
 from ..tensor import Shape
 from . import families
+from .advice import shapes_of
+from .classifiers import AS_EMBEDDING, gives_scores, is_one_row, sign_of_embedding, unstated_preparation
 from .configurations import Configurations
 from .description import Description, Labels
-from .evidence import CLASSIFY, Evidence, UnreadableError
+from .evidence import CLASSIFY, FAULTS, Evidence, UnreadableError, UnstatedError
+from .families import Reading
 from .image_input import ImageInput
-from .metadata import SOURCE, Metadata
-from .wiring import evident_params, evident_wiring
+from .metadata import SOURCE, Metadata, listed_labels
+from .preparation import Settings, merged, require_restorable, with_presets
+from .presets import USUAL_CLASSIFIER_SIDE, usual_params
+from .wiring import count_classes, evident_params, evident_wiring, require_stated_scores, wiring_for
 
 _USUAL, _STRUCTURE = "what is usual for this head", "the network's outputs and last layers"
 # The heads of the libraries that write configurations.
 _CONFIGURED = (CLASSIFY, "detr_detect", "rtdetr_detect", "labelled_detect")
+# Where a preparation gives each photograph an input of its own size, the network is read at the size for this one.
+_TYPICAL_SIDES = (480, 640)
 
 
 class Recipe(NamedTuple):
     input: ImageInput
+    # The usual size of that input.
+    size: Shape
+    # Each photograph gets an input of its own size.
+    follows_photograph: bool
     head: str
     pipeline: PipelineDescription
     outputs: Mapping[str, str]
     # What feeds each of the head's inputs, at the usual size.
     wired: Mapping[str, Value]
     labels: Labels
+    # None where the shapes do not show it.
+    classes: int | None
     # None for the network's own.
     precision: str | None
     params: Mapping[str, Any]
     # Where the head, the outputs, the labels and each parameter came from.
     sources: Mapping[str, str]
-
-
-def input_size_of(params: Mapping[str, Any]) -> Shape:
-    return validated(NetworkInput, {"input_size": params["input_size"]}, "params").input_size
 
 
 def _said(evidence: Sequence[Evidence], key: str) -> Iterator[tuple[Any, str]]:
@@ -51,14 +58,8 @@ def _stated(source: str, params: Mapping[str, Any]) -> Evidence:
     return Evidence(source, Description(params=dict(params)))
 
 
-def _merged(evidence: Sequence[Evidence]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The parameters, and where each came from."""
-    pairs = [(key, value, each.source) for each in reversed(evidence) for key, value in each.says.params.items()]
-    return {key: value for key, value, _ in pairs}, {key: source for key, _, source in pairs}
-
-
 def _configurations_for(head: str | None, found: Configurations) -> list[Evidence]:
-    """Several models may share a folder, so those for another kind of head are another model's."""
+    """Those for another kind of head say nothing of this one."""
     said = found.model and found.model.says.head
     if head and said and said != head and (said, head) != ("rtdetr_detect", "labelled_detect"):
         return []
@@ -67,49 +68,111 @@ def _configurations_for(head: str | None, found: Configurations) -> list[Evidenc
 
 
 def _require_passable(own: Sequence[Evidence], evidence: Sequence[Evidence]) -> None:
-    given = {*_merged(own)[0], *(["head"] if any(_said(own, "head")) else [])}
+    given = {*merged(own).sources, *(["head"] if any(_said(own, "head")) else [])}
     for obstacle in (each.obstacle for each in evidence if each.obstacle):
         if obstacle.key not in given:
-            raise UnreadableError(obstacle.cause, obstacle.line)
+            raise UnstatedError(obstacle.cause, obstacle.line)
 
 
-def _reading(
-    graph: LayerGraph, size: Shape, metadata: Metadata | None, evidence: Sequence[Evidence]
-) -> tuple[families.Reading, str]:
+class _Sources(NamedTuple):
+    """In every list of evidence, that which counts most comes first."""
+
+    # The request and the description.
+    own: Sequence[Evidence]
+    image: ImageInput
+    metadata: Metadata | None
+    configurations: Configurations
+
+    def stated(self, head: str | None) -> list[Evidence]:
+        image, metadata = self.image, self.metadata
+        fixed = {"input_size": list(image.sides)} if min(image.sides) > 0 else {}
+        levels = {"mean": 0, "std": 1} if image.port.bare_dtype == "uint8" else {}
+        configured = [] if metadata and metadata.task else _configurations_for(head, self.configurations)
+        described = [metadata.evidence] if metadata else []
+        return [*self.own, _stated("the network's input", fixed | levels), *described, *configured]
+
+    def settings(self, head: str | None, *inferred: Evidence) -> Settings:
+        return merged([*self.stated(head), *inferred, _stated(_USUAL, usual_params(head))])
+
+    def size(self, head: str | None, *inferred: Evidence) -> Shape:
+        settings = self.settings(head, *inferred)
+        # Only a classifier is likely to have a preparation and no head.
+        if head is None and settings.sources["input_size"] == _USUAL and "mean" in merged(self.own).sources:
+            return (USUAL_CLASSIFIER_SIDE,) * 2
+        return settings.input_size_for(_TYPICAL_SIDES)
+
+    def states_preparation(self, *inferred: Evidence) -> bool:
+        """Levels that the input's type proves do not say how the image is fitted."""
+        others = [each for each in self.stated(CLASSIFY) if each.source != "the network's input"]
+        given = merged([*others, *inferred]).sources
+        return given.keys() >= {"mean", "std"} or (self.image.port.bare_dtype == "uint8" and "letterbox" in given)
+
+
+def _classifier(graph: LayerGraph, sources: _Sources) -> tuple[Reading, str]:
+    """For a network whose one output is one row, which may as well be an embedding."""
+    (output,), found = graph.outputs.values(), sources.configurations
+    labels, source = next(_said(sources.stated(None), "labels"), ({}, ""))
+    sign = f"its {found.model.source} names {found.backbone}" if found.model and found.backbone else None
+    if len(labels) == output.spec.size and not (sign and source.endswith(".json")):
+        return Reading(CLASSIFY), source
+    if sign := sign or sign_of_embedding(graph):
+        cause = f"{shapes_of(graph)} seems to be an embedding, since {sign}. {AS_EMBEDDING}"
+        raise UnstatedError(cause, "`head: classify`, if it is a classifier after all,")
+    if found.model and (found.model.says.head == CLASSIFY or found.classes == output.spec.size):
+        return Reading(CLASSIFY), found.model.source
+    if gives_scores(graph):
+        return Reading(CLASSIFY), _STRUCTURE
+    # That is what the refusal below asks of a classifier.
+    if (own := merged(sources.own).sources).keys() & {"letterbox", "mean", "activation"} or any(
+        _said(sources.own, "labels")
+    ):
+        return Reading(CLASSIFY), next(iter(own.values()), source)
+    if sources.states_preparation():
+        cause = f"{shapes_of(graph)} may be a classifier's scores, or an embedding. {AS_EMBEDDING}"
+        raise UnstatedError(cause, "`head: classify`, if it is a classifier,")
+    raise unstated_preparation(graph, sources.image, may_embed=True)
+
+
+def _reading(graph: LayerGraph, size: Shape, sources: _Sources) -> tuple[Reading, str]:
+    metadata, configured = sources.metadata, sources.configurations.model
     if metadata and metadata.task:
-        return families.from_metadata(graph, metadata), SOURCE
-    head, source = next(_said([each for each in evidence if each.source.endswith(".json")], "head"), (None, ""))
-    if head == CLASSIFY and families.is_classifier(graph):
-        return families.Reading(head), source
-    if head not in (None, CLASSIFY) and len(evident_wiring(graph.outputs, ("logits", "boxes"))) == 2:
-        return families.Reading(str(head)), source
-    return families.from_structure(graph, size, len(next(_said(evidence, "labels"), ({},))[0])), _STRUCTURE
+        return families.from_metadata(graph, metadata, size), SOURCE
+    if len(graph.outputs) == 1 and is_one_row(*graph.outputs.values()):
+        return _classifier(graph, sources)
+    has_queries = len(evident_wiring(graph.outputs, ("logits", "boxes"))) == 2
+    if configured and (head := configured.says.head) and head != CLASSIFY and has_queries:
+        return Reading(head), configured.source
+    try:
+        return families.from_structure(graph, size), _STRUCTURE
+    except UnstatedError:
+        if metadata and (reading := families.from_names(graph, metadata, size)):
+            return reading, SOURCE
+        raise
 
 
-def _wiring(outputs: Mapping[str, Value], head: PipelineDescription, given: Mapping[str, str]) -> dict[str, str]:
-    for port, output in given.items():
-        if port not in head.inputs:
-            raise invalid(f"params.outputs.{clipped(port)}", unknown_name("input of the head,", port, head.inputs))
-        if output not in outputs:
-            raise invalid(f"params.outputs.{clipped(port)}", unknown_name("output", output, outputs))
-    unused = {name: value for name, value in outputs.items() if name not in given.values()}
-    wiring = evident_wiring(unused, head.inputs.keys() - given.keys() - {SIZES}) | dict(given)
-    lacking = [
-        port for port, each in head.inputs.items() if port not in (*wiring, SIZES) and not (each and each.optional)
-    ]
-    if len(lacking) == len(outputs) == 1 and not wiring:
-        wiring[lacking.pop()] = next(iter(outputs))
-    if lacking:
-        cause = f"Which of its outputs, {clipped(', '.join(outputs), 200)}, is the head's {lacking[0]!r}?"
-        raise UnreadableError(cause, f"`outputs: {{{lacking[0]}: OUTPUT}}`")
-    for port, output in wiring.items():
-        wanted, shape = getattr(head.inputs[port], "shape", None), outputs[output].shape
-        if wanted and (
-            len(wanted) != len(shape) or any(own not in (-1, it) for own, it in zip(wanted, shape, strict=True))
-        ):
-            cause = f"Its output {clipped(output)!r} is {list(shape)}, but the head's {port!r} must be {list(wanted)}."
-            raise UnreadableError(cause, "`head: PIPELINE`")
-    return wiring
+def _translated(
+    network: Network, candidates: Sequence[_Sources], head: str | None
+) -> tuple[_Sources, Shape, LayerGraph]:
+    """Some files leave their sides or their channels free, and work with only one of each."""
+    faults: list[Exception] = []
+    for sources in candidates:
+        image = sources.image
+        image.require_fitting(size := sources.size(head))
+        try:
+            return sources, size, network.layers(image.params, image.specs(size))
+        except ServiceError as error:
+            cause = f"On an image of {size[0]} by {size[1]}: {error.message}"
+            line = "`params: {input_size: SIZE}`, if it needs another,"
+            faults.append(error if min(image.sides) > 0 else UnreadableError(cause, line))
+    raise faults[0]
+
+
+def _labels(network: Network, sources: _Sources, head: str, classes: int | None) -> tuple[Labels, str]:
+    """A list that names no model is taken to be this one's only if it has its length."""
+    lists = listed_labels(network.file.metadata), sources.configurations.labels
+    lengths = (1, 2) if (head, classes) == (CLASSIFY, 1) else (classes,)
+    fitting = [each for each in lists if each and len(each.says.labels or ()) in lengths]
+    return next(_said([*sources.stated(head), *fitting], "labels"), ({}, "nowhere"))
 
 
 def recipe_of(
@@ -119,49 +182,48 @@ def recipe_of(
     configurations: Configurations,
     head_named: Callable[[str], PipelineDescription],
 ) -> Recipe:
-    """`own` is the request and the description. In every list of evidence, that which counts most comes first."""
+    """`own` is the request and the description."""
     network.require_supported()
-    image = ImageInput.of(network)
-    fixed = {"input_size": list(image.sides)} if min(image.sides) > 0 else {}
-    levels = {"mean": 0, "std": 1} if image.port.bare_dtype == "uint8" else {}
-    certain = [*own, _stated("the network's input", fixed | levels), *([metadata.evidence] if metadata else [])]
-
-    def evidence_for(head: str | None, *inferred: Evidence) -> list[Evidence]:
-        configured = [] if metadata and metadata.task else _configurations_for(head, configurations)
-        return [*certain, *configured, *inferred, _stated(_USUAL, families.usual_params(head))]
-
+    images = ImageInput.candidates(network)
+    own = with_presets(own, images[0].port.bare_dtype)
     head, head_source = next(_said(own, "head"), (None, ""))
-    image.require_fitting(size := input_size_of(_merged(evidence_for(head))[0]))
-    graph, inferred = _graph_of(network, image, size, bool(fixed)), []
+    candidates = [_Sources(own, image, metadata, configurations) for image in images]
+    (sources, size, graph), inferred = _translated(network, candidates, head), []
     try:
-        reading, source = _reading(graph, size, metadata, evidence_for(head))
+        reading, source = _reading(graph, size, sources)
         head, head_source = head or reading.head, head_source or source
         inferred += [_stated(source, reading.params)] * (reading.head == head)
     except UnreadableError:
-        _require_passable(own, evidence_for(head))
+        _require_passable(own, sources.stated(head))
         if head is None:
             raise
-    _require_passable(own, evidence_for(head))
-    pipeline = head_named(head)
+    _require_passable(own, sources.stated(head))
+    image, pipeline = sources.image, head_named(head)
     given, outputs_source = next(_said(own, "outputs"), ({}, "the outputs' names and shapes"))
-    wiring = _wiring(graph.outputs, pipeline, given)
+    wiring = wiring_for(graph.outputs, pipeline, given)
     wired = {port: graph.outputs[name] for port, name in wiring.items()}
-    if metadata and metadata.stride and not fixed and head != CLASSIFY and "letterbox" not in _merged(inferred)[0]:
+    if head == CLASSIFY and not is_one_row(wired["logits"]):
+        raise invalid(
+            "params.head", f"A classifier gives one row of scores, and this gives {list(wired['logits'].shape)}."
+        )
+    if head == CLASSIFY and not sources.states_preparation(*inferred):
+        raise unstated_preparation(graph, image, may_embed=False)
+    is_letterboxed = head != CLASSIFY and "letterbox" not in merged(inferred).sources
+    if metadata and metadata.stride and min(image.sides) < 0 and is_letterboxed:
         inferred.append(_stated(SOURCE, {"stride": metadata.stride}))
-    evidence = evidence_for(head, *inferred, _stated(_STRUCTURE, evident_params(head, wired, pipeline.params)))
-    params, sources = _merged(evidence)
-    labels, labels_source = next(_said(evidence, "labels"), ({}, "nowhere"))
-    sources |= {"head": head_source, "outputs": outputs_source, "labels": labels_source}
+    inferred.append(_stated(_STRUCTURE, evident_params(graph, head, wired, pipeline.params)))
+    params, origins, follows_photograph = sources.settings(head, *inferred)
+    require_stated_scores(head, wired, params)
+    if head != CLASSIFY:
+        require_restorable(params, head)
+    classes = None
+    # A parameter of the wrong type is named when the graph is compiled.
+    with suppress(*FAULTS):
+        classes = count_classes(head, wired, pipeline.params | params)
+    labels, labels_source = _labels(network, sources, head, classes)
+    origins |= {"head": head_source, "outputs": outputs_source, "labels": labels_source}
     precision = next(_said(own, "precision"), (None,))[0]
-    return Recipe(image, head, pipeline, wiring, wired, labels, precision, params, sources)
-
-
-def _graph_of(network: Network, image: ImageInput, size: Shape, is_certain: bool) -> LayerGraph:
-    """Some files leave their sides free, and work at only one size."""
-    try:
-        return network.layers(image.params, image.specs(size))
-    except ServiceError as error:
-        if is_certain:
-            raise
-        cause = f"On an image of {size[0]} by {size[1]}: {error.message}"
-        raise UnreadableError(cause, "`params: {input_size: SIZE}`, if it needs another,") from None
+    size = sources.size(head, *inferred)
+    return Recipe(
+        image, size, follows_photograph, head, pipeline, wiring, wired, labels, classes, precision, params, origins
+    )

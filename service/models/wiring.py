@@ -1,14 +1,29 @@
-"""Which of a network's outputs feeds each input of its head, and what their shapes then say."""
+"""Which of a network's outputs feeds each input of its head, and what their shapes and last layers then say."""
 
 from collections.abc import Collection, Mapping
 from math import prod
 from typing import Any
 
-from ..graph.values import Value
-from .evidence import CLASSIFY
-from .last_layers import is_probabilities
+from ..errors import clipped, invalid, unknown_name
+from ..graph.format import PipelineDescription
+from ..graph.values import LayerGraph, Value
+from ..kernels.detection.prepare_photograph import SIZES
+from ..tensor import Shape
+from .columns import Columns
+from .evidence import CLASSIFY, UnreadableError, UnstatedError
+from .image_input import TARGET_SIZES
+from .tracing import PROBABILITIES, first_element
+
+MOST_FINISHED_ROWS = 1000
+UNSUPPRESSED = {"iou_threshold": 0.45, "strict": False}
 
 _RANKS = {"head": 3, "prototypes": 4, "rows": 2}
+# The heads that take boxes in any form, and the input that has those.
+_BOXES = {
+    **dict.fromkeys(("yolo_detect", "yolov5_detect", "yolo_end_to_end"), "head"),
+    "decoded_detect": "boxes",
+    "rows_detect": "rows",
+}
 
 
 def evident_wiring(outputs: Mapping[str, Value], ports: Collection[str]) -> dict[str, str]:
@@ -22,9 +37,9 @@ def evident_wiring(outputs: Mapping[str, Value], ports: Collection[str]) -> dict
 
     for port, rank in _RANKS.items():
         take(port, [name for name, value in outputs.items() if value.rank == rank])
-    rows = [name for name, value in outputs.items() if value.rank == 3]
+    rows = [name for name, value in outputs.items() if value.rank == 3 or value.shape[2:] == (1, 4)]
     take("boxes", [name for name in rows if name in ("pred_boxes", "dets")])
-    take("boxes", [name for name in rows if outputs[name].shape[2] == 4])
+    take("boxes", [name for name in rows if outputs[name].shape[-1] == 4])
     for port in ("logits", "scores") if "boxes" in wiring else ():
         take(port, rows)
     grids = sorted(
@@ -35,22 +50,103 @@ def evident_wiring(outputs: Mapping[str, Value], ports: Collection[str]) -> dict
     return wiring
 
 
-def evident_params(head: str, wired: Mapping[str, Value], known: Collection[str]) -> dict[str, Any]:
+def index_to_rank(shape: Shape, rank: int) -> str | None:
+    """The slice that adds or drops axes of length 1, as exporters differ in those. Empty if it needs none."""
+    if len(shape) <= rank:
+        return "None, ..." if len(shape) == rank - 1 == 2 else "" if len(shape) == rank else None
+    # The first is the batch's, so it goes last.
+    dropped = [axis for axis in reversed(range(len(shape) - 1)) if shape[axis] == 1][: len(shape) - rank]
+    is_enough = len(shape) - len(dropped) == rank
+    return ", ".join("0" if axis in dropped else ":" for axis in range(len(shape))) if is_enough else None
+
+
+def wiring_for(outputs: Mapping[str, Value], head: PipelineDescription, given: Mapping[str, str]) -> dict[str, str]:
+    for port, output in given.items():
+        if port not in head.inputs:
+            raise invalid(f"params.outputs.{clipped(port)}", unknown_name("input of the head,", port, head.inputs))
+        if output not in outputs:
+            raise invalid(f"params.outputs.{clipped(port)}", unknown_name("output", output, outputs))
+    unused = {name: value for name, value in outputs.items() if name not in given.values()}
+    wiring = evident_wiring(unused, head.inputs.keys() - given.keys() - {SIZES}) | dict(given)
+    lacking = [
+        port for port, each in head.inputs.items() if port not in (*wiring, SIZES) and not (each and each.optional)
+    ]
+    if len(lacking) == len(outputs) == 1 and not wiring:
+        wiring[lacking.pop()] = next(iter(outputs))
+    if lacking:
+        cause = f"Which of its outputs, {clipped(', '.join(outputs), 200)}, is the head's {lacking[0]!r}?"
+        raise UnreadableError(cause, f"`outputs: {{{lacking[0]}: OUTPUT}}`")
+    for port, output in wiring.items():
+        wanted, shape = getattr(head.inputs[port], "shape", None), outputs[output].shape
+        pairs = zip(reversed(wanted or ()), reversed(shape), strict=False)
+        if wanted and (index_to_rank(shape, len(wanted)) is None or any(own not in (-1, it) for own, it in pairs)):
+            cause = f"Its output {clipped(output)!r} is {list(shape)}, but the head's {port!r} must be {list(wanted)}."
+            raise UnreadableError(cause, "`head: PIPELINE`")
+    return wiring
+
+
+def has_a_row_for_each_anchor(columns: Columns) -> bool:
+    """Of rows of a box, a score and a class, as DeepStream's exports give them."""
+    places = columns.finished_row()
+    return (
+        bool(places and columns.box_form(places["box_column"]) and not columns.are_chosen)
+        or columns.rows > MOST_FINISHED_ROWS
+    )
+
+
+def _box_params(head: str, value: Value) -> dict[str, Any]:
+    if head in ("yolo_end_to_end", "rows_detect"):
+        places = (columns := Columns(value)).finished_row(head == "rows_detect")
+        form = columns.box_form(places["box_column"]) if places else None
+        return (
+            places
+            | (form.params if form else {})
+            | (UNSUPPRESSED if places and has_a_row_for_each_anchor(columns) else {})
+        )
+    for axis, layout in ((-1, "nhwc"), (1, "nchw")):
+        if form := Columns(value, axis).box_form():
+            return form.params | {"layout": layout}
+    return {}
+
+
+def evident_params(graph: LayerGraph, head: str, wired: Mapping[str, Value], known: Collection[str]) -> dict[str, Any]:
     """`known` is the head's parameters, since a user's pipeline may have a shipped one's name."""
-    if head == CLASSIFY and is_probabilities(wired["logits"]):
-        return {"activation": "none"}
-    if "end_channel" in known and "prototypes" in wired and wired["prototypes"].rank == 4:
+    params: dict[str, Any] = {}
+    if head == CLASSIFY and first_element(wired["logits"]).kind in PROBABILITIES:
+        params = {"activation": "none"}
+    elif "prototypes" in wired and wired["prototypes"].rank == 4:
         # In either layout, if there are the usual 32.
         shape = wired["prototypes"].shape
-        return {"end_channel": -32 if shape[3] == 32 and shape[1] >= 32 else -shape[1]}
-    # The network is told that the image is 1 by 1.
-    return {"normalized": True} if head == "labelled_detect" and "normalized" in known else {}
+        params = {"end_channel": -32 if shape[3] == 32 and shape[1] >= 32 else -shape[1]}
+    elif head == "labelled_detect" and TARGET_SIZES in graph.inputs:
+        # The network is told that the image is 1 by 1.
+        params = {"normalized": True}
+    elif (boxes := wired.get(_BOXES.get(head, ""))) and boxes.rank > 1:
+        params = _box_params(head, boxes)
+    return {name: value for name, value in params.items() if name in known}
+
+
+def require_stated_scores(head: str, wired: Mapping[str, Value], stated: Mapping[str, Any]) -> None:
+    """Refuses scores whose meaning the head's defaults would only guess."""
+    if head == "decoded_detect" and "background" not in stated:
+        if "scores" in wired and first_element(wired["scores"]).kind == "softmax":
+            cause = "Its scores are a softmax, so one of them may be the background."
+            raise UnstatedError(cause, "`params: {background: first}`, or `last` or `none`,")
+    elif head == CLASSIFY and "int" in (scores := wired["logits"]).spec.dtype:
+        raise UnstatedError(f"Its output is {scores.spec}, and a classifier's scores must be floats.")
+    elif head == CLASSIFY and scores.spec.size == 1 and str(stated.get("activation", "softmax")).lower() == "softmax":
+        cause = "Its one output may be a logit, which needs a sigmoid, or a number to give as it is."
+        raise UnstatedError(cause, "`params: {activation: sigmoid}`, or `none`,")
 
 
 def count_classes(head: str, wired: Mapping[str, Value], params: Mapping[str, Any]) -> int | None:
-    """None where the shapes do not show it."""
+    """None where the shapes do not show it. A background that comes first is class 0."""
     if head == CLASSIFY:
         return wired["logits"].spec.size
+    if head in ("detr_detect", "rtdetr_detect", "decoded_detect"):
+        scores = wired.get("logits") or wired["scores"]
+        axis = 1 if params.get("score_layout", "nhwc").strip().lower() == "nchw" else -1
+        return scores.shape[axis] - int(params.get("background") == "last")
     others = {"yolo_detect": 4, "yolo_obb": 5, "yolov5_detect": 5, "yolox_detect": 5}.get(head)
     if head == "yolo_pose" and isinstance(keypoints := params.get("keypoint_shape"), list):
         others = 4 + prod(keypoints)

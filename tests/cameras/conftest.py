@@ -11,6 +11,7 @@ def camera_models(tmp_path_factory):
     makers = {name: make for name, (make, _, _) in MODELS.items()}
     for name, make in (makers | {"kinds": building.classifier, "free": lambda: building.yolo("side")}).items():
         building.saved(make(), folder / f"{name}.onnx")
+    (folder / "kinds.yaml").write_text("params: {preset: unit}")
     return folder
 
 

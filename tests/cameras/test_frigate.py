@@ -228,3 +228,15 @@ def test_refusals_to_start(tmp_path):
     assert (tmp_path / "notes").read_text() == "kept"
     assert "tcp://127.0.0.1:5555" in refusal("--zmq", "5555")
     assert "--default-model" in refusal("--default-model", "yolo")
+
+
+def test_a_descriptions_own_normalisation_is_applied(connect, camera_server):
+    form = {"model": MODELS["rfdetr"][0]().SerializeToString(), "description": "params: {mean: [10, 20, 30], std: 240}"}
+    camera_server.http.put("/v1/models/normalised", files=form, headers=KEY).raise_for_status()
+    client, tensor = connect("normalised", "rfdetr"), tensor_for("rfdetr")
+    assert not client.detect(tensor).any()
+    logged(camera_server, "'normalised'", "input_tensor: nhwc")
+    pixels = np.rint(255 * tensor.transpose(0, 2, 3, 1)).astype(np.uint8, order="C")
+    expected = expected_rows("rfdetr", ((pixels - [10, 20, 30]) / 240).transpose(0, 3, 1, 2).astype(np.float32))
+    assert expected[1, 1] > 0.4
+    np.testing.assert_allclose(client.detect(pixels), expected, atol=2e-4)

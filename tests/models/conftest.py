@@ -36,6 +36,7 @@ def folder(tmp_path_factory):
     (folder / "queries.yaml").write_text(
         "head: detr_detect\nlabels: [cat, dog, bird]\nparams: {score_threshold: 0.1}\n"
     )
+    (folder / "kinds.yaml").write_text("params: {preset: imagenet}")
     (folder / "pipelines").mkdir()
     (folder / "pipelines" / "classify.json").write_text(json.dumps(CROP_THEN_CLASSIFY))
     return folder

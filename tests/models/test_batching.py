@@ -155,7 +155,7 @@ def test_a_network_that_would_mix_requests_runs_them_alone(service, name):
         ("yolo", [{"input_size": 64, "classes": [each], "score_threshold": 0.1} for each in (0, 4, 0, 4, 0, 4)], True),
         ("yolo", [{"input_size": 64, "score_threshold": each} for each in (0.2, 0.3, 0.4)], False),
         ("yolo", [{"input_size": 64, "max_detections": 1}] * 4, False),
-        ("kinds", [{"top_k": each} for each in (1, 2, 3, 4)], True),
+        ("kinds", [{"top_k": each, "preset": "imagenet"} for each in (1, 2, 3, 4)], True),
     ],
 )
 def test_photographs_of_any_sizes(service, name, params, batched):

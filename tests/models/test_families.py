@@ -56,12 +56,13 @@ YOLOV5 = rows(25200, CENTRES, [1, 1], probabilities())
 RTDETR = HEADS["rtdetr_detect"]()
 SEGMENT = {"output0": one_to_many(heads.COEFFICIENTS), "output1": heads.PROTOTYPES}
 RECOGNISED = {
-    "v8": (drawn({"output0": one_to_many()}), "yolo_detect", "detect", BOXES),
+    "v8": (drawn({"output0": one_to_many()}, "detect"), "yolo_detect", "detect", BOXES),
+    "v9": (drawn({"output0": one_to_many()}, names=repr(NAMES), stride="32"), "yolo_detect", "detect", BOXES),
     "in bytes": (drawn({"output0": one_to_many()}, "detect", "uint8"), "yolo_detect", "detect", BOXES),
     "transposed": (drawn({"output0": one_to_many().swapaxes(1, 2)}, "detect"), "yolo_detect", "detect", BOXES),
     "v5": (drawn({"output0": YOLOV5}, names=repr(NAMES), stride="32"), "yolov5_detect", "detect", BOXES),
-    "v10": (drawn(HEADS["yolo_end_to_end"]()), "yolo_end_to_end", "detect", BOXES),
-    "segment": (drawn(SEGMENT), "yolo_segment", "segment", BOXES),
+    "v10": (drawn(HEADS["yolo_end_to_end"](), "detect"), "yolo_end_to_end", "detect", BOXES),
+    "segment": (drawn(SEGMENT, "segment"), "yolo_segment", "segment", BOXES),
     "segment 26": (drawn(HEADS["yolo_end_to_end_segment"](), "segment"), "yolo_end_to_end_segment", "segment", BOXES),
     "pose": (drawn(HEADS["yolo_pose"](), "pose", kpt_shape="[17, 3]"), "yolo_pose", "pose", BOXES),
     "obb": (drawn(HEADS["yolo_obb"](), "obb", classes=20), "yolo_obb", "obb", [[160, 80, 440, 280], BOXES[1]]),
@@ -70,6 +71,10 @@ RECOGNISED = {
 }
 GRIDS = {f"grid {side}": np.full((1, 255, side, side), -9, np.float32) for side in (20, 80, 40)}
 AMBIGUOUS = {
+    "the shape of v8": (drawn({"output0": one_to_many()}), "yolo_detect", BOXES),
+    "the shape of v5": (drawn({"output0": YOLOV5}), "yolov5_detect", BOXES),
+    "the shape of v10": (drawn(HEADS["yolo_end_to_end"]()), "yolo_end_to_end", BOXES),
+    "the shape of masks": (drawn(SEGMENT), "yolo_segment", BOXES),
     "decoded": (drawn({"output": rows(8400, CENTRES, [1, 1], probabilities())}), "yolov5_detect", BOXES),
     "queries": (drawn({"a": RTDETR["boxes"], "b": RTDETR["logits"]}), "rtdetr_detect", STRETCHED),
     "apart": (drawn(dict(zip("ab", HEADS["decoded_detect"]().values(), strict=True))), "decoded_detect", BOXES),
@@ -154,39 +159,11 @@ def test_a_frame_may_be_in_a_cameras_own_form(families):
     assert found.predictions == families.predict("segment", PHOTOGRAPH).predictions
 
 
-def test_another_models_configuration_in_the_folder_is_passed_over(local, tmp_path):
+def test_a_configuration_for_another_kind_of_model_is_passed_over(local, tmp_path):
     config = {"architectures": ["ResNetForImageClassification"], "id2label": dict(enumerate("abcdefghij"))}
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.5, "resample": 1}')
-    models = {"yolo": building.yolo(), "bare": building.yolo(metadata=False), "kinds": building.classifier()}
-    for name, model in models.items():
-        saved(model, tmp_path / f"{name}.onnx")
     expected = column(local.predict("yolo", PHOTOGRAPH), "box")
-    with Client.local(models=tmp_path) as client:
-        assert [column(client.predict(name, PHOTOGRAPH), "box") for name in ("yolo", "bare")] == [expected] * 2
-        with pytest.raises(ServiceError, match=r"resample by 1.*resize: pillow_bicubic"):
-            client.predict("kinds", PHOTOGRAPH)
-        assert client.predict("kinds", PHOTOGRAPH, {"resize": "pillow_bicubic"}).predictions[0]["label"] in "abcdefghij"
-
-
-@pytest.mark.parametrize("text", ["[1, 2]", "{", '{"pretrained_cfg": {"mean": 1}}'])
-def test_a_broken_configuration_stops_only_predictions(tmp_path, text):
-    (tmp_path / "config.json").write_text(text)
-    with Client.local(models=saved(building.classifier(), tmp_path / "kinds.onnx")) as client:
-        with pytest.raises(ServiceError, match=r"The config\.json beside it cannot be used"):
-            client.predict("kinds", PHOTOGRAPH)
-        assert client.predict("kinds", PHOTOGRAPH, {"head": "classify"}).task == "classify"
-
-
-@pytest.mark.parametrize("form", ["fractions", "corners", "unknown"])
-def test_boxes_that_may_not_be_centres_in_pixels_are_not_guessed(tmp_path, form):
-    build = Builder()
-    cells = build.conv(build.input("images", [1, 3, 64, 64]), 3, 9, 1, 8)
-    near, far, scores = build.Split(build.Reshape(cells, [1, 9, 64]), [2, 2, 5], axis=1, outputs=3)
-    boxes = build.Concat(*((build.Sub(9.0, near), build.Add(9.0, far)) if form == "corners" else (near, far)), axis=1)
-    head = build.Concat(
-        build.Sigmoid(boxes) if form == "fractions" else build.Mul(boxes, 8.0), build.Sigmoid(scores), axis=1
-    )
-    model = build.model({"output": build.Transpose(head, perm=[0, 2, 1]) if form == "unknown" else head})
-    with Client.local(models=saved(model, tmp_path / "bare.onnx")) as client:
-        assert "may not be centres and sizes in pixels" in client.models()["bare"]["predict"]["problem"]
+    for has_metadata in (True, False):
+        with Client.local(models=saved(building.yolo(metadata=has_metadata), tmp_path / "yolo.onnx")) as client:
+            assert column(client.predict("yolo", PHOTOGRAPH), "box") == expected

@@ -6,11 +6,12 @@ from io import BytesIO
 from unittest.mock import patch
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
 from clserve import ServiceError
-from clserve.models.images import open_image, pixels_of, upright_shape
+from clserve.models.images import Decoding, as_photograph, open_image, pixels_of, pixels_to_show, upright_shape
 from tests.models.building import photograph
 
 PIXELS = photograph(22, 39)
@@ -29,19 +30,49 @@ def turned(orientation):
     return exif
 
 
+def heic(pixels, mode="RGB", **options):
+    """Without loss."""
+    picture = pillow_heif.from_bytes(mode, pixels.shape[1::-1], pixels.tobytes())
+    picture.save(file := BytesIO(), quality=-1, chroma=444, matrix_coefficients=0, **options)
+    return file.getvalue()
+
+
+def hidden(where, pixels=PIXELS):
+    return np.where(where[..., None], 255, pixels)
+
+
+HALF_HIDDEN = np.dstack([PIXELS, np.uint8(255) * (GREY <= 99)])
 FORMS = {
     "grey": (saved(GREY, "PNG"), GREYS),
     "grey with alpha": (saved(Image.fromarray(GREY).convert("LA"), "PNG"), GREYS),
     "one bit": (saved(GREY > 99, "PNG"), (GREYS > 99) * 255),
     "palette": (saved(PICTURE.quantize(), "GIF"), PIXELS),
-    "transparent palette": (saved(PICTURE.quantize(), "PNG", transparency=bytes(range(9))), PIXELS),
-    "transparent": (saved(np.dstack([PIXELS, GREY]), "PNG"), PIXELS),
+    "transparent palette": (
+        saved(PICTURE.quantize(), "PNG", transparency=0),
+        hidden(np.asarray(PICTURE.quantize()) == 0),
+    ),
+    "transparent colour": (
+        saved(PICTURE, "PNG", transparency=tuple(PIXELS[0, 0].tolist())),
+        hidden((PIXELS[0, 0] == PIXELS).all(axis=2)),
+    ),
+    **{
+        f"transparent {kind}": (saved(HALF_HIDDEN, kind, lossless=True, exact=True), hidden(GREY > 99))
+        for kind in ("PNG", "WEBP", "TIFF")
+    },
+    "transparent": (saved(np.dstack([PIXELS, GREY]), "PNG"), np.rint(255 - (255 - PIXELS) * (GREYS / 255))),
+    "transparent 16-bit": (
+        saved(GREY * np.uint16(257), "PNG", transparency=257 * int(GREY[0, 0])),
+        hidden(GREY[0, 0] == GREY, GREYS),
+    ),
     "CMYK": (saved(PICTURE.convert("CMYK"), "TIFF"), PIXELS),
     **{f"16-bit {kind}": (saved(GREY * np.uint16(257), kind), GREYS) for kind in ("PNG", "TIFF", "PPM")},
     "dark 16-bit PGM": (saved(GREY.astype(np.uint16), "PPM"), 0 * GREYS),
-    "32-bit": (saved(GREY.astype(np.int32), "TIFF"), GREYS),
-    "floats": (saved(GREY / np.float32(255), "TIFF"), GREYS),
-    "overshooting floats": (saved(np.float32([[-0.01, 1.01]]), "TIFF"), [[[0] * 3, [255] * 3]]),
+    "floats with their range": (saved(GREY / np.float32(51), "TIFF", tiffinfo={340: 0.0, 341: 5.0}), GREYS),
+    "HEIC": (heic(PIXELS), PIXELS),
+    "turned HEIC": (heic(np.rot90(PIXELS), exif=turned(6).tobytes()), PIXELS),
+    "mirrored HEIC": (heic(PIXELS[:, ::-1], exif=turned(2).tobytes()), PIXELS),
+    "10-bit HEIC": (heic(PIXELS * np.uint16(257), "RGB;16"), PIXELS),
+    "transparent HEIC": (heic(HALF_HIDDEN, "RGBA"), hidden(GREY > 99)),
     "animated": (saved(PICTURE, "PNG", save_all=True, append_images=[ImageOps.invert(PICTURE)]), PIXELS),
     "turned 16-bit": (saved(np.rot90(GREY) * np.uint16(257), "PNG", exif=turned(6)), GREYS),
     "turned TIFF": (saved(np.rot90(PIXELS), "TIFF", exif=turned(6)), PIXELS),
@@ -53,6 +84,15 @@ FORMS = {
 def test_each_form_gives_its_clean_pixels(form):
     content, expected = FORMS[form]
     np.testing.assert_array_equal(pixels_of(open_image(content)), expected)
+    np.testing.assert_array_equal(pixels_to_show(as_photograph(open_image(content))), expected)
+
+
+@pytest.mark.parametrize("levels", [GREY.astype(np.int32), GREY / np.float32(255), GREY.astype(np.float32)])
+def test_a_range_is_never_guessed(levels):
+    with pytest.raises(ServiceError, match="pixel_range"):
+        pixels_of(open_image(saved(levels, "TIFF")))
+    stated = Decoding(pixel_range=(0, 255 if levels.max() > 1 else 1))
+    np.testing.assert_array_equal(pixels_of(open_image(saved(levels, "TIFF")), decoding=stated), GREYS)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "MPO", "WEBP", "AVIF"])
@@ -65,9 +105,9 @@ def test_every_orientation_is_undone(kind, orientation):
     assert kind not in ("JPEG", "MPO") or upright_shape(open_image(content)) == expected.shape
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "HEIC", "BMP", "TIFF", "GIF"])
 def test_a_cut_file_is_refused(kind):
-    content = saved(photograph(), kind)
+    content = heic(photograph()) if kind == "HEIC" else saved(photograph(), kind)
     for length in (9, 40, len(content) // 2):
         with pytest.raises(ServiceError) as refusal:
             pixels_of(open_image(content[:length]))

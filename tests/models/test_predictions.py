@@ -179,7 +179,7 @@ def test_the_shrink_and_crop_match_pillow_s(harness, resample, size):
     params["layout"] = "nhwc"
     levels = np.rint(harness.check("prepare_photograph", params, {"image": pixels})["output"][0] * 255)
     differences = np.abs(levels - as_torchvision(pixels, 32, 0.875, Image.Resampling[resample.upper()]))
-    # Pillow rounds ties its own way, and some versions shrink a very tall image's height before its width.
+    # Pillow rounds ties its own way.
     assert differences.max() <= 1
     assert differences.mean() < 0.1
 
@@ -187,9 +187,10 @@ def test_the_shrink_and_crop_match_pillow_s(harness, resample, size):
 @pytest.mark.parametrize("softmax", [False, True], ids=["logits", "probabilities"])
 def test_a_classifier_follows_the_configuration_beside_it(tmp_path, softmax):
     (tmp_path / "config.json").write_text(json.dumps({"id2label": {number: f"kind {number}" for number in range(10)}}))
-    preprocessor = {"image_mean": [0.5, 0.4, 0.3], "image_std": 0.25, "resample": 3, "crop_pct": 0.8, "size": 32}
+    preprocessor = {"image_mean": [0.5, 0.4, 0.3], "image_std": 0.25, "crop_pct": 0.8, "size": 32}
+    preprocessor["feature_extractor_type"] = "ConvNextFeatureExtractor"
     (tmp_path / "preprocessor_config.json").write_text("\ufeff" + json.dumps(preprocessor), encoding="utf-8")
-    pixels = (as_torchvision(PHOTOGRAPH, 32, 0.8, Image.Resampling.BICUBIC) / 255 - [0.5, 0.4, 0.3]) / 0.25
+    pixels = (np.asarray(Image.fromarray(PHOTOGRAPH).resize((53, 40)))[4:36, 10:42] / 255 - [0.5, 0.4, 0.3]) / 0.25
     ((expected,),) = answers(
         building.classifier(True), {"input.1": pixels.astype(np.float32).transpose(2, 0, 1)[None]}
     ).values()

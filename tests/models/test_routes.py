@@ -171,7 +171,7 @@ def test_predict_goes_on_past_a_bad_image_and_draws_the_rest(folder, local, requ
 
 def test_one_folder_may_hold_models_and_pipelines(tmp_path):
     saved(building.classifier(), tmp_path / "kinds.onnx")
-    (tmp_path / "kinds.yaml").write_text("params: {top_k: 2}")
+    (tmp_path / "kinds.yaml").write_text("params: {top_k: 2, preset: imagenet}")
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "labels.json").write_text("[]")
     (tmp_path / "classify.json").write_text(json.dumps(CROP_THEN_CLASSIFY))

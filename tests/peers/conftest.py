@@ -1,6 +1,8 @@
 """Exports are kept between runs. ZOO_FOLDER puts them elsewhere. With HF_HUB_OFFLINE, weights are from a seed."""
 
 import os
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -19,3 +21,10 @@ def zoo_file(request):
             return file_of(name, folder, "HF_HUB_OFFLINE" not in os.environ)
 
     return file
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """With the model of `make demo`."""
+    subprocess.run([sys.executable, "examples/detr_onnx.py", folder := tmp_path_factory.mktemp("detr")], check=True)
+    return folder

@@ -1,7 +1,5 @@
 """The clients that Home Assistant uses, on trained DETR."""
 
-import subprocess
-import sys
 from io import BytesIO
 
 import pytest
@@ -18,21 +16,14 @@ def jpeg(photograph):
     return file.getvalue()
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """That of `make demo`."""
-    subprocess.run([sys.executable, "examples/detr_onnx.py", folder := tmp_path_factory.mktemp("detr")], check=True)
-    return folder
-
-
 def assert_right(detector):
     cup = next(each for each in detector.detect(jpeg(data.coffee())) if each["label"] == "cup")
     assert [cup[edge] for edge in ("x_min", "y_min", "x_max", "y_max")] == pytest.approx([171, 18, 410, 288], abs=2)
     assert detector.detect(jpeg(data.chelsea()))[0]["label"] == "cat"
 
 
-def test_deepstack_python(model):
-    with running_server("--models", model, "--api-key", "key") as server:
+def test_deepstack_python(demo_folder):
+    with running_server("--models", demo_folder, "--api-key", "key") as server:
         address = "127.0.0.1", int(server.url.rpartition(":")[2])
         assert_right(DeepstackObject(*address, "key", timeout=60))
         assert_right(DeepstackObject(*address, "key", timeout=60, custom_model="detr-resnet-50"))
@@ -40,6 +31,6 @@ def test_deepstack_python(model):
             DeepstackObject(*address, "other").detect(jpeg(data.coffee()))
 
 
-def test_codeproject_ai_api(model):
-    with running_server("--models", model) as server:
+def test_codeproject_ai_api(demo_folder):
+    with running_server("--models", demo_folder) as server:
         assert_right(CodeProjectAIObject("127.0.0.1", int(server.url.rpartition(":")[2]), timeout=60))

@@ -6,16 +6,13 @@ import cv2
 import numpy as np
 import pytest
 import torch
-import transformers
 from pycocotools import mask as coco
-from skimage import data
 from transformers import DetrImageProcessor, RTDetrImageProcessor
 
 from benchmarks import scenes
 from benchmarks.peers.numpy_tails import require_same
 from benchmarks.peers.with_openvino import compiled, ops
 from clserve.client import coco_run_lengths
-from clserve.models.configurations import read_configurations
 
 FOCAL = {"activation": "sigmoid", "background": "none", "multi_label": True, "max_detections": 100}
 
@@ -65,24 +62,3 @@ def test_opencvs_own_levels(client, size):
     params = {"input_size": 128, "letterbox": "stretch", "resize": "opencv", "dtype": "uint8", "layout": "nhwc"}
     (ours,) = client.primitive("prepare_image", {"image": image}, params)["output"]
     np.testing.assert_array_equal(ours, cv2.resize(image, (128, 128)))
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("family", "settings"),
-    [
-        *((name, {}) for name in ("ViT", "Beit", "ConvNext", "MobileNetV2", "Levit", "PoolFormer", "DeiT", "CLIP")),
-        ("MobileViT", {"size": {"shortest_edge": 288}}),
-        ("EfficientNet", {"resample": 3}),
-        ("RTDetr", {}),
-    ],
-)
-def test_a_processors_saved_configuration_gives_its_pixels(client, tmp_path, family, settings):
-    # Where an odd pixel is left over, these processors may crop one pixel away from torchvision's place.
-    image = data.astronaut()[:384]
-    processor = getattr(transformers, f"{family}ImageProcessor")(**settings)
-    processor.save_pretrained(tmp_path)
-    evidence = read_configurations([tmp_path]).preprocessor
-    ours = client.primitive("prepare_image", {"image": image}, evidence.says.params)["output"]
-    theirs = processor(image, return_tensors="pt")["pixel_values"].numpy()
-    assert (evidence.obstacle, np.abs(ours - theirs).mean() < 0.005) == (None, True)

@@ -99,7 +99,9 @@ def test_float16_finds_the_same(zoo_file, name):
     params = (
         {"head": "detr_detect", "score_threshold": 0.3}
         if name == "detr"
-        else {"score_threshold": 0.01 * ("yolo" in name)}
+        else {"score_threshold": 0.01}
+        if "yolo" in name
+        else {"preset": "imagenet"}
     )
     with Client.local(models=zoo_file(name)) as client:
         for photograph in (data.astronaut(), data.coffee(), data.chelsea()):

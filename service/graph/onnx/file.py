@@ -87,6 +87,18 @@ def parse_onnx(content: bytes, name: str, folder: Path | None = None) -> OnnxFil
         raise SetupError(f"The model {name} cannot be used: {clipped(str(error), 500)}.") from None
 
 
+def external_files(path: Path) -> set[str]:
+    """The files that its tensors name, from its own folder. A damaged file names none, and is refused later."""
+    try:
+        _require_small(path.stat().st_size)
+        graph = _parsed(path.read_bytes()).graph
+    except ValueError:
+        return set()
+    attributes = [each for node in _every_node(graph.node) for each in node.attribute]
+    tensors = [*graph.initializer, *(tensor for each in attributes for tensor in (each.t, *each.g.initializer))]
+    return {each.value for tensor in tensors for each in tensor.external_data if each.key == "location"}
+
+
 def _require_small(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise ValueError(f"it has {size} bytes, and the limit is {MAX_FILE_BYTES}")

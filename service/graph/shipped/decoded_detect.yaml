@@ -14,7 +14,9 @@ params:
   multi_label: false
   max_candidates: 30000
   encoding: corners
+  order: xy
   activation: none
+  background: none
   layout: nhwc
   score_layout: nhwc
   normalized: false
@@ -35,6 +37,7 @@ nodes:
       multi_label: $multi_label
       max_candidates: $max_candidates
       activation: $activation
+      background: $background
       strict: $strict
   - name: decoded
     primitive: decode_boxes
@@ -46,6 +49,7 @@ nodes:
       normalized: $normalized
       input_size: $input_size
       encoding: $encoding
+      order: $order
       only_boxes: true
   - name: kept
     primitive: nms

@@ -11,6 +11,7 @@ params:
   input_size: null  # with image_sizes: the height and width that orig_target_sizes gave
   letterbox: stretch
   normalized: false
+  order: xy
   clip: never
   strict: true
 nodes:
@@ -22,7 +23,7 @@ nodes:
   - name: decoded
     primitive: decode_boxes
     inputs: {data: [boxes], indices: candidates.indices}
-    params: {layout: nhwc, encoding: corners}
+    params: {layout: nhwc, encoding: corners, order: $order}
   - {name: integers, primitive: cast, inputs: {data: labels}, params: {dtype: int64}}
   - {name: flat, primitive: reshape, inputs: {data: integers}, params: {shape: [-1]}}
   - {name: classes, primitive: gather, inputs: {data: flat, indices: candidates.indices}}

@@ -12,6 +12,8 @@ params:
   score_column: 5
   class_column: 6
   normalized: false
+  encoding: corners
+  order: xy
   strict: true
 nodes:
   - name: candidates
@@ -21,7 +23,12 @@ nodes:
   - name: decoded
     primitive: decode_boxes
     inputs: {data: [rows], indices: candidates.indices}
-    params: {normalized: $normalized, input_size: $input_size, first_channel: $box_column, encoding: corners}
+    params:
+      normalized: $normalized
+      input_size: $input_size
+      first_channel: $box_column
+      encoding: $encoding
+      order: $order
   - name: class_numbers
     primitive: gather_channels
     inputs: {data: [rows], indices: candidates.indices}

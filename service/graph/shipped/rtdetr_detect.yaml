@@ -10,6 +10,7 @@ params:
   input_size: 640
   letterbox: stretch
   activation: sigmoid
+  background: none
   multi_label: true
   max_candidates: 30000
   clip: never
@@ -31,6 +32,7 @@ nodes:
       multi_label: $multi_label
       max_candidates: $max_candidates
       activation: $activation
+      background: $background
   - name: decoded
     primitive: decode_boxes
     inputs: {data: [boxes], indices: candidates.indices}

@@ -14,6 +14,8 @@ params:
   max_candidates: 30000
   layout: nchw
   normalized: false
+  encoding: center
+  order: xy
   scale: null
   zero_point: 0
   strict: true
@@ -40,7 +42,8 @@ nodes:
       zero_point: $zero_point
       normalized: $normalized
       input_size: $input_size
-      encoding: center
+      encoding: $encoding
+      order: $order
   - name: kept
     primitive: nms
     inputs:

@@ -58,6 +58,7 @@ class SelectParameters(HeadParameters):
         None,
         description="The shape of what follows the classes, such as keypoints.",
     )
+    channel_count: Positive | None = Field(None, description="Refuses a head with any other number of channels.")
     objectness: Channel | None = Field(None, description="A channel that multiplies every score, and must pass too.")
     background: Annotated[Background, one_of("background", get_args(Background))] = Field(
         "none", description="A class that counts in a softmax, but is never a candidate."
@@ -104,8 +105,8 @@ def _resolve(params: SelectParameters, specs: Specs) -> _Selection:
     if not classes or (end or 0) > head.channels:
         until = "" if end is None else f" up to {end}"
         raise invalid(field, f"{subject}, which leaves no classes from channel {params.first_channel}{until}.{advice}")
-    if trailing and channels.stop + trailing != head.channels:
-        raise invalid(field, f"{subject}, and it must have {channels.stop + trailing}.{advice}")
+    if (wanted := params.channel_count or (trailing and channels.stop + trailing)) and wanted != head.channels:
+        raise invalid(field, f"{subject}, and it must have {wanted}.{advice}")
     if params.first_channel and not head.has_grid:
         if not params.class_count:
             sign = mistaken_shape(

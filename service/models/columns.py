@@ -1,0 +1,96 @@
+"""What the last layers prove of an output that has a row for each box."""
+
+from functools import cached_property
+from itertools import takewhile
+from math import isclose
+from typing import Any, NamedTuple
+
+from ..graph.values import Value
+from .tracing import PROBABILITIES, Sum, Tracer
+
+_MAX_COLUMNS = 2**14
+# Several anchors may share a cell.
+_NEAR_ROWS = 13
+
+
+class BoxForm(NamedTuple):
+    encoding: str
+    normalized: bool
+    order: str
+    # The kinds of term in a box's width, which tell the families apart.
+    width: list[str]
+    is_rotated: bool
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"encoding": self.encoding, "normalized": self.normalized, "order": self.order}
+
+    def is_in_pixels(self, encoding: str) -> bool:
+        return (self.encoding, self.normalized, self.order) == (encoding, False, "xy")
+
+
+class Columns:
+    """They lie along `axis`, and the rows along the longest of the other axes."""
+
+    def __init__(self, value: Value, axis: int = -1) -> None:
+        self._value, self._axis = value, axis % value.rank
+        others = (each for each in range(value.rank) if each != self._axis)
+        self._row_axis = max(others, key=value.shape.__getitem__, default=self._axis)
+        self.rows, self.count = value.shape[self._row_axis], value.shape[axis]
+
+    def _traced(self, tracer: Tracer, column: int, row: int) -> Sum:
+        if column >= self.count or not self._value.spec.size:
+            return Sum(0, {})
+        index = [0] * self._value.rank
+        index[self._row_axis], index[self._axis] = row % self.rows, column
+        return tracer.trace(self._value, tuple(index))
+
+    def at(self, column: int, row: int = 0) -> Sum:
+        return self._traced(Tracer(row), column, row)
+
+    @cached_property
+    def are_chosen(self) -> bool:
+        """Whether the network picks the rows by their scores."""
+        self._traced(tracer := Tracer(), 0, 0)
+        return tracer.has_chosen
+
+    def probabilities_from(self, first: int) -> int:
+        """How many columns in a row are."""
+        columns = range(first, min(self.count, _MAX_COLUMNS))
+        return len(list(takewhile(lambda column: self.at(column).kind in PROBABILITIES, columns)))
+
+    @property
+    def has_objectness(self) -> bool:
+        """Whether the column after the box is 1, or a probability that is made apart from those that follow."""
+        first, second = self.at(4), self.at(5)
+        if first.term and second.term and first.kind == second.kind == "sigmoid":
+            return first.term.value is not second.term.value
+        return first == (1, {})
+
+    def box_form(self, first: int = 0) -> BoxForm | None:
+        """A decoded box is its anchor's place plus what the network adds, so the places show its form."""
+        box = [self.at(first + column) for column in range(4)]
+        for row in range(1, _NEAR_ROWS) if all(each.terms for each in box) else ():
+            steps = [self.at(first + column, row).constant - each.constant for column, each in enumerate(box)]
+            # From one cell to the next on its right.
+            if (across := max(steps[:2])) <= 0 or abs(min(steps[:2])) > 1e-3 * across:
+                continue
+            is_corners = all(isclose(steps[axis], steps[axis + 2], abs_tol=1e-3 * across) for axis in (0, 1))
+            # A step of 1 is in cells. Where the size does not move the first two, they are a centre and no corner.
+            is_centre = (
+                not (steps[2] or steps[3]) and not box[0].scaled(-1).plus(box[2]).terms.keys() < box[2].terms.keys()
+            )
+            if 1 <= across < 2 or not (is_corners or is_centre):
+                return None
+            width = box[2].plus(box[0].scaled(-1)) if is_corners else box[2]
+            encoding, order = "corners" if is_corners else "center", "xy" if steps[0] > steps[1] else "yx"
+            return BoxForm(encoding, across < 1, order, width.kinds, "product" in box[0].kinds)
+        return None
+
+    def finished_row(self, first: int = 0) -> dict[str, int]:
+        """Where the box, the score and the class are among six columns, if that is evident."""
+        kinds = [self.at(first + column).kind for column in range(6)]
+        for box, score, number in ((0, 4, 5), (0, 5, 4), (2, 1, 0), (2, 0, 1)):
+            if kinds[score] in PROBABILITIES and kinds[number] == "integer":
+                return {"box_column": first + box, "score_column": first + score, "class_column": first + number}
+        return {}

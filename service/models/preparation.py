@@ -1,0 +1,114 @@
+"""How the parameters from several sources combine, where one may name a whole preparation and another only a part."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import invalid
+from ..fields import validated
+from ..kernels.detection.prepare_image import NetworkInput
+from ..kernels.detection.sizing import Sizing
+from ..tensor import Shape
+from .description import Description
+from .evidence import Evidence
+from .presets import preset_named
+
+# Their libraries take a box's fractions to be of the photograph, whether or not it was padded.
+_HEADS_THAT_IGNORE_PADDING = ("detr_detect", "rtdetr_detect")
+
+
+def sizing_of(params: Mapping[str, Any]) -> Sizing | None:
+    return None if params.get("sizing") is None else validated(Sizing, params["sizing"], "params.sizing")
+
+
+def _one(params: Mapping[str, Any], name: str) -> Any:
+    return getattr(validated(NetworkInput, {name: params[name]}, "params"), name)
+
+
+class Settings(NamedTuple):
+    params: dict[str, Any]
+    # Where each came from.
+    sources: dict[str, str]
+    # Each photograph gets an input of its own size, and `input_size` says nothing.
+    follows_photograph: bool
+
+    def input_size_for(self, image: Shape) -> Shape:
+        sizing = sizing_of(self.params)
+        size: Shape = (
+            sizing.input_size_for(image) if sizing and self.follows_photograph else _one(self.params, "input_size")
+        )
+        return size
+
+
+def with_presets(own: Sequence[Evidence], dtype: str) -> list[Evidence]:
+    """What a user states, with each preset spelled out below the parameters beside it."""
+    spelled = []
+    for each in own:
+        params = {name: value for name, value in each.says.params.items() if value is not None}
+        levels = {name: params[name] for name in ("mean", "std") if name in params}
+        validated(NetworkInput, levels, "params").require_in_levels(dtype != "uint8")
+        name = params.pop("preset", None)
+        spelled.append(each._replace(says=each.says.model_copy(update={"params": params})))
+        if name is not None:
+            # A network that takes bytes scales them itself.
+            preset = {
+                key: value
+                for key, value in preset_named(name).items()
+                if dtype != "uint8" or key not in ("mean", "std")
+            }
+            spelled.append(Evidence(f"the preset {name.strip().lower()}", Description(params=preset)))
+    return spelled
+
+
+def _sizing_under(sizing: Sizing, lower: Mapping[str, Any], higher: Mapping[str, Any]) -> Sizing | None:
+    """What is left of it under a source that counts more."""
+    if "letterbox" in higher:
+        return None
+    if "input_size" in higher and sizing.input_size:
+        sizing = sizing.for_input(_one(higher, "input_size"))
+    elif "input_size" in higher and lower.get("letterbox") == "stretch":
+        # DETR's kind, whose boxes are fractions of any input.
+        return None
+    if "crop_fraction" in higher and sizing.crop and sizing.mode != "none":
+        sizing = sizing.model_copy(update={"size": None, "crop_fraction": _one(higher, "crop_fraction")})
+    return sizing
+
+
+def merged(evidence: Sequence[Evidence]) -> Settings:
+    """That which counts most comes first."""
+    params: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    follows_photograph = False
+    for each in reversed(evidence):
+        given = dict(each.says.params)
+        if (sizing := sizing_of(given)) is not None:
+            given, follows_photograph = _implied_by(sizing) | given, not sizing.input_size
+        elif (sizing := sizing_of(params)) is not None:
+            sizing = _sizing_under(sizing, params, given)
+            follows_photograph &= bool(sizing) and "input_size" not in given
+        params |= given
+        sources |= dict.fromkeys(given, each.source)
+        if sizing:
+            params["sizing"] = sizing.model_dump(mode="json", exclude_defaults=True)
+        elif "sizing" in params:
+            del params["sizing"], sources["sizing"]
+    return Settings(params, sources, follows_photograph)
+
+
+def _implied_by(sizing: Sizing) -> dict[str, Any]:
+    """These serve if a source that counts more gives a `letterbox`."""
+    implied: dict[str, Any] = {"input_size": list(sizing.input_size)} if sizing.input_size else {}
+    if sizing.crop and (sizing.crop_fraction or sizing.size):
+        share = sizing.crop_fraction or sizing.crop[0] / (sizing.size or sizing.crop)[0]
+        implied["crop_fraction"] = min(max(share, 0.1), 1)
+    return implied
+
+
+def require_restorable(params: dict[str, Any], head: str) -> None:
+    """A head undoes a letterbox or a stretch, and nothing else."""
+    if sizing := sizing_of(params):
+        if sizing.crop or sizing.source_crop or (sizing.pad and head not in _HEADS_THAT_IGNORE_PADDING):
+            raise invalid("params.sizing", f"The head {head!r} cannot undo its sizing. Give a `letterbox` instead.")
+        params["letterbox"] = "stretch"
+    elif "crop" in str(params.get("letterbox")).lower():
+        advice = "Give `letterbox: stretch` or `center`, beside any preset."
+        raise invalid("params.letterbox", f"Only a classifier's image can be cropped. {advice}")
