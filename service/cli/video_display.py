@@ -9,6 +9,7 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer, Type
 from PIL import Image, ImageOps
 
+from ..models.images import over_white
 from ..tensor import Array
 from .video_colours import BT709, BT2020, table_to_bt709
 from .video_error import VideoError
@@ -20,6 +21,8 @@ _MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "b
 # RGB, unspecified and reserved say nothing about YUV.
 _NO_MATRIX = (0, _UNSPECIFIED, 3)
 _FULL_RANGE = 2
+# With these, there is no HDR10 or HLG beneath Dolby's own colour space.
+_DOLBY_VISION_ALONE = ("dvh1", "dvhe")
 # The standard shapes are under 3. A damaged header could ask for gigabytes a frame.
 _MOST_STRETCH = 10
 # Older PyAV reads none of a frame's side data if FFmpeg added a type that it has no name for, such as Exif.
@@ -66,6 +69,8 @@ class Display(NamedTuple):
     def of(frame: av.VideoFrame, decoder: av.VideoCodecContext, pixel_shape: Fraction) -> "Display":
         if not 1 / _MOST_STRETCH <= pixel_shape <= _MOST_STRETCH:
             raise VideoError(f"It says that its pixels are {float(pixel_shape):g} times as wide as they are high.")
+        if decoder.codec_tag in _DOLBY_VISION_ALONE:
+            raise VideoError("It is Dolby Vision's profile 5, whose colours cannot be converted. Encode it as HDR10.")
         matrix, primaries = _colour_matrix(frame), decoder.color_primaries
         if primaries == _UNSPECIFIED:
             primaries = BT2020 if matrix == "bt2020" else BT709
@@ -77,18 +82,20 @@ class Display(NamedTuple):
         width = max(frame.width, round(frame.width * self.pixel_shape))
         height = max(frame.height, round(frame.height / self.pixel_shape))
         levels = "full" if frame.color_range == _FULL_RANGE else "limited"
+        has_alpha = frame.format.has_palette or any(each.is_alpha for each in frame.format.components)
         pixels = filtered(
             frame,
             # FFmpeg 8 refuses to scale frames with some of these tags, though it is asked to change neither.
             "setparams=color_primaries=unknown:color_trc=unknown",
             f"scale={width}:{height}:flags=bicubic+full_chroma_int"
             f":in_color_matrix={self.colour_matrix}:in_range={levels}",
-            "format=rgb24",
+            "format=rgba" if has_alpha else "format=rgb24",
         ).to_ndarray()
         table = table_to_bt709(self.primaries, self.transfer)
-        if not (table or self.is_flipped or self.degrees):
+        if not (has_alpha or table or self.is_flipped or self.degrees):
             return np.ascontiguousarray(pixels)
         picture = Image.fromarray(pixels)
+        picture = over_white(picture) if has_alpha else picture
         picture = picture.filter(table) if table else picture
         picture = ImageOps.flip(picture) if self.is_flipped else picture
         # At right angles, Pillow only moves pixels.

@@ -8,6 +8,7 @@ from ..graph.values import LayerGraph, Value
 from .classifiers import AS_EMBEDDING, is_one_row
 from .columns import Columns
 from .evidence import UnstatedError
+from .presets import IMAGENET
 from .tracing import first_element
 from .wiring import MOST_FINISHED_ROWS, UNSUPPRESSED, evident_wiring, has_a_row_for_each_anchor
 
@@ -116,11 +117,13 @@ def unknown_head(graph: LayerGraph) -> UnstatedError:
     outputs, shapes = graph.outputs, shapes_of(graph)
     apart = [outputs[name] for name in evident_wiring(outputs, ("boxes", "logits")).values()]
     if len(apart) == 2 and "scores" not in outputs and apart[0].shape[1] <= MOST_FINISHED_ROWS:
-        is_scored = any(first_element(each).kind in ("sigmoid", "softmax") and each.shape[-1] != 4 for each in apart)
+        is_scored = any(first_element(each).is_probability and each.shape[-1] != 4 for each in apart)
         if not is_scored:
             cause = (
-                "may be DETR's, with a softmax, or those of RT-DETR or D-FINE, with sigmoids. Boxes that are decoded "
-                "already need decoded_detect. An SSD's need a copy of ssd_detect that has the anchors as a constant."
+                "may be DETR's, with a softmax, or those of RT-DETR or D-FINE, with sigmoids. Conditional DETR, "
+                f"Deformable DETR and RF-DETR need rtdetr_detect with `mean: {IMAGENET['mean']}` and "
+                f"`std: {IMAGENET['std']}`. Boxes in pixels need decoded_detect. "
+                "An SSD's need a copy of ssd_detect that has the anchors as a constant."
             )
             return UnstatedError(f"{shapes} {cause}", "`head: detr_detect` or `head: rtdetr_detect`")
     if suggestion := _suggestion(graph):

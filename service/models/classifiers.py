@@ -7,8 +7,8 @@ from ..graph import layers
 from ..graph.values import LayerGraph, Value
 from .evidence import UnstatedError
 from .image_input import ImageInput
-from .presets import PRESETS
-from .tracing import PROBABILITIES, Tracer, first_element
+from .presets import PRESETS, preset_for_own_scaling
+from .tracing import first_element
 
 _SCORE_NAMES = re.compile("logit|prob|score|softmax|predictions", re.IGNORECASE)
 _EMBEDDING_NAMES = re.compile("embed|feat|pooler|hidden|descriptor|latent", re.IGNORECASE)
@@ -17,19 +17,28 @@ AS_EMBEDDING = "An embedding cannot be predicted yet, so run it on raw tensors."
 
 
 def is_one_row(value: Value) -> bool:
-    return value.rank > 0 and value.spec.size == max(value.shape) and value.shape[0] == 1
+    return value.spec.size == max(value.shape, default=1) and (value.shape or (1,))[0] == 1
 
 
 def gives_scores(graph: LayerGraph) -> bool:
     """Whether its one output's name, or its last layer, says so. Many sigmoids may just as well be coordinates."""
     ((name, value),) = graph.outputs.items()
-    kind = first_element(value).kind
-    return bool(_SCORE_NAMES.search(name)) or kind == "softmax" or (kind in PROBABILITIES and value.spec.size == 1)
+    last = first_element(value)
+    return bool(_SCORE_NAMES.search(name)) or (
+        last.is_probability and ("softmax" in last.kinds or value.spec.size == 1)
+    )
+
+
+def ends_as_a_classifier(graph: LayerGraph) -> bool:
+    """In one linear layer, and perhaps an activation. Features end in a pool of activations, or in a residual sum."""
+    last = first_element(*graph.outputs.values())
+    has_weights = any(isinstance(each.layer, layers.Convolving) for each in graph.layers())
+    return last.kinds == ["convolution"] or last.is_probability or not has_weights
 
 
 def sign_of_embedding(graph: LayerGraph) -> str | None:
-    ((name, value),) = graph.outputs.items()
-    if _EMBEDDING_NAMES.search(name):
+    name, value = next(iter(graph.outputs.items()))
+    if all(map(_EMBEDDING_NAMES.search, graph.outputs)):
         return f"its output is called {clipped(name)!r}"
     last = first_element(value)
     if (term := last.term) and term.kind == "convolution" and not term.value.inputs[3].known.any():
@@ -41,18 +50,11 @@ def sign_of_embedding(graph: LayerGraph) -> str | None:
 
 def _likeliest_preset(graph: LayerGraph, image: ImageInput) -> str:
     """From the arithmetic before its first convolution, and from the layout, since Keras puts channels last."""
-    first = next((each for each in graph.layers() if isinstance(each.layer, layers.Convolving)), None)
-    if image.port.bare_dtype == "uint8" or first is None:
-        return "raw" if first else "unit"
-    source, weights = first.inputs[:2]
-    while isinstance(source.layer, layers.Padding):
-        source = source.inputs[0]
-    pixel = Tracer().trace(source, (0,) * source.rank)
-    gain = abs(next(iter(pixel.terms.values()), 1))
-    if gain < 0.1 or abs(pixel.constant) > 50:
+    if image.port.bare_dtype == "uint8":
         return "raw"
-    if image.channels != 3 or gain > 1.5 or pixel.constant:
-        return "unit"
+    weights = next((each.inputs[1] for each in graph.layers() if isinstance(each.layer, layers.Convolving)), None)
+    if (preset := preset_for_own_scaling(graph)) or image.channels != 3 or weights is None:
+        return preset or "unit"
     if image.channels_first:
         return "inception" if weights.shape[2] >= 14 else "imagenet"
     # As ResNet and VGG begin.
@@ -69,7 +71,9 @@ def unstated_preparation(graph: LayerGraph, image: ImageInput, may_embed: bool) 
         f"The presets are {', '.join(names)}, with the likeliest first."
     )
     line = f"`params: {{preset: {likeliest}}}`, or another preset,"
+    if not may_embed:
+        return UnstatedError(cause, line)
+    head = "" if ends_as_a_classifier(graph) else "`head: classify` and "
     return UnstatedError(
-        f"Its output may be a classifier's scores, or an embedding. {AS_EMBEDDING} {cause}" if may_embed else cause,
-        line,
+        f"Its output may be a classifier's scores, or an embedding. {AS_EMBEDDING} {cause}", head + line
     )

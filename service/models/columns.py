@@ -6,9 +6,10 @@ from math import isclose
 from typing import Any, NamedTuple
 
 from ..graph.values import Value
-from .tracing import PROBABILITIES, Sum, Tracer
+from .tracing import Sum, Tracer
 
-_MAX_COLUMNS = 2**14
+# For all of one output's columns. A class takes about five.
+_MAX_STEPS = 2**16
 # Several anchors may share a cell.
 _NEAR_ROWS = 13
 
@@ -37,13 +38,16 @@ class Columns:
         others = (each for each in range(value.rank) if each != self._axis)
         self._row_axis = max(others, key=value.shape.__getitem__, default=self._axis)
         self.rows, self.count = value.shape[self._row_axis], value.shape[axis]
+        self._steps = 0
 
     def _traced(self, tracer: Tracer, column: int, row: int) -> Sum:
-        if column >= self.count or not self._value.spec.size:
+        if column >= self.count or not self._value.spec.size or self._steps > _MAX_STEPS:
             return Sum(0, {})
         index = [0] * self._value.rank
         index[self._row_axis], index[self._axis] = row % self.rows, column
-        return tracer.trace(self._value, tuple(index))
+        found = tracer.trace(self._value, tuple(index))
+        self._steps += tracer.steps
+        return found
 
     def at(self, column: int, row: int = 0) -> Sum:
         return self._traced(Tracer(row), column, row)
@@ -56,8 +60,7 @@ class Columns:
 
     def probabilities_from(self, first: int) -> int:
         """How many columns in a row are."""
-        columns = range(first, min(self.count, _MAX_COLUMNS))
-        return len(list(takewhile(lambda column: self.at(column).kind in PROBABILITIES, columns)))
+        return len(list(takewhile(lambda column: self.at(column).is_probability, range(first, self.count))))
 
     @property
     def has_objectness(self) -> bool:
@@ -87,10 +90,18 @@ class Columns:
             return BoxForm(encoding, across < 1, order, width.kinds, "product" in box[0].kinds)
         return None
 
+    def query_form(self) -> tuple[str, bool]:
+        """The encoding of DETR's kind of box, which an exporter may have converted, and whether it is in fractions."""
+        near, far = self.at(0), self.at(2)
+        centre, size = near.plus(far).scaled(0.5), far.plus(near.scaled(-1))
+        is_corners = bool(centre.terms and size.terms) and centre.terms.keys().isdisjoint(size.terms)
+        place = centre if is_corners else near
+        return "corners" if is_corners else "center", place.kinds != ["sigmoid"] or place.is_probability
+
     def finished_row(self, first: int = 0) -> dict[str, int]:
         """Where the box, the score and the class are among six columns, if that is evident."""
-        kinds = [self.at(first + column).kind for column in range(6)]
+        columns = [self.at(first + column) for column in range(6)]
         for box, score, number in ((0, 4, 5), (0, 5, 4), (2, 1, 0), (2, 0, 1)):
-            if kinds[score] in PROBABILITIES and kinds[number] == "integer":
+            if columns[score].is_probability and columns[number].kind == "integer":
                 return {"box_column": first + box, "score_column": first + score, "class_column": first + number}
         return {}

@@ -1,9 +1,10 @@
 """The files that transformers, timm and other exporters keep beside a model."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import SetupError, clipped
 from ..fields import validated
@@ -46,10 +47,12 @@ class Configurations(NamedTuple):
     backbone: str | None = None
     # How many classes it states.
     classes: int | None = None
+    # There are files near the model that may be another's.
+    has_unclaimed: bool = False
 
 
 def has_configurations(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in CONFIGURATIONS)
+    return any(os.path.isfile(folder / name) for name in CONFIGURATIONS)
 
 
 def _object_in(path: Path) -> Settings:
@@ -147,11 +150,14 @@ def read_configurations(folders: Sequence[Path], fixed: Shape = ()) -> Configura
                 _WHOLE_PREPARATION,
                 lambda: _preparing(MODEL_FILE, *timm_configuration.preparation_of(config, fixed)),
             )
-    names: Any = config.get("architectures") or ()
+    names = config.get("architectures")
+    backbones = (
+        [name for name in names if re.search("Model(WithProjection)?$", str(name))] if isinstance(names, list) else []
+    )
     return Configurations(
         model,
         preprocessor or _preprocessor(found(*PROCESSOR_FILES), config),
         next(map(_listed_labels, found(*LABEL_FILES)), None),
-        next((clipped(name) for name in names if re.search("Model(WithProjection)?$", str(name))), None),
+        clipped(str(backbones[0])) if backbones else None,
         config.get("num_classes") or config.get("num_labels"),
     )

@@ -1,6 +1,7 @@
 """A model's description, which says what its file does not. Users keep these, so later releases must read format 1."""
 
 from codecs import BOM_UTF8
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,7 +54,7 @@ def description_fields(model: Path) -> Any:
 def read_description(model: Path) -> Description:
     fields = description_fields(model)
     if isinstance(fields, dict) and isinstance(labels := fields.get("labels"), str):
-        fields["labels"] = read_labels(model.parent / Path(labels).expanduser())
+        fields["labels"] = read_labels(model.parent / expanduser(labels))
     try:
         return validated(Description, fields)
     except ServiceError as error:

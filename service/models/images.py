@@ -168,8 +168,11 @@ def _in_colour(image: Image.Image, keeps_alpha: bool) -> Image.Image:
         return image if image.mode == "RGB" else image.convert("RGB")
     # Pillow has no direct way from grey that is multiplied by its alpha.
     image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
-    if keeps_alpha:
-        return image
+    return image if keeps_alpha else over_white(image)
+
+
+def over_white(image: Image.Image) -> Image.Image:
+    """From RGBA to RGB."""
     white = Image.new("RGB", image.size, "white")
     white.paste(image, mask=image)
     return white

@@ -2,16 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
+from os.path import expanduser
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from ..compiler.network import Network
-from ..errors import ServiceError, SetupError
+from ..errors import ServiceError, SetupError, invalid
 from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Params
@@ -29,7 +29,7 @@ from .recipe import recipe_of
 logger = logging.getLogger("clserve")
 
 # The keys of a description that a request may give among its parameters.
-_DESCRIBING = ("head", "outputs", "labels", "precision")
+_DESCRIBING = ("head", "outputs", "labels", "precision", "configuration")
 # Parameters that may settle what the other evidence leaves open.
 _SETTLING = (
     *("preset", "sizing", "input_size", "letterbox", "crop_fraction", "resize", "mean", "std"),
@@ -53,21 +53,24 @@ class ModelParts(NamedTuple):
     file: OnnxFile
     description: Description
     configurations: Configurations = Configurations()
-    # As in `ModelFile`.
-    unclaimed: str | None = None
+    # Those that may be another model's, by their folder. A request can claim them.
+    unclaimed: Mapping[str, Configurations] = {}
 
     @classmethod
     def read(cls, file: ModelFile) -> "ModelParts":
         path, folders = file.path, file.folders
         onnx, description = read_onnx(path), read_description(path)
+        lengths = [length for port in onnx.inputs.values() for length in (port.shape or ())[2:]]
+        fixed = tuple(each for each in lengths if isinstance(each, int))
         if description.configuration is not None:
-            folders = [path.parent / Path(description.configuration).expanduser()]
+            folders = [path.parent / expanduser(description.configuration)]
             if not has_configurations(folders[0]):
                 raise SetupError(f"The description of {path} names a configuration folder with no {MODEL_FILE} in it.")
-        lengths = [length for port in onnx.inputs.values() for length in (port.shape or ())[2:]]
-        configurations = read_configurations(folders, tuple(each for each in lengths if isinstance(each, int)))
-        unclaimed = None if description.configuration else file.unclaimed
-        return cls(path.stem, str(path), onnx, description, configurations, unclaimed)
+        unclaimed = {}
+        if file.unclaimed and description.configuration is None:
+            unclaimed[file.unclaimed] = read_configurations([path.parent / file.unclaimed], fixed)
+        own = read_configurations(folders, fixed)._replace(has_unclaimed=bool(unclaimed))
+        return cls(path.stem, str(path), onnx, description, own, unclaimed)
 
 
 class Model:
@@ -118,7 +121,9 @@ class Model:
         if not (self._unclaimed and isinstance(error, UnstatedError)):
             return error.of(self.name)
         files = "The configuration files near it may be another model's, and are not used."
-        return error.of(self.name, f" {files} If they are its own, add `configuration: {self._unclaimed}` instead.")
+        return error.of(
+            self.name, f" {files} If they are its own, add `configuration: {min(self._unclaimed)}` instead."
+        )
 
     def _predictor(self, params: Params) -> Predictor:
         said = _describing(params)
@@ -127,7 +132,10 @@ class Model:
         if predictor is None:
             asked = Evidence("the request", validated(Description, said, "params"))
             own = [asked, Evidence(f"{self.name}.yaml", self.description)]
-            recipe = recipe_of(self.network, own, self._metadata, self._configurations, self._head)
+            if (folder := asked.says.configuration) not in (None, *self._unclaimed):
+                raise invalid("params.configuration", "Only a description can name that folder as its configuration.")
+            configurations = self._unclaimed[folder] if folder else self._configurations
+            recipe = recipe_of(self.network, own, self._metadata, configurations, self._head)
             predictor = Predictor(self.network, recipe, self._others)
             with self._lock:
                 self._predictors[key] = predictor

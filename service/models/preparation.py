@@ -9,7 +9,7 @@ from ..kernels.detection.prepare_image import NetworkInput
 from ..kernels.detection.sizing import Sizing
 from ..tensor import Shape
 from .description import Description
-from .evidence import Evidence
+from .evidence import Evidence, UnstatedError
 from .presets import preset_named
 
 # Their libraries take a box's fractions to be of the photograph, whether or not it was padded.
@@ -37,6 +37,13 @@ class Settings(NamedTuple):
             sizing.input_size_for(image) if sizing and self.follows_photograph else _one(self.params, "input_size")
         )
         return size
+
+    def require_one_size(self) -> None:
+        """One that does not resize suits a photograph that has the input's size already."""
+        sizing = sizing_of(self.params)
+        if sizing and not (sizing.input_size or self.follows_photograph or sizing.mode == "none"):
+            cause = f"As {self.sources['sizing']} has it, each photograph gets an input of its own proportions"
+            raise UnstatedError(f"{cause}, but its input has one size.", "`params: {letterbox: stretch}`, or `crop`,")
 
 
 def with_presets(own: Sequence[Evidence], dtype: str) -> list[Evidence]:

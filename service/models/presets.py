@@ -3,7 +3,9 @@
 from typing import Annotated, Any
 
 from ..fields import Model, one_of, validated
+from ..graph.values import LayerGraph
 from .evidence import CLASSIFY
+from .tracing import input_arithmetic
 
 IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
 CLIP = {"mean": [122.7709383, 116.7460125, 104.09373615], "std": [68.5005327, 66.6321579, 70.32316305]}
@@ -34,6 +36,12 @@ class _Named(Model):
 
 def preset_named(name: object) -> dict[str, Any]:
     return PRESETS[validated(_Named, {"preset": name}, "params").preset]
+
+
+def preset_for_own_scaling(graph: LayerGraph) -> str | None:
+    """If a network scales its pixels itself, the one that it seems to expect."""
+    gain, offset = input_arithmetic(graph)
+    return "raw" if abs(gain) < 0.1 or abs(offset) > 50 else "unit" if abs(gain) > 1.5 or offset else None
 
 
 def usual_params(head: str | None) -> dict[str, Any]:

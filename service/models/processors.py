@@ -34,11 +34,7 @@ _HARMLESS = {
 
 
 class UnimplementedError(ValueError):
-    """`key` is the parameter of ours that can stand in for it, if one can."""
-
-    def __init__(self, message: str, key: str | None = None) -> None:
-        super().__init__(message)
-        self.key = key
+    """A configuration is valid, but asks for something that is not done here."""
 
 
 def _size(settings: Settings, key: str = "size") -> dict[str, int]:
@@ -314,7 +310,5 @@ def preparation_of(said: Settings, model: Settings) -> tuple[Settings, Unimpleme
     if not settings["do_resize"]:
         return params | {"resize": "linear"}, None
     if (method := processor.resizes.get(settings["resample"])) is None:
-        return params, UnimplementedError(
-            f"the resample {clipped(repr(settings['resample']))} is not implemented", "resize"
-        )
+        return params, UnimplementedError(f"the resample {clipped(repr(settings['resample']))} is not implemented")
     return params | {"resize": method}, None

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..compiler.network import Network
 from ..errors import ServiceError, invalid
 from ..graph.format import PipelineDescription
@@ -11,16 +13,24 @@ from ..graph.values import LayerGraph, Value
 from ..tensor import Shape
 from . import families
 from .advice import shapes_of
-from .classifiers import AS_EMBEDDING, gives_scores, is_one_row, sign_of_embedding, unstated_preparation
-from .configurations import Configurations
+from .classifiers import (
+    AS_EMBEDDING,
+    ends_as_a_classifier,
+    gives_scores,
+    is_one_row,
+    sign_of_embedding,
+    unstated_preparation,
+)
+from .configurations import MODEL_FILE, Configurations
 from .description import Description, Labels
 from .evidence import CLASSIFY, FAULTS, Evidence, UnreadableError, UnstatedError
 from .families import Reading
 from .image_input import ImageInput
 from .metadata import SOURCE, Metadata, listed_labels
 from .preparation import Settings, merged, require_restorable, with_presets
-from .presets import USUAL_CLASSIFIER_SIDE, usual_params
-from .wiring import count_classes, evident_params, evident_wiring, require_stated_scores, wiring_for
+from .presets import PRESETS, USUAL_CLASSIFIER_SIDE, preset_for_own_scaling, usual_params
+from .tracing import input_arithmetic
+from .wiring import count_classes, evident_params, evident_wiring, require_evident, wiring_for
 
 _USUAL, _STRUCTURE = "what is usual for this head", "the network's outputs and last layers"
 # The heads of the libraries that write configurations.
@@ -61,9 +71,10 @@ def _stated(source: str, params: Mapping[str, Any]) -> Evidence:
 def _configurations_for(head: str | None, found: Configurations) -> list[Evidence]:
     """Those for another kind of head say nothing of this one."""
     said = found.model and found.model.says.head
-    if head and said and said != head and (said, head) != ("rtdetr_detect", "labelled_detect"):
+    is_converted = said not in (None, CLASSIFY) and head in ("labelled_detect", "decoded_detect")
+    if head and said and said != head and not is_converted:
         return []
-    is_prepared = head is None or head in _CONFIGURED
+    is_prepared = head is None or head in _CONFIGURED or is_converted
     return [each for each in (found.preprocessor if is_prepared else None, found.model) if each]
 
 
@@ -82,6 +93,8 @@ class _Sources(NamedTuple):
     image: ImageInput
     metadata: Metadata | None
     configurations: Configurations
+    # What the last layers prove counts more than a configuration, which describes the network before its export.
+    proven: Mapping[str, Any] = {}
 
     def stated(self, head: str | None) -> list[Evidence]:
         image, metadata = self.image, self.metadata
@@ -89,7 +102,13 @@ class _Sources(NamedTuple):
         levels = {"mean": 0, "std": 1} if image.port.bare_dtype == "uint8" else {}
         configured = [] if metadata and metadata.task else _configurations_for(head, self.configurations)
         described = [metadata.evidence] if metadata else []
-        return [*self.own, _stated("the network's input", fixed | levels), *described, *configured]
+        return [
+            *self.own,
+            _stated("the network's input", fixed | levels),
+            *described,
+            _stated(_STRUCTURE, self.proven),
+            *configured,
+        ]
 
     def settings(self, head: str | None, *inferred: Evidence) -> Settings:
         return merged([*self.stated(head), *inferred, _stated(_USUAL, usual_params(head))])
@@ -108,24 +127,29 @@ class _Sources(NamedTuple):
         return given.keys() >= {"mean", "std"} or (self.image.port.bare_dtype == "uint8" and "letterbox" in given)
 
 
+def _as_embedding(graph: LayerGraph, found: Configurations) -> UnstatedError | None:
+    if sign := f"its {MODEL_FILE} names {found.backbone}" if found.backbone else sign_of_embedding(graph):
+        cause = f"{shapes_of(graph)} seems to be an embedding, since {sign}. {AS_EMBEDDING}"
+        return UnstatedError(cause, "`head: classify`, or another head, if it is no embedding after all,")
+    return None
+
+
 def _classifier(graph: LayerGraph, sources: _Sources) -> tuple[Reading, str]:
     """For a network whose one output is one row, which may as well be an embedding."""
     (output,), found = graph.outputs.values(), sources.configurations
     labels, source = next(_said(sources.stated(None), "labels"), ({}, ""))
-    sign = f"its {found.model.source} names {found.backbone}" if found.model and found.backbone else None
-    if len(labels) == output.spec.size and not (sign and source.endswith(".json")):
+    if len(labels) == output.spec.size:
         return Reading(CLASSIFY), source
-    if sign := sign or sign_of_embedding(graph):
-        cause = f"{shapes_of(graph)} seems to be an embedding, since {sign}. {AS_EMBEDDING}"
-        raise UnstatedError(cause, "`head: classify`, if it is a classifier after all,")
+    if refusal := _as_embedding(graph, found):
+        raise refusal
     if found.model and (found.model.says.head == CLASSIFY or found.classes == output.spec.size):
         return Reading(CLASSIFY), found.model.source
     if gives_scores(graph):
         return Reading(CLASSIFY), _STRUCTURE
-    # That is what the refusal below asks of a classifier.
-    if (own := merged(sources.own).sources).keys() & {"letterbox", "mean", "activation"} or any(
-        _said(sources.own, "labels")
-    ):
+    own = merged(sources.own).sources
+    # A preparation is all that the last refusal below asks of such a network.
+    is_answered = own.keys() & {"letterbox", "mean"} and ends_as_a_classifier(graph)
+    if is_answered or "activation" in own or any(_said(sources.own, "labels")):
         return Reading(CLASSIFY), next(iter(own.values()), source)
     if sources.states_preparation():
         cause = f"{shapes_of(graph)} may be a classifier's scores, or an embedding. {AS_EMBEDDING}"
@@ -144,10 +168,24 @@ def _reading(graph: LayerGraph, size: Shape, sources: _Sources) -> tuple[Reading
         return Reading(head), configured.source
     try:
         return families.from_structure(graph, size), _STRUCTURE
-    except UnstatedError:
+    except UnstatedError as error:
         if metadata and (reading := families.from_names(graph, metadata, size)):
             return reading, SOURCE
-        raise
+        raise _as_embedding(graph, sources.configurations) or error from None
+
+
+def _levels_of_family(graph: LayerGraph, head: str, settings: Settings, has_unclaimed: bool) -> dict[str, Any]:
+    """For a detector whose mean and deviation only its family implies: what the graph changes of those."""
+    if has_unclaimed and head in _CONFIGURED:
+        line = "`params: {mean: MEAN, std: DEVIATION}`"
+        raise UnstatedError("Nothing of its own says how its images are prepared.", line)
+    preset, usual = preset_for_own_scaling(graph), {name: settings.params[name] for name in ("mean", "std")}
+    if preset is None or usual == (levels := {name: PRESETS[preset][name] for name in usual}):
+        return {}
+    if usual == {"mean": 0, "std": 255} and np.allclose(input_arithmetic(graph), (1 / 255, 0), atol=1e-6):
+        return levels
+    cause = "It scales its pixels itself, so the mean and deviation of its family may not apply."
+    raise UnstatedError(cause, f"`params: {{mean: 0, std: {levels['std']}}}`, or what it does take,")
 
 
 def _translated(
@@ -172,7 +210,9 @@ def _labels(network: Network, sources: _Sources, head: str, classes: int | None)
     lists = listed_labels(network.file.metadata), sources.configurations.labels
     lengths = (1, 2) if (head, classes) == (CLASSIFY, 1) else (classes,)
     fitting = [each for each in lists if each and len(each.says.labels or ()) in lengths]
-    return next(_said([*sources.stated(head), *fitting], "labels"), ({}, "nowhere"))
+    # transformers makes these up for a model that was given none.
+    said = sorted(_said([*sources.stated(head), *fitting], "labels"), key=lambda each: each[0].get(0) == "LABEL_0")
+    return next(iter(said), ({}, "nowhere"))
 
 
 def recipe_of(
@@ -211,9 +251,12 @@ def recipe_of(
     is_letterboxed = head != CLASSIFY and "letterbox" not in merged(inferred).sources
     if metadata and metadata.stride and min(image.sides) < 0 and is_letterboxed:
         inferred.append(_stated(SOURCE, {"stride": metadata.stride}))
-    inferred.append(_stated(_STRUCTURE, evident_params(graph, head, wired, pipeline.params)))
-    params, origins, follows_photograph = sources.settings(head, *inferred)
-    require_stated_scores(head, wired, params)
+    sources = sources._replace(proven=evident_params(graph, head, wired, pipeline.params))
+    if head != CLASSIFY and (settings := sources.settings(head, *inferred)).sources["std"] in (_USUAL, _STRUCTURE):
+        inferred.insert(0, _stated(_STRUCTURE, _levels_of_family(graph, head, settings, configurations.has_unclaimed)))
+    params, origins, follows_photograph = settings = sources.settings(head, *inferred)
+    require_evident(head, graph, wiring, params)
+    settings.require_one_size()
     if head != CLASSIFY:
         require_restorable(params, head)
     classes = None

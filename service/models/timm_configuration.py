@@ -40,5 +40,5 @@ def preparation_of(config: Settings, fixed: Shape) -> tuple[Settings, Unimplemen
         "pad_value": np.rint(mean).tolist() if settings["crop_mode"] == "border" else 0,
     }
     if (method := settings["interpolation"]) not in ("bilinear", "bicubic"):
-        return params, UnimplementedError(f"the interpolation {clipped(repr(method))} is not implemented", "resize")
+        return params, UnimplementedError(f"the interpolation {clipped(repr(method))} is not implemented")
     return params | {"resize": f"pillow_{method}"}, None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph import layers, typed_layers
-from ..graph.values import Value
+from ..graph.values import LayerGraph, Value
 from ..kernels.network.functions import BINARY, Function
 from ..tensor import Shape
 
@@ -14,7 +14,7 @@ from ..tensor import Shape
 _MAX_STEPS = 400
 # Quantisation is these two, between a scale and a shift that undo each other.
 _NEARLY_IDENTITY = ("round", "clip", "identity")
-PROBABILITIES = ("sigmoid", "softmax")
+_PROBABILITIES = ("sigmoid", "softmax")
 
 
 class Term(NamedTuple):
@@ -55,6 +55,12 @@ class Sum(NamedTuple):
     def kind(self) -> str | None:
         return self.term.kind if self.term else None
 
+    @property
+    def is_probability(self) -> bool:
+        """Or an average of several, as from an ensemble."""
+        is_average = isclose(sum(self.terms.values()), 1, rel_tol=1e-3) and min(self.terms.values(), default=0) > 0
+        return is_average and abs(self.constant) < 1e-3 and {*self.kinds} <= {*_PROBABILITIES}
+
 
 def _within(value: Value, index: Shape) -> Shape:
     """Its own element, where it is broadcast."""
@@ -65,11 +71,11 @@ class Tracer:
     """Where the data chooses among rows, it takes `row`, and notes that it has."""
 
     def __init__(self, row: int = 0) -> None:
-        self._row, self._steps = row, 0
+        self._row, self.steps = row, 0
         self.has_chosen = False
 
     def _source(self, value: Value, index: Shape) -> tuple[Value, Shape] | None:
-        """Of an element that is only moved."""
+        """Of an element that is only moved, or that stands for those that it is pooled from."""
         layer, source = value.layer, value.inputs[0]
         match layer:
             case layers.Reshaping():
@@ -79,7 +85,7 @@ class Tracer:
                 return source, tuple(index[layer.order.index(axis)] for axis in range(source.rank))
             case layers.Slicing():
                 return source, tuple(taken[place] for taken, place in zip(layer.ranges, index, strict=True))
-            case layers.Broadcasting() | layers.Casting() | layers.Reducing(mode="max"):
+            case layers.Broadcasting() | layers.Casting() | layers.Reducing(mode="max" | "mean") | layers.Pooling():
                 return source, _within(source, index)
             case layers.Joining(axis):
                 place = index[axis]
@@ -120,13 +126,13 @@ class Tracer:
         return Sum(0, {term._replace(kind=kind): 1})
 
     def trace(self, value: Value, index: Shape) -> Sum:
-        self._steps += 1
-        while value.layer and self._steps < _MAX_STEPS and (source := self._source(value, index)):
-            (value, index), self._steps = source, self._steps + 1
+        self.steps += 1
+        while value.layer and self.steps < _MAX_STEPS and (source := self._source(value, index)):
+            (value, index), self.steps = source, self.steps + 1
         if value.is_constant:
             return Sum(float(value.known[index]), {})
         layer, term = value.layer, Term("other", value, index)
-        if isinstance(layer, layers.Chain) and self._steps < _MAX_STEPS:
+        if isinstance(layer, layers.Chain) and self.steps < _MAX_STEPS:
             operands = (each for each in value.inputs)
             # Only arithmetic depends on what its operand is made of.
             is_linear = all(each.name in (*BINARY, *_NEARLY_IDENTITY) for each in layer.functions)
@@ -147,5 +153,17 @@ class Tracer:
         return Sum(0, {term: 1})
 
 
+def input_arithmetic(graph: LayerGraph) -> tuple[float, float]:
+    """What a network multiplies its pixels by before its first convolution, and what it then adds."""
+    source = next((each.inputs[0] for each in graph.layers() if isinstance(each.layer, layers.Convolving)), None)
+    while source and isinstance(source.layer, layers.Padding):
+        source = source.inputs[0]
+    pixel = first_element(source) if source else Sum(0, {})
+    match list(pixel.terms.items()):
+        case [(term, gain)] if term.value.layer is None:
+            return gain, pixel.constant
+    return 1, 0
+
+
 def first_element(value: Value) -> Sum:
-    return Tracer().trace(value, (0,) * value.rank)
+    return Tracer().trace(value, (0,) * value.rank) if value.spec.size else Sum(0, {})

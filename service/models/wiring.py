@@ -1,5 +1,6 @@
 """Which of a network's outputs feeds each input of its head, and what their shapes and last layers then say."""
 
+import re
 from collections.abc import Collection, Mapping
 from math import prod
 from typing import Any
@@ -12,11 +13,12 @@ from ..tensor import Shape
 from .columns import Columns
 from .evidence import CLASSIFY, UnreadableError, UnstatedError
 from .image_input import TARGET_SIZES
-from .tracing import PROBABILITIES, first_element
+from .tracing import first_element
 
 MOST_FINISHED_ROWS = 1000
 UNSUPPRESSED = {"iou_threshold": 0.45, "strict": False}
 
+_QUERY_HEADS = ("detr_detect", "rtdetr_detect")
 _RANKS = {"head": 3, "prototypes": 4, "rows": 2}
 # The heads that take boxes in any form, and the input that has those.
 _BOXES = {
@@ -112,8 +114,11 @@ def _box_params(head: str, value: Value) -> dict[str, Any]:
 def evident_params(graph: LayerGraph, head: str, wired: Mapping[str, Value], known: Collection[str]) -> dict[str, Any]:
     """`known` is the head's parameters, since a user's pipeline may have a shipped one's name."""
     params: dict[str, Any] = {}
-    if head == CLASSIFY and first_element(wired["logits"]).kind in PROBABILITIES:
+    if head == CLASSIFY and first_element(wired["logits"]).is_probability:
         params = {"activation": "none"}
+    elif head in _QUERY_HEADS and wired.keys() >= {"logits", "boxes"}:
+        params = {"encoding": "corners"} if Columns(wired["boxes"]).query_form()[0] == "corners" else {}
+        params |= {"activation": "none"} if first_element(wired["logits"]).is_probability else {}
     elif "prototypes" in wired and wired["prototypes"].rank == 4:
         # In either layout, if there are the usual 32.
         shape = wired["prototypes"].shape
@@ -126,24 +131,39 @@ def evident_params(graph: LayerGraph, head: str, wired: Mapping[str, Value], kno
     return {name: value for name, value in params.items() if name in known}
 
 
-def require_stated_scores(head: str, wired: Mapping[str, Value], stated: Mapping[str, Any]) -> None:
-    """Refuses scores whose meaning the head's defaults would only guess."""
-    if head == "decoded_detect" and "background" not in stated:
-        if "scores" in wired and first_element(wired["scores"]).kind == "softmax":
+def require_evident(head: str, graph: LayerGraph, wiring: Mapping[str, str], stated: Mapping[str, Any]) -> None:
+    """Refuses outputs whose meaning the head's defaults would only guess."""
+    wired = {port: graph.outputs[name] for port, name in wiring.items()}
+    if head == CLASSIFY:
+        _require_activation(wiring["logits"], wired["logits"], stated.get("activation"))
+    elif head == "decoded_detect" and "background" not in stated and "scores" in wired:
+        if first_element(wired["scores"]).kind == "softmax":
             cause = "Its scores are a softmax, so one of them may be the background."
             raise UnstatedError(cause, "`params: {background: first}`, or `last` or `none`,")
-    elif head == CLASSIFY and "int" in (scores := wired["logits"]).spec.dtype:
+    elif head in _QUERY_HEADS and "boxes" in wired and not (form := Columns(wired["boxes"]).query_form())[1]:
+        activation, background = ("softmax", "last") if head == "detr_detect" else ("sigmoid", "none")
+        params = f"encoding: {form[0]}, activation: {stated.get('activation', activation)}, background: {background}"
+        params += ", letterbox: stretch, iou_threshold: 1, score_threshold: 0.5"
+        line = f"`head: decoded_detect` and `params: {{{params}}}`"
+        raise UnstatedError("Its boxes are scaled to pixels, where DETR's kind gives fractions.", line)
+
+
+def _require_activation(name: str, scores: Value, activation: object) -> None:
+    if "int" in scores.spec.dtype:
         raise UnstatedError(f"Its output is {scores.spec}, and a classifier's scores must be floats.")
-    elif head == CLASSIFY and scores.spec.size == 1 and str(stated.get("activation", "softmax")).lower() == "softmax":
+    if scores.spec.size == 1 and str(activation or "softmax").lower() == "softmax":
         cause = "Its one output may be a logit, which needs a sigmoid, or a number to give as it is."
         raise UnstatedError(cause, "`params: {activation: sigmoid}`, or `none`,")
+    if activation is None and (first_element(scores).kind == "exp" or re.search("(?<!log_)prob", name, re.IGNORECASE)):
+        cause = f"Its output {clipped(name)!r} seems to hold probabilities already, but its layers do not prove that."
+        raise UnstatedError(cause, "`params: {activation: none}`, or `softmax` if they are logits,")
 
 
 def count_classes(head: str, wired: Mapping[str, Value], params: Mapping[str, Any]) -> int | None:
     """None where the shapes do not show it. A background that comes first is class 0."""
     if head == CLASSIFY:
         return wired["logits"].spec.size
-    if head in ("detr_detect", "rtdetr_detect", "decoded_detect"):
+    if head in (*_QUERY_HEADS, "decoded_detect"):
         scores = wired.get("logits") or wired["scores"]
         axis = 1 if params.get("score_layout", "nhwc").strip().lower() == "nchw" else -1
         return scores.shape[axis] - int(params.get("background") == "last")

@@ -101,6 +101,25 @@ def test_rgb_is_left_as_it_is(tmp_path):
     np.testing.assert_array_equal(shown(path), photograph(90, 120))
 
 
+@pytest.mark.parametrize(("codec", "form"), [("png", "rgba"), ("qtrle", "argb"), ("ffv1", "yuva444p")])
+def test_transparency_goes_over_white(tmp_path, codec, form):
+    pixels = np.zeros((32, 192, 4), np.uint8)
+    pixels[..., 3] = np.repeat(alphas := np.arange(0, 256, 51), 32)
+    with av.open(path := tmp_path / ("clear.mkv" if codec == "ffv1" else "clear.mov"), "w") as container:
+        stream = container.add_stream(codec, 10)
+        stream.width, stream.height, stream.pix_fmt = 192, 32, form
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode(None)])
+    assert bars_of(path) == pytest.approx((255 - alphas)[:, None].repeat(3, axis=1), abs=1)
+
+
+def test_dolby_vision_with_nothing_beneath_it_is_refused(tmp_path):
+    video = write_video(tmp_path / "video.mp4", 2, codec="libx265")
+    assert len(frames_of(video)) == 2
+    video.write_bytes(video.read_bytes().replace(b"hev1", b"dvhe"))
+    with pytest.raises(VideoError, match="profile 5"):
+        frames_of(video)
+
+
 def test_a_matrix_that_cannot_be_converted_is_refused(tmp_path):
     with pytest.raises(VideoError, match="colour matrix, number 8"):
         shown(write_bars(tmp_path / "bars.mkv", samples_of(COLOURS / 255, BT709), colorspace="ycgco"))

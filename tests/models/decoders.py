@@ -10,9 +10,10 @@ SIDE, CLASSES = 64, 3
 class Decoder:
     """`cells` has x and y for each row. Every tensor is [1, rows, columns]."""
 
-    def __init__(self, strides=(8, 16, 32), repeats=1):
+    def __init__(self, strides=(8, 16, 32), repeats=1, divisor=1):
         self.build = build = Builder(5)
         images = build.input("images", [1, 3, SIDE, SIDE])
+        images = build.Div(images, float(divisor))
         pooled = [build.AveragePool(images, kernel_shape=[each] * 2, strides=[each] * 2) for each in strides]
         self.maps = [each for each in pooled for _ in range(repeats)]
         grids = [np.indices((SIDE // each,) * 2).reshape(2, -1)[::-1].T for each in strides for _ in range(repeats)]
@@ -53,9 +54,9 @@ class Decoder:
         return self.build.model(outputs)
 
 
-def yolov8(encoding="center", unit=1, is_turned=False):
+def yolov8(encoding="center", unit=1, is_turned=False, divisor=1):
     """With a unit of SIDE, it is as converted from TensorFlow Lite."""
-    decoder = Decoder()
+    decoder = Decoder(divisor=divisor)
     head = decoder.joined(decoder.distances(encoding, unit), decoder.scores())
     return decoder.model(output=head if is_turned else decoder.build.Transpose(head, perm=[0, 2, 1]))
 

@@ -67,6 +67,13 @@ EMBEDDINGS = {
     "of unit length": network(lambda build, features: build.Div(features, build.ReduceL2(features, [1]))),
 }
 MODELS = {
+    "features": network(lambda build, features: build.Relu(features)),
+    "tokens": network(lambda build, features: build.Reshape(features, [1, 2, 6]), "last_hidden_state"),
+    "averaged": network(
+        lambda build, x: build.Div(build.Add(*(build.Softmax(linear(5)(build, x)) for _ in "ab")), 2.0)
+    ),
+    "exponential": network(lambda build, features: build.Exp(build.LogSoftmax(linear(5)(build, features))), "scores"),
+    "squeezed": network(lambda build, features: build.Squeeze(build.Sigmoid(build.linear(features, 12, 1)))),
     **LIKELIEST,
     **EMBEDDINGS,
     **{f"{channels} {layout}": probe(channels, layout) for channels in (1, 3, 4) for layout in ("nchw", "nhwc")},
@@ -158,6 +165,16 @@ def test_an_embedding_is_pointed_to_raw_tensors(models, name):
             models.predict(name, PHOTOGRAPH, params)
 
 
+def test_a_preset_does_not_make_features_a_classifier(models):
+    with pytest.raises(ServiceError, match=r"or an embedding.*`head: classify` and `params: {preset"):
+        models.predict("features", PHOTOGRAPH)
+    for name, words in (("features", "or an embedding"), ("tokens", "seems to be an embedding")):
+        with pytest.raises(ServiceError, match=words):
+            models.predict(name, PHOTOGRAPH, {"preset": "unit"})
+    with pytest.raises(ServiceError, match="activation: none"):
+        models.predict("exponential", PHOTOGRAPH, {"preset": "unit"})
+
+
 def test_a_stored_description_that_states_no_preparation_still_loads(tmp_path):
     (tmp_path / "kinds.yaml").write_text(
         f"format: 1\nhead: classify\nlabels: {list('abcdefghij')}\nparams: {{top_k: 2}}"
@@ -221,7 +238,11 @@ def test_one_output(models):
             models.predict("one logit", PHOTOGRAPH, params)
     (logit,) = models.predict("one logit", PHOTOGRAPH, unit | {"activation": "none"}).predictions
     share = 1 / (1 + np.exp(-logit["score"]))
-    for name, params in (("one logit", unit | {"activation": "sigmoid"}), ("one probability", unit)):
+    for name, params in (
+        ("one logit", unit | {"activation": "sigmoid"}),
+        ("one probability", unit),
+        ("squeezed", unit),
+    ):
         (found,) = models.predict(name, PHOTOGRAPH, params).predictions
         assert found["score"] == pytest.approx(share, abs=1e-6)
         both = models.predict(name, PHOTOGRAPH, params | {"labels": ["cat", "dog"]}).predictions
@@ -230,7 +251,7 @@ def test_one_output(models):
         )
 
 
-@pytest.mark.parametrize("name", ["quantised", "divided"])
+@pytest.mark.parametrize("name", ["quantised", "divided", "averaged"])
 def test_a_softmax_in_any_spelling_is_not_applied_twice(models, name):
     twice = models.predict(name, PHOTOGRAPH, {"preset": "unit", "activation": "softmax"}).predictions
     once = models.predict(name, PHOTOGRAPH, {"preset": "unit"}).predictions

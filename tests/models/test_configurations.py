@@ -10,7 +10,8 @@ from clserve import Client, ServiceError, SetupError
 from clserve.core.catalogue import Catalogue
 from tests.models import building
 from tests.models.building import Builder, photograph, saved
-from tests.models.test_classifiers import PHOTOGRAPH, SIDE, pixels, probe
+from tests.models.test_classifiers import PHOTOGRAPH, SIDE, network, pixels, probe
+from tests.models.test_recognition import advice_of
 
 VIT = {"model_type": "vit", "architectures": ["ViTForImageClassification"], "id2label": dict(enumerate("abcdefghij"))}
 
@@ -35,6 +36,10 @@ def test_a_models_precisions_share_its_files(tmp_path, other):
 def test_in_a_shared_folder_they_belong_to_the_model_that_names_them(tmp_path, other):
     paths = [saved(building.classifier(), written(tmp_path) / f"{name}.onnx") for name in ("model", other)]
     assert all("add `configuration: .`" in described(path)["problem"] for path in paths)
+    model = Catalogue(None, [str(paths[0])]).model("model")
+    assert model.predictor({"configuration": "."}).params["mean"] == [127.5]
+    with pytest.raises(ServiceError, match="Only a description"):
+        model.predictor({"configuration": "/"})
     (tmp_path / "model.yaml").write_text("configuration: .")
     (tmp_path / f"{other}.yaml").write_text("params: {preset: imagenet}")
     own, others = map(described, paths)
@@ -77,7 +82,16 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, cache_folder, said
         assert client.predict("a", PHOTOGRAPH, params).predictions[0]["label"] in "abcdefghij"
 
 
-@pytest.mark.parametrize("text", ["[1, 2]", "{", '{"pretrained_cfg": {"mean": "a"}}', '{"architectures": 1}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[1, 2]",
+        "{",
+        '{"model_type": "detr", "architectures": 5, "id2label": 5}',
+        '{"pretrained_cfg": {"mean": "a"}}',
+        '{"architectures": 1}',
+    ],
+)
 def test_a_broken_configuration_stops_only_predictions(tmp_path, cache_folder, text):
     (tmp_path / "config.json").write_text(text)
     with Client.local(models=saved(building.classifier(), tmp_path / "kinds.onnx")) as client:
@@ -116,6 +130,50 @@ def test_with_no_resizing_a_fixed_input_takes_only_its_own_size(tmp_path, cache_
             ServiceError, match=r"prepared at \[45, 61\], but the input is \[8, 8\].*letterbox: stretch"
         ):
             client.predict("a", PHOTOGRAPH)
+
+
+def test_a_sigmoid_in_the_graph_is_not_applied_again_and_real_names_beat_made_up_ones(tmp_path):
+    written(tmp_path, VIT | {"problem_type": "multi_label_classification", "id2label": {0: "LABEL_0", 1: "LABEL_1"}})
+    (tmp_path / "labels.txt").write_text("a\nb")
+    model = network(lambda build, features: build.Sigmoid(build.linear(features, 12, 2)))
+    found = described(saved(model, tmp_path / "a.onnx"))
+    assert (found["params"]["activation"], found["labels"]) == ("none", {"0": "a", "1": "b"})
+
+
+def test_a_classifier_that_keeps_proportions_needs_a_dynamic_input_or_a_letterbox(tmp_path):
+    path = saved(building.classifier(), written(tmp_path, size={"shortest_edge": 32}) / "a.onnx")
+    assert "letterbox: stretch" in described(path)["problem"]
+    path.with_suffix(".yaml").write_text("params: {letterbox: stretch}")
+    assert described(path)["task"] == "classify"
+
+
+def test_a_detector_does_not_go_on_without_files_that_may_be_its_own(tmp_path):
+    saved(building.classifier(), written(tmp_path, {"model_type": "conditional_detr"}) / "other.onnx")
+    (tmp_path / "a.yaml").write_text("head: rtdetr_detect")
+    assert "configuration: ." in described(saved(building.detr(), tmp_path / "a.onnx"))["problem"]
+
+
+def converted_detr(unit):
+    build = Builder()
+    cells = build.Reshape(build.conv(build.input("pixel_values", [1, 3, 48, 48]), 3, 8, 7, 16), [1, 9, 8])
+    logits, centres, sizes = build.Split(cells, [4, 2, 2], axis=2, outputs=3)
+    centres, sizes = build.Sigmoid(centres), build.Sigmoid(sizes)
+    if unit is None:
+        return build.model({"logits": logits, "pred_boxes": build.Concat(centres, sizes, axis=2)})
+    corners = build.Concat(*(step(centres, build.Mul(sizes, 0.5)) for step in (build.Sub, build.Add)), axis=2)
+    return build.model({"scores": build.Softmax(logits), "boxes": build.Mul(corners, float(unit))})
+
+
+def test_detrs_boxes_may_have_been_converted_on_export(tmp_path, cache_folder):
+    written(tmp_path, {"model_type": "detr", "id2label": dict(enumerate("abc"))})
+    found = []
+    for unit in (None, 1, 48):
+        with Client.local(models=saved(converted_detr(unit), tmp_path / "a.onnx")) as client:
+            params = advice_of(client, "a") if unit == 48 else {}
+            found.append(client.predict("a", PHOTOGRAPH, params | {"score_threshold": 0.2}).predictions)
+    assert len({"".join(each["label"] for each in own) for own in found}) == 1 < len(found[0])
+    boxes = [np.clip([each["box"] for each in own], 0, [61, 45] * 2) for own in found]
+    np.testing.assert_allclose(boxes[1:], boxes[:1] * 2, atol=1e-3)
 
 
 def measuring_detr(sides):

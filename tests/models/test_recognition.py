@@ -34,6 +34,7 @@ def channels_first(boxes):
 
 # Each network, with how its own library reads its outputs.
 PROVEN = {
+    "scales itself": (decoders.yolov8(divisor=255), channels_first(corners)),
     "yolov8": (decoders.yolov8(), channels_first(corners)),
     "yolov8 turned": (decoders.yolov8(is_turned=True), lambda rows: scored(corners(rows[:, :4]), rows[:, 4:])),
     "yolov5": (decoders.yolov5(), with_objectness),
@@ -42,6 +43,7 @@ PROVEN = {
     "yolov10": (decoders.end_to_end(), lambda rows: (rows[:, :4], rows[:, 4], rows[:, 5])),
 }
 ADVISED = {
+    "scales itself otherwise": (decoders.yolov8(divisor=128), channels_first(corners)),
     "fractions": (decoders.yolov8(unit=SIDE), channels_first(lambda boxes: SIDE * corners(boxes))),
     "corners": (decoders.yolov8("corners"), channels_first(lambda boxes: boxes)),
     "corners turned": (decoders.yolov8("corners", is_turned=True), lambda rows: scored(rows[:, :4], rows[:, 4:])),
@@ -100,7 +102,7 @@ def advice_of(client, name, params=None):
 
 def assert_reads(client, name, params):
     model, read = (PROVEN | ADVISED)[name]
-    levels = PHOTOGRAPH[..., ::-1] if name == "decoded yolox" else PHOTOGRAPH / 255
+    levels = PHOTOGRAPH[..., ::-1] if name == "decoded yolox" else PHOTOGRAPH / (1 if "scales" in name else 255)
     outputs = answers(model, {"images": levels.transpose(2, 0, 1)[None].astype(np.float32)})
     boxes, scores, classes = read(*(each[0] for each in outputs.values()))
     found = client.predict(name, PHOTOGRAPH, params | {"score_threshold": 0.2}).predictions

@@ -13,6 +13,7 @@ params:
   background: last
   multi_label: false
   max_candidates: 30000
+  encoding: center
   clip: never
   box_scale: null
   box_zero_point: 0
@@ -36,7 +37,7 @@ nodes:
   - name: decoded
     primitive: decode_boxes
     inputs: {data: [boxes], indices: candidates.indices}
-    params: {layout: nhwc, scale: $box_scale, zero_point: $box_zero_point, encoding: center, require_fractions: $strict}
+    params: {layout: nhwc, scale: $box_scale, zero_point: $box_zero_point, encoding: $encoding, require_fractions: $strict}
   # No overlap is above 1, so this only sorts and cuts.
   - name: kept
     primitive: nms

@@ -32,7 +32,7 @@ class Probabilities(Primitive[ProbabilitiesParameters]):
 
     def infer(self, params: ProbabilitiesParameters, specs: Specs) -> TensorSpec:
         logits = specs["logits"]
-        if logits.size // params.images not in logits.shape:
+        if logits.size // params.images not in (1, *logits.shape):
             raise invalid("params.head", f"A classifier gives one row of scores, and this gives {list(logits.shape)}.")
         return TensorSpec("float32", (logits.size,))
 
