@@ -113,8 +113,8 @@ def test_transparency_goes_over_white(tmp_path, codec, form):
 
 
 def test_dolby_vision_with_nothing_beneath_it_is_refused(tmp_path):
-    video = write_video(tmp_path / "video.mp4", 2, codec="libx265")
-    assert len(frames_of(video)) == 2
+    video = write_video(tmp_path / "video.mp4", 10, codec="libx265")
+    assert len(frames_of(video)) == 10
     video.write_bytes(video.read_bytes().replace(b"hev1", b"dvhe"))
     with pytest.raises(VideoError, match="profile 5"):
         frames_of(video)
