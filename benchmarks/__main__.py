@@ -25,6 +25,7 @@ for name, module, flags in (
     ("models", "models", []),
     ("networks", "networks", []),
     ("jobs", "jobs", []),
+    ("service", "service", []),
     ("cameras", "cameras", []),
     ("resident", "resident", []),
     ("detection", "detection", []),

@@ -27,6 +27,11 @@ def _entries(given: object) -> object:
     return [entry.strip() for entry in given.strip(", ").split(",")] if isinstance(given, str) else given
 
 
+def _device_names(given: object) -> object:
+    """A name as `clserve devices` prints it may have commas between brackets."""
+    return [each.strip() for each in re.split(r",(?![^(]*\))", given.strip(", "))] if isinstance(given, str) else given
+
+
 def _size(given: object) -> object:
     """pydantic reads as much of the text as it can, and so would take 1,5GiB for one byte."""
     if not isinstance(given, str):
@@ -71,6 +76,7 @@ def _origin(text: str) -> str:
 
 
 Entries = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_entries)]
+Devices = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_device_names)]
 Origins = Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], NoDecode, BeforeValidator(_entries)]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_key_pattern)], ...], NoDecode, BeforeValidator(_entries)]
 Size = Annotated[ByteSize, BeforeValidator(_size)]
@@ -84,8 +90,10 @@ class DeviceSettings(BaseSettings):
         env_prefix=ENVIRONMENT_PREFIX, env_ignore_empty=True, frozen=True, str_strip_whitespace=True, defer_build=True
     )
 
-    device: str = Field(
-        "auto", description="The device to use: auto, gpu, cpu, or a number or name from `clserve devices`."
+    device: Devices = Field(
+        ("auto",),
+        min_length=1,
+        description="A device to use: auto, gpu, gpus (all of them), cpu, or a number or name from `clserve devices`.",
     )
     cache_dir: Location = Field(
         default_factory=lambda: user_cache_path("clserve"),

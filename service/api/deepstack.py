@@ -13,6 +13,7 @@ from starlette.responses import Response
 from ..clock import elapsed_ms
 from ..errors import Code, ServiceError, SetupError, clipped, invalid, unknown_name
 from ..models.images import FIELD
+from ..tasks import TASKS
 from ..version import __version__
 from ..wire.parameters import parameters_of
 from .access import DEEPSTACK_STATUS, Access
@@ -72,7 +73,7 @@ class _Routes:
         self._catalogue = state.service.catalogue
         self._arriving = 0
         self._complaints = Complaints("DeepStack")
-        self._uses_gpu = state.service.device.kind == "gpu"
+        self._uses_gpu = any(engine.device.kind == "gpu" for engine in state.service.engines)
 
     async def _form(self, context: RequestContext) -> Parts:
         """Refuses one without a key."""
@@ -127,7 +128,7 @@ class _Routes:
             try:
                 params = _parameters(context, parts)
                 reply = await handler.predict_file(context, file_in(parts, FIELD), params)
-                if reply["task"] == "classify":
+                if not TASKS[reply["task"]].finds_boxes:
                     raise invalid(None, f"The model {name!r} is a classifier, and these routes need boxes.")
             except ServiceError as error:
                 self._complaints.log(error.code, error.message)

@@ -25,7 +25,7 @@ def add_health_routes(app: FastAPI, state: ServerState) -> None:
 
     @app.get("/health/ready", tags=["health"], responses={503: {"model": ErrorReply}})
     async def ready() -> Response:
-        """503 until the general kernels are built, and once the server is stopping."""
+        """503 until the kernels are built, and once the server is stopping."""
         service.require_open_for_traffic()
         return json_reply({"ready": True})
 

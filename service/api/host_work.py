@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..core.fair_queue import FairQueue
+from ..cores import usable_cores
 from ..errors import Code, ServiceError
 
 # Less JSON than this is read sooner than a thread could be woken for it.
 _INLINE_BYTES = 2**14
 _LONG_BYTES = 2**20
+# So that on a small machine, a few huge photographs do not hold up everybody else's.
+_LEAST_HELPERS = 6
 
 Value = TypeVar("Value")
 
@@ -16,7 +19,7 @@ Value = TypeVar("Value")
 class HostWork:
     def __init__(self, max_waiting: int) -> None:
         self._max_waiting = max_waiting
-        self._helpers = FairQueue("helper", 6)
+        self._helpers = FairQueue("helper", max(usable_cores(), _LEAST_HELPERS))
         # These hold the GIL, so more threads would be no faster, and would each take a turn before the probes.
         self._long_json = FairQueue("json")
         self._compiler = FairQueue("compile")

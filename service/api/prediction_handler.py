@@ -1,20 +1,20 @@
 """A request for a prediction: an image file, a form that holds one, or a frame as a tensor."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-import numpy as np
-from PIL import Image
 from starlette.responses import Response
 
 from ..core.calls import Call
 from ..core.parser import Parser
-from ..core.predictions import PHOTOGRAPH, Prediction, request_for
+from ..core.predictions import PHOTOGRAPH, Prediction
 from ..graph.nodes import require_inputs
-from ..models.images import FIELD, decoding_bytes, open_image, pixels_of, upright_shape
+from ..models.images import FIELD
 from ..models.model import Model
+from ..models.photograph_file import PhotographFile
 from ..models.prediction_graph import IMAGE
-from ..tensor import Array, Shape, TensorSpec
+from ..tensor import Array, Shape
 from ..wire.messages import LENGTH_HEADER
 from ..wire.parameters import parameters_of
 from .body import Body, Chunks
@@ -41,7 +41,10 @@ class PredictionHandler(RunHandler):
         if LENGTH_HEADER.lower().encode() in context.headers:
             reply = await self._predict(context, *await self._receive_frame(context, pairs))
         else:
-            pieces = [await Chunks(context, self._state.settings, binary=True).read_on(b"", None)]
+            chunks = Chunks(context, self._state.settings, binary=True)
+            if (chunks.length or 0) <= _FRAME_BYTES:
+                context.note_little_to_move()
+            pieces = [await chunks.read_on(b"", None)]
             kind = context.headers.get(b"content-type", b"")
             content, fields = await self._state.host.run(
                 context.owner, lambda: file_and_fields(kind, pieces, FIELD), not is_form(kind)
@@ -51,17 +54,24 @@ class PredictionHandler(RunHandler):
         return json_reply(reply, headers=timing_header(reply))
 
     async def predict_file(self, context: RequestContext, content: bytes, params: Mapping[str, Any]) -> dict[str, Any]:
+        # It has arrived, and the rest is work for the decoders' threads and not for the event loop.
+        context.note_little_to_move()
         return await self._predict(context, *await self._decode(context, content, params))
 
     async def _predict(
         self, context: RequestContext, prediction: Prediction, call: Call, arrays: Mapping[str, Array]
     ) -> dict[str, Any]:
-        if prediction.kind != "segment":
-            context.note_little_to_move()
-        result = await self._execute(context, call, {**arrays, **prediction.task.arrays})
-        return await self._state.host.run(
-            context.owner, lambda: prediction.reply(result, call.options.profile), prediction.kind != "segment"
-        )
+        context.note_little_to_move()
+        while True:
+            result = await self._execute(context, call, {**arrays, **prediction.step.arrays})
+            read = partial(prediction.after, result, call.options.profile)
+            outcome = await self._state.host.run(context.owner, read, not prediction.task.is_slow_to_read)
+            if not isinstance(outcome, Prediction):
+                context.timing = outcome["timing"]
+                return outcome
+            prediction, arrays, request = outcome, {}, outcome.request()
+            call = await self._accept_request(context, request)
+            await context.hold(request.nbytes + sum(call.compilation.schedule.memory[1:]))
 
     async def _receive_frame(
         self, context: RequestContext, pairs: Pairs
@@ -75,8 +85,8 @@ class PredictionHandler(RunHandler):
         prediction = await self._prediction(
             context, {**parameters_of(pairs), **request.params}, specs[IMAGE].shape, False
         )
-        call = await self._accept(context, body, parsed._replace(request=prediction.request(parsed.request)))
-        if prediction.kind != "segment" and request.nbytes <= _FRAME_BYTES:
+        call = await self._accept(context, body, parsed._replace(request=prediction.request(given=parsed.request)))
+        if request.nbytes <= _FRAME_BYTES:
             context.note_little_to_move()
         return prediction, call, await self._receive(context, body, parsed, call)
 
@@ -91,24 +101,16 @@ class PredictionHandler(RunHandler):
     async def _decode(
         self, context: RequestContext, content: bytes, params: Mapping[str, Any]
     ) -> tuple[Prediction, Call, Mapping[str, Array]]:
-        service = self._state.service
-
-        def opened() -> tuple[Image.Image, Shape]:
-            return (image := open_image(content)), upright_shape(image)
-
-        image, shape = await self._state.host.run(context.owner, opened)
-        prediction, call = await self._accept_photograph(context, params, shape)
-        _, intermediates, outputs = call.compilation.schedule.memory
-        await context.hold(len(content) + decoding_bytes(image) + intermediates + outputs)
-
-        def decoded() -> Array:
-            pixels = pixels_of(image, content, prediction.task.decoding)
-            staged = service.executor.stage(TensorSpec.of(pixels))
-            np.copyto(staged, pixels)
-            return staged
-
-        pixels = await self._state.host.run(context.owner, decoded)
-        if pixels.shape[:2] != shape[:2]:
+        host, owner = self._state.host, context.owner
+        file = await host.run(owner, lambda: PhotographFile(content), PhotographFile.opens_at_once(content))
+        prediction, call = await self._accept_photograph(context, params, file.sides)
+        working_bytes, pixels = len(content) + sum(call.compilation.schedule.memory[1:]), None
+        for peak_bytes, decode in file.decoders(prediction.decoding):
+            await context.hold(working_bytes + peak_bytes)
+            if (pixels := await host.run(owner, partial(decode, call.engine.executor.stage))) is not None:
+                break
+        assert pixels is not None
+        if pixels.shape[:2] != file.sides:
             prediction, call = await self._accept_photograph(context, params, pixels.shape)
         return prediction, call, {IMAGE: pixels}
 
@@ -116,5 +118,4 @@ class PredictionHandler(RunHandler):
         self, context: RequestContext, params: Mapping[str, Any], shape: Shape
     ) -> tuple[Prediction, Call]:
         prediction = await self._prediction(context, params, shape, True)
-        spec = TensorSpec("uint8", (*shape[:2], prediction.task.decoding.channels))
-        return prediction, await self._accept_request(context, prediction.request(request_for(spec)))
+        return prediction, await self._accept_request(context, prediction.request_for_file(shape))

@@ -80,7 +80,7 @@ class RunHandler(ABC):
         await context.hold(
             body.held_bytes + parsed.request.nbytes + intermediates + outputs + more, call.seconds_left()
         )
-        arrays = {name: await self._state.service.stage(spec) for name, spec in parsed.request.specs.items()}
+        arrays = {name: await call.engine.stage(spec) for name, spec in parsed.request.specs.items()}
         await body.read_tensors(parsed.located.in_binary, arrays)
         if parsed.located.in_json:
             await self._state.host.with_json(context.owner, body.json_bytes, lambda: parsed.read_json_tensors(arrays))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from ..errors import Code
+from ..tasks import TASKS
 
 
 class Output(BaseModel):
@@ -70,7 +71,7 @@ class ImageSize(BaseModel):
 
 class PredictionReply(BaseModel):
     model: str
-    task: Literal["classify", "detect", "segment", "pose", "obb"]
+    task: str = Field(json_schema_extra={"enum": list(TASKS)})
     image: ImageSize
     predictions: list[Prediction] = Field(description="The best first.")
     device: str

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from time import perf_counter
 from types import FrameType
 
@@ -131,7 +131,7 @@ def serve(settings: Settings) -> None:
         try:
             _serve(service, settings, access, log, started)
         finally:
-            if service.executor.lost:
+            if service.is_lost:
                 # Releasing anything of the driver's could hang.
                 log.finish()
                 os._exit(1)
@@ -161,9 +161,8 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
 
     def warm_up() -> None:
         try:
-            expects_models = settings.allow_model_upload or (settings.allow_reload and bool(settings.models))
             # Frigate cannot be told to come back later.
-            service.warm_up(expects_models, yields=bool(settings.zmq))
+            service.warm_up(settings.allow_model_upload, yields=bool(settings.zmq))
         except Exception as failure:
             failures.append(failure)
             server.should_exit = True
@@ -171,6 +170,10 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
             # What start-up made lives for ever, and walking it would pause some request for tens of milliseconds.
             gc.freeze()
             logger.info("Ready on %s after %.1f s. Open it in a browser to try a model.", url, perf_counter() - started)
+            if service.catalogue.models.entries:
+                # The models have what they need. Other requests may come, and this spares them a wait.
+                with suppress(SetupError):
+                    service.pin_general_kernels(for_models=True, yields=True)
 
     # Having shut down, uvicorn raises the signal again, and by default that would skip the cleaning up below.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
@@ -184,7 +187,7 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
     try:
         server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))])
     finally:
-        if not service.executor.lost:
+        if not service.is_lost:
             service.close()
             warming.join()
     if failures:

@@ -81,7 +81,7 @@ def add_tensor_routes(app: FastAPI, state: ServerState) -> None:
         context = context_of(request.scope)
         resident = service.store.use(name, context.owner)
         await context.hold(size := resident.spec.nbytes)
-        array = await service.on_device_thread(lambda: service.fetch(resident), size, context.owner)
+        array = await service.on_device_thread(lambda: service.fetch(resident), size, context.owner, resident.block)
         headers = {"Vary": "Accept"}
         if "application/json" in request.headers.get("accept", "").lower():
             return json_pieces_reply(write_tensor(array), array.size, headers)
@@ -105,12 +105,12 @@ async def _receive_file(state: ServerState, context: RequestContext, name: str, 
     service.accept_upload(name, header.spec, context.owner)
     rearranged = header.swapped or header.fortran_order
     await context.hold(header.spec.nbytes * (2 if rearranged else 1))
-    staged = await service.stage(header.spec)
+    staged = await service.first.stage(header.spec)
     scatter = Scatter([(header.length, staged)])
     await chunks.scatter(start, scatter)
     header.require_values(scatter.received - header.length)
     if rearranged:
-        stored, staged = header.as_stored(staged), await service.stage(header.spec)
+        stored, staged = header.as_stored(staged), await service.first.stage(header.spec)
         await state.host.run(context.owner, lambda: np.copyto(staged, stored))
     return staged
 
@@ -121,7 +121,7 @@ async def _receive_json(state: ServerState, context: RequestContext, name: str, 
     spec, values = await state.host.with_json(context.owner, len(text), lambda: _json_tensor(text))
     state.service.accept_upload(name, spec, context.owner)
     await context.hold(2 * len(text) + spec.nbytes)
-    staged = await state.service.stage(spec)
+    staged = await state.service.first.stage(spec)
     await state.host.with_json(context.owner, len(text), lambda: read_values(values, staged, "tensor"))
     return staged
 

@@ -1,7 +1,6 @@
 """The `clserve` command. Each command imports what it needs, so that help is quick."""
 
 from pathlib import Path
-from time import monotonic
 from typing import Annotated
 
 import typer
@@ -140,14 +139,14 @@ def serve(settings: Settings) -> None:
 def devices(settings: DeviceSettings) -> None:
     """List the OpenCL devices.
 
-    A star marks the one that --device chooses.
+    A star marks each that --device chooses.
     """
-    from ..core.device_setup import find_device, find_devices
+    from ..core.device_setup import find_devices, open_contexts
 
-    chosen = find_device(settings)
+    chosen = [context.device.index for context in open_contexts(settings)[0]]
     for device in find_devices(settings):
         typer.echo(
-            f"{'*' if device.index == chosen.index else ' '} {device.index}  {device.kind}  {device}, "
+            f"{'*' if device.index in chosen else ' '} {device.index}  {device.kind}  {device}, "
             f"{device.traits.compute_units} compute units, {device.memory_bytes / 2**30:.1f} GiB"
         )
 
@@ -183,36 +182,9 @@ def tune(
     ] = 600,
 ) -> None:
     """Find and store the fastest kernels for this device."""
-    from rich.console import Console
-    from rich.progress import track
-    from rich.table import Table
+    from .tune import tune
 
-    from ..core.catalogue import Catalogue
-    from ..core.device_setup import open_context
-    from ..core.tuner import Tuner
-    from ..core.tuning_store import TuningStore
-    from .clients import with_model
-
-    loaded = None
-    if model is not None:
-        settings, name = with_model(settings, model)
-        loaded = Catalogue(settings.pipelines, settings.models, settings.precision).model(name)
-    context, console = open_context(settings), Console()
-    tuner = Tuner(context, TuningStore(context.device, context.cache_folder))
-    steps = tuner.layers_of(loaded) if loaded else tuner.primitives_steps()
-    if not steps:
-        typer.echo("Every layer that has a choice has been measured already.")
-        return
-    deadline, done = monotonic() + budget, 0
-    table = Table("Class of shapes", "Winner", "ms", "Before")
-    for step in track(steps, "Tuning", console=console, transient=True):
-        if monotonic() >= deadline:
-            break
-        if outcome := tuner.tune(step):
-            table.add_row(step.operation.shape_class, outcome.winner, f"{outcome.ms:.3f}", f"{outcome.ms_before:.3f}")
-            done += 1
-    console.print(table)
-    typer.echo(f"Measured {done} of {len(steps)} classes. Servers read {tuner.store.path} when they start.")
+    tune(settings, model, budget)
 
 
 @app.command()

@@ -12,10 +12,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..core.device_setup import open_context
+from ..core.device_setup import open_contexts
 from ..core.doctor import Finding, examine
 from ..core.peaks import measure_peaks
 from ..errors import SetupError
+from ..runtime.context import DeviceContext
 from ..runtime.devices import Device, list_devices
 from ..runtime.disk import prepare_cache_folder
 from ..runtime.missing_drivers import missing_drivers
@@ -40,11 +41,10 @@ def _table(findings: list[Finding]) -> Table:
     return table
 
 
-def _check(settings: DeviceSettings, is_full: bool, wants_speeds: bool, facts: dict[str, Any]) -> bool:
-    context, console = open_context(settings, rechecks=True), Console()
+def _examine(context: DeviceContext, is_full: bool, wants_speeds: bool, facts: dict[str, Any]) -> bool:
+    console = Console()
     console.print(Text(str(context.device)))
     facts["device"] = str(context.device)
-    facts["passed_over"] = context.passed_over
     with console.status("Building and checking kernels"):
         findings = list(examine(context, is_full))
     console.print(_table(findings))
@@ -54,13 +54,20 @@ def _check(settings: DeviceSettings, is_full: bool, wants_speeds: bool, facts: d
     # That runs kernels in this process, which a driver that failed might take down.
     if wants_speeds and not faults:
         facts["speeds"] = measure_peaks(context)._asdict()
-    for device, reason in context.passed_over.items():
+    return not faults
+
+
+def _check(settings: DeviceSettings, is_full: bool, wants_speeds: bool, facts: dict[str, Any]) -> bool:
+    contexts, facts["passed_over"] = open_contexts(settings, rechecks=True)
+    facts["other_devices"] = others = [dict[str, Any]() for _ in contexts[1:]]
+    passes = [_examine(each, is_full, wants_speeds, own) for each, own in zip(contexts, [facts, *others], strict=True)]
+    for device, reason in facts["passed_over"].items():
         typer.echo(f"A better device FAILED, and was passed over: {device}. {reason}", err=True)
-    return not (faults or context.passed_over)
+    return all(passes) and not facts["passed_over"]
 
 
 def doctor(settings: DeviceSettings, is_full: bool, report: Path | None) -> bool:
-    """Whether the best device passed every check. The report is written even if no device can be opened."""
+    """Whether each chosen device passed every check. The report is written even if no device can be opened."""
     prepare_cache_folder(settings.cache_dir, settings.max_cache_bytes)
     devices = list_devices()
     facts: dict[str, Any] = {

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ..client import Client, Predictions, ServiceError, SetupError
+from ..client.in_order import in_order
 from ..evaluation.classes import chosen_classes, match_classes
 from ..evaluation.dataset import ClassificationDataset, Dataset, DetectionDataset
 from ..evaluation.formats import read_dataset
@@ -19,7 +20,6 @@ from ..fields import validated
 from ..models.description import Description
 from ..settings import PipelineSettings
 from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
-from .in_order import in_order
 from .reports import printable, report, scores_table
 
 _SCORE_THRESHOLD = 0.001

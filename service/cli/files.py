@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..errors import SetupError
-from ..models.images import open_image, pixels_of
+from ..models.photograph_file import PhotographFile
 from ..tensor import FLOAT_TYPES, Array
 from ..wire import npy
 
@@ -23,7 +23,7 @@ def read_input(path: Path, port: Mapping[str, Any], layout: str, is_photograph: 
         if npy.is_npy(content[:4]):
             return npy.read_file(np.frombuffer(content, np.uint8))
         if is_photograph:
-            return pixels_of(open_image(content), content)
+            return PhotographFile(content).pixels()
         with Image.open(BytesIO(content)) as image:
             # A phone's JPEG carries previews as further frames.
             if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:

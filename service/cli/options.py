@@ -60,6 +60,8 @@ def with_settings(model: type[SettingsType]) -> Callable[[Callable[..., None]], 
                 if isinstance(default, ByteSize)
                 else "off"
                 if default is False
+                else ",".join(default) or "none"
+                if isinstance(default, tuple)
                 else str(default or "none")
             )
             repeats = " Can be repeated." if isinstance(default, tuple) else ""

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..client import Client, Predictions, ServiceError, SetupError
+from ..client.in_order import in_order
 from ..client.predictions import RGB_FRAME
 from ..settings import PipelineSettings
 from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
-from .in_order import in_order
 from .reports import as_json, as_table, printable, report
 from .sources import Source, drawn_paths, is_video, shown, sources_of
 

@@ -28,7 +28,7 @@ def as_table(source: Source, found: Predictions) -> str:
     """Plain text, since rich takes half a second over a crowd."""
     size = "{width}x{height}".format(**found.image)
     lines = [f"{printable(shown(source))}: {size}, {found.timing['kernel_ms']:.1f} ms on {found.device}"]
-    rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * (found.task != "classify"))]
+    rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * any("box" in each for each in found.predictions))]
     for each in found.predictions:
         rows.append(
             (printable(each["label"]), f"{each['score']:.3f}", *(f"{edge:z.0f}" for edge in each.get("box", ())))

@@ -16,8 +16,8 @@ from rich.text import Text
 from ..client import Client, Result, ServiceError
 from ..client.connections import Progress as Report
 from ..errors import SetupError, unknown_name
-from ..models.pictures import draw
 from ..settings import PipelineSettings
+from ..tasks.drawing import draw
 from ..tensor import Array
 from ..wire.parameters import typed
 from .clients import open_client, pairs_of, with_model

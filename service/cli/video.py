@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ..client import Predictions
+from ..client.in_order import in_order
 from ..tensor import Array
-from .in_order import AT_ONCE, in_order
 from .reports import as_json, printable, report
 from .sources import Source, shown
 from .video_error import VideoError
@@ -48,7 +48,7 @@ def predict_video(predict: Callable[[Array], Predictions], source: Source, drawn
             progress = stack.enter_context(_progress())
             bar = progress.add_task(printable(shown(source))[-40:], total=reader.length, dropped=0)
             # A live frame that waited for its turn would be stale.
-            for done, outcome in enumerate(in_order(work, reader, 1 if reader.is_live else AT_ONCE)):
+            for done, outcome in enumerate(in_order(work, reader, 1 if reader.is_live else None)):
                 frame, found, picture = outcome.result()
                 report(as_json(source, found, frame=frame.number, seconds=round(frame.seconds, 6)))
                 if writer and picture:

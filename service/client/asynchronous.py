@@ -6,7 +6,7 @@ loop's transport cannot, and a call in process needs a thread anyway.
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -47,7 +47,7 @@ class AsyncClient:
     __init__ = _opening(Client)
 
     @classmethod
-    def local(cls, device: str | None = None, **settings: Any) -> Self:
+    def local(cls, device: str | Sequence[str] | None = None, **settings: Any) -> Self:
         client = cls.__new__(cls)
         client._adopt(Client.local(device, **settings))
         return client

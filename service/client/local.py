@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from ..core.predictions import Prediction, request_for
+from ..core.calls import Call
+from ..core.predictions import Prediction
 from ..core.requests import NO_OPTIONS, Options, Request, Upload, list_entries, port_named
 from ..core.service import Service
 from ..errors import ServiceError, SetupError, invalid, unknown_name
@@ -19,10 +20,10 @@ from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Source
 from ..memo import remember
-from ..models.images import open_image, pixels_of
+from ..models.photograph_file import PhotographFile
 from ..models.prediction_graph import IMAGE
 from ..settings import ServiceSettings
-from ..tensor import Array, Handle, TensorSpec
+from ..tensor import Array, Handle, Shape, TensorSpec
 from ..wire.json_decoder import array_of
 from .calls import Arguments, Collection, Result, Several, json_of, result_of
 
@@ -80,9 +81,10 @@ class Local:
         _require_unforked()
         for name in settings.keys() - ServiceSettings.model_fields.keys():
             raise SetupError(unknown_name("setting", name, ServiceSettings.model_fields))
-        if isinstance(models := settings.get("models"), str | os.PathLike | list | tuple):
-            # A name may have a comma, which only the variable takes to be between two.
-            settings = {**settings, "models": list(map(str, models if isinstance(models, list | tuple) else [models]))}
+        for name in "models", "device":
+            if isinstance(given := settings.get(name), str | os.PathLike | list | tuple):
+                # A name may have a comma, which only the variable takes to be between two.
+                settings = {**settings, name: list(map(str, given if isinstance(given, list | tuple) else [given]))}
         try:
             checked = validated(ServiceSettings, {name: value for name, value in settings.items() if value is not None})
         except ServiceError as error:
@@ -125,17 +127,30 @@ class Local:
 
     def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]:
         arrived, service = perf_counter(), self._service
-        model, pixels = service.catalogue.model(name), photograph
-        if isinstance(pixels, bytes):
-            pixels = pixels_of(open_image(pixels), pixels, model.predictor(params).decoding(params))
-        prediction = Prediction.of(model, params, pixels.shape, isinstance(photograph, bytes))
-        call = service.accept(prediction.request(request_for(TensorSpec.of(pixels))), arrived)
-        return prediction.reply(service.run_here(call, {IMAGE: pixels, **prediction.task.arrays}))
+        model = service.catalogue.model(name)
+
+        def accepted(shape: Shape) -> tuple[Prediction, Call]:
+            prediction = Prediction.of(model, params, shape, True)
+            return prediction, service.accept(prediction.request_for_file(shape), arrived)
+
+        if isinstance(photograph, bytes):
+            prediction, call = accepted((file := PhotographFile(photograph)).sides)
+            pixels = file.pixels(prediction.decoding, call.engine.executor.stage)
+            if pixels.shape[:2] != file.sides:
+                prediction, call = accepted(pixels.shape)
+        else:
+            pixels, prediction = photograph, Prediction.of(model, params, photograph.shape, False)
+            call = service.accept(prediction.request(TensorSpec.of(pixels)), arrived)
+        result = service.run_here(call, {IMAGE: pixels, **prediction.step.arrays}, with_others=True)
+        while isinstance(outcome := prediction.after(result), Prediction):
+            prediction, call = outcome, service.accept(outcome.request(), arrived)
+            result = service.run_here(call, prediction.step.arrays, with_others=True)
+        return outcome
 
     def put(self, name: str, array: Array, ttl: float | None) -> Handle:
         upload, spec = validated(Upload, {"name": name, "ttl": ttl}), TensorSpec.of(array)
         self._service.accept_upload(name, spec)
-        staged = self._service.executor.stage(spec)
+        staged = self._service.first.executor.stage(spec)
         np.copyto(staged, array)
         return self._service.put(name, staged, upload.ttl)
 

@@ -37,6 +37,14 @@ def photograph_of(image: ImageLike) -> Photograph:
     return as_tensor(image, "inputs.image")
 
 
+def own_copy(image: ImageLike) -> Photograph | Path:
+    """A generator may refill its one array, or close its Pillow image, as soon as it is asked for the next."""
+    if isinstance(image, str | os.PathLike):
+        return Path(image)
+    photograph = photograph_of(image)
+    return photograph if isinstance(photograph, bytes) or hasattr(image, "getexif") else photograph.copy()
+
+
 def parameters_for(image: ImageLike, params: Mapping[str, Any] | None) -> dict[str, Any]:
     return {**(params or {}), **(RGB_FRAME if hasattr(image, "getexif") else {})}
 
@@ -58,9 +66,9 @@ class Predictions:
     def draw(self) -> "Image.Image":
         """The photograph, with the predictions on it."""
         from ..models.images import pixels_to_show
-        from ..models.pictures import draw_predictions
+        from ..tasks import TASKS
 
-        return draw_predictions(pixels_to_show(self._photograph), self.predictions)
+        return TASKS[self.task].draw(pixels_to_show(self._photograph), self.predictions)
 
 
 def predictions_of(reply: Mapping[str, Any], photograph: Photograph) -> Predictions:

@@ -1,8 +1,11 @@
 """The client."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from numpy.typing import ArrayLike
@@ -11,7 +14,8 @@ from ..errors import invalid
 from ..tensor import Array, Handle, TensorSpec
 from .calls import Arguments, Backend, Inputs, Result, as_tensor, given_inputs, plain
 from .connections import Connections, Progress
-from .predictions import ImageLike, Predictions, parameters_for, photograph_of, predictions_of
+from .in_order import in_order
+from .predictions import ImageLike, Photograph, Predictions, own_copy, parameters_for, photograph_of, predictions_of
 from .remote import Remote
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -49,7 +53,9 @@ class Client:
         self._open: Backend | None = Remote(Connections(url, timeout, retries, affinity, progress, api_key))
 
     @classmethod
-    def local(cls, device: str | None = None, **settings: int | _Location | Sequence[_Location] | None) -> Self:
+    def local(
+        cls, device: str | Sequence[str] | None = None, **settings: int | _Location | Sequence[_Location] | None
+    ) -> Self:
         """The settings are flags of `clserve serve`, such as `models`, `pipelines` and `max_store_bytes`."""
         from .local import Local
 
@@ -95,6 +101,18 @@ class Client:
         """`image` is a path, a file's bytes, a Pillow image, or a uint8 array of [H, W, 3] in RGB."""
         photograph = photograph_of(image)
         return predictions_of(self._backend.predict(name, photograph, plain(parameters_for(image, params))), photograph)
+
+    def predict_many(
+        self, name: str, images: Iterable[ImageLike], params: Mapping[str, Any] | None = None
+    ) -> Iterator[Predictions]:
+        """In the order of `images`, several of which are under way at once. One that fails raises in its turn."""
+
+        def predicted(given: tuple[Photograph | Path, dict[str, Any]]) -> Predictions:
+            return self.predict(name, *given)
+
+        owned = ((own_copy(image), parameters_for(image, params)) for image in images)
+        with closing(in_order(predicted, owned)) as outcomes:
+            yield from map(Future.result, outcomes)
 
     def put(self, name: str, array: ArrayLike, ttl: float | None = None) -> Handle:
         """Stores a copy on the device, until it has gone unused for `ttl` seconds."""

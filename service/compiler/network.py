@@ -70,7 +70,6 @@ class Network(Primitive[ModelParameters]):
         self.outputs = tuple(file.outputs)
         self.edges = 64 + len(file.nodes)
         self.unsupported = unsupported(file)
-        self.has_free_batch = bool(self.inputs) and all((each.shape or (0,))[0] == -1 for each in self.inputs)
         self.weight_bytes = file.weight_bytes
         # Inferring and lowering each need the layers.
         self._last: tuple[object, LayerGraph] | None = None

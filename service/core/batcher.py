@@ -10,22 +10,17 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from ..clock import elapsed_ms
-from ..compiler.network import Network
+from ..compiler.batch import Batch, member_name
 from ..errors import Code, ServiceError
-from ..graph.batch import Batch, member_name
-from ..graph.counted_rows import is_batch_of
-from ..graph.nodes import SingleNode
-from ..graph.values import LayerGraph
 from ..kernels.primitive import Arrays
-from ..models.evidence import CLASSIFY
 from ..models.prediction_graph import IMAGE_NUMBERS, THRESHOLDS, PredictionGraph
 from .calls import Call, Result
-from .compilation import RUNS_BEFORE_SPECIALISING, Compilation
+from .compilation import RUNS_BEFORE_SPECIALISING
 from .fair_queue import Job
 from .requests import NO_OPTIONS, Request
 
 if TYPE_CHECKING:
-    from .service import Service
+    from .engine import Engine
 
 logger = logging.getLogger("clserve")
 
@@ -70,11 +65,6 @@ def _request_of(calls: Sequence[Call]) -> Request:
     return Request(Batch(first.source, len(calls), shared), first.params, NO_OPTIONS, specs, outputs=first.outputs)
 
 
-def _layers_of(compilation: Compilation) -> LayerGraph:
-    node, specs = next(each for each in compilation.program.nodes if isinstance(each.node.primitive, Network))
-    return cast(Network, node.primitive).layers(node.params, specs)  # type: ignore[arg-type]
-
-
 def _shares(outputs: Arrays, count: int, has_detections: bool) -> list[Arrays]:
     """Detections come by image."""
     ends = np.searchsorted(outputs[IMAGE_NUMBERS], range(1, count)) if has_detections else count
@@ -83,24 +73,11 @@ def _shares(outputs: Arrays, count: int, has_detections: bool) -> list[Arrays]:
 
 
 class Batcher:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
         # The event loop adds and removes, and the device's threads read copies.
         self.waiting: dict[Job[Result], Member] = {}
         self._compiler = ThreadPoolExecutor(1, "clserve-batch-plan")
-
-    def admits(self, call: Call) -> bool:
-        source, options = call.request.source, call.options
-        if isinstance(source, PredictionGraph):
-            # A user's own head may take it that there is one image.
-            entry = self._service.catalogue.pipelines.entries.get(source.head)
-            if not (source.head == CLASSIFY or (entry and entry.is_shipped and IMAGE_NUMBERS in source.outputs)):
-                return False
-        elif not (isinstance(source, SingleNode) and isinstance(source.primitive, Network)):
-            return False
-        networks = [each for each in source.uses if isinstance(each, Network)]
-        is_plain = not (call.residents or options.keep or options.profile or options.explain)
-        return is_plain and len(networks) == 1 and networks[0].has_free_batch
 
     def run(self, leader: Member) -> Result:
         """On a thread of the device, which has the leader's job."""
@@ -136,15 +113,17 @@ class Batcher:
             plans[size] = plan = self._compiler.submit(self._prepare, call, size)
         return plan.done() and not plan.cancelled() and plan.result()
 
+    def _call_of(self, calls: Sequence[Call], compiles: bool) -> Call | None:
+        request = _request_of(calls)
+        found = self._engine.executables.find(request, request.specs, compiles)
+        return found and Call(self._engine, *found, request.specs, request, perf_counter())
+
     def _prepare(self, call: Call, size: int) -> bool:
         try:
-            batch = self._service.accept(_request_of([call] * size), perf_counter())
-            many = _layers_of(batch.compilation)
-            if not is_batch_of(_layers_of(call.compilation), many, size):
-                logger.info("A network does not treat the rows of a batch alike, so its requests run one at a time.")
-                return False
+            batch = self._call_of([call] * size, compiles=True)
+            assert batch is not None
             batch.compilation.runs += RUNS_BEFORE_SPECIALISING
-            self._service.load(batch)
+            self._engine.load(batch)
         except ServiceError as error:
             logger.info("Requests cannot run in batches of %d: %s", size, error)
             if error.code == Code.OVERLOADED:
@@ -158,9 +137,8 @@ class Batcher:
 
     def _together(self, members: Sequence[Member]) -> list[Result] | None:
         """None if they must run alone."""
-        service, single, count = self._service, members[0].call.compilation, len(members)
-        request = _request_of([member.call for member in members])
-        batch = service.accept_if_compiled(request, perf_counter(), b"", bool)
+        single, count = members[0].call.compilation, len(members)
+        batch = self._call_of([member.call for member in members], compiles=False)
         if batch is None or batch.compilation.selection is None:
             # The plan has been evicted.
             single.batches.pop(count, None)
@@ -170,12 +148,17 @@ class Batcher:
             single.program.check_values(member.inputs)
             inputs |= {member_name(name, number): array for name, array in member.inputs.items()}
         waits = [elapsed_ms(member.submitted) for member in members]
-        outputs, report = service.run_here(batch, {name: inputs[name] for name in request.specs})
-        if report.keys() & {"truncated", "limited"}:
+        outputs, report = self._engine.run_here(batch, {name: inputs[name] for name in batch.specs})
+        single.device_ms = (batch.compilation.device_ms or 0) / count
+        source = members[0].call.request.source
+        is_prediction = isinstance(source, PredictionGraph)
+        if report.keys() & {"truncated", "limited"} and not (
+            isinstance(source, PredictionGraph) and source.ignores_limits
+        ):
             # These do not say which image they are about.
             single.batches_from_run = single.runs + _RUNS_ALONE
             return None
-        has_detections = isinstance(members[0].call.request.source, PredictionGraph) and IMAGE_NUMBERS in outputs
+        has_detections = is_prediction and IMAGE_NUMBERS in outputs
         shares = _shares(cast(Arrays, outputs), count, has_detections)
         return [
             Result(

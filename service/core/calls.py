@@ -1,8 +1,10 @@
 """A request that has been accepted, and what comes of it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..kernels.primitive import Specs
 from ..runtime.block import Block
@@ -12,20 +14,44 @@ from .compilation import Compilation
 from .requests import Options, Request
 from .selection import Changes, Selection
 
+if TYPE_CHECKING:
+    from .engine import Engine
+
+
+@dataclass(eq=False)
+class Booking:
+    """The time that a call is expected to take on its device."""
+
+    ms: float
+
 
 class Call(NamedTuple):
     """It holds its resident inputs, whatever becomes of their names."""
 
+    engine: "Engine"
     compilation: Compilation
     changes: Changes
     specs: Specs
-    residents: dict[str, Block]
     request: Request
     # On the clock of `perf_counter`.
     arrived: float
-    owner: bytes
+    residents: Mapping[str, Block] = MappingProxyType({})
+    owner: bytes = b""
     # Whether whoever asked has left.
-    gone: Callable[[], bool]
+    gone: Callable[[], bool] = bool
+    # What fetches each input that is stored on another device.
+    elsewhere: Mapping[str, Callable[[], Array]] = MappingProxyType({})
+    booking: Booking | None = None
+
+    def end_booking(self) -> None:
+        if self.booking:
+            self.booking.ms = 0
+
+    @property
+    def is_batchable(self) -> bool:
+        options = self.request.options
+        is_plain = not (self.request.refs or options.keep or options.profile or options.explain)
+        return is_plain and self.compilation.is_batchable
 
     @property
     def options(self) -> Options:

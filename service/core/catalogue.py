@@ -17,10 +17,11 @@ from ..graph.format import PipelineDescription
 from ..graph.nodes import SingleNode
 from ..graph.pipeline import Pipeline
 from ..kernels import PRIMITIVES
-from ..models.evidence import CLASSIFY
 from ..models.files import ModelFiles
+from ..models.head_part import HeadPipeline
 from ..models.model import Model, ModelParts
 from ..models.model_file import ModelFile
+from ..tasks import TASKS, task_with_head
 from .entries import Entry, ModelEntry, Section, describe_pipeline, describe_primitive
 from .parser import Parser
 
@@ -80,7 +81,7 @@ class Catalogue:
         networks = {key: each for key, each in {**self.networks, name: model and model.network}.items() if each}
         pipelines = {}
         for key, entry in self.pipelines.entries.items():
-            description = self.head(key)
+            description = self.head(key).description
             if any(node.model == name or (node.model or "").startswith("$") for node in description.nodes):
                 load = partial(self.inline, description, networks)
                 pipelines[key] = Entry(key, entry.label, load, describe_pipeline, entry.is_shipped)
@@ -111,12 +112,14 @@ class Catalogue:
         """Other programs name a model by its file, with or without the suffix."""
         return file[:-5] if file not in self._models and file.lower().endswith(".onnx") else file
 
-    def head(self, name: str) -> PipelineDescription:
+    def head(self, name: str) -> HeadPipeline:
         if name not in self.pipelines.entries:
-            raise invalid("params.head", unknown_name("head", name, [CLASSIFY, *self.pipelines.entries]))
+            raise invalid(
+                "params.head", unknown_name("head", name, [*filter(task_with_head, TASKS), *self.pipelines.entries])
+            )
         pipeline = self.pipelines.entries[name].source
         assert isinstance(pipeline, Pipeline)
-        return pipeline.description
+        return HeadPipeline(pipeline.description, self.pipelines.entries[name].is_shipped)
 
     def _pipeline_entry(self, name: str, path: Path) -> Entry:
         entry = Entry(

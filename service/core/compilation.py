@@ -9,14 +9,17 @@ from time import monotonic
 from ..compiler.duration import worst_seconds
 from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower
+from ..compiler.network import Network
 from ..compiler.schedule import Schedule, Timing, schedule
 from ..errors import ServiceError, invalid
+from ..graph.nodes import SingleNode, Source
 from ..kernels import PRIMITIVES
 from ..kernels.measurements import Measurements
 from ..kernels.primitive import Specs, Views
 from ..kernels.selector import Candidate, Choice, choose, rank, require_known_variant
 from ..kernels.variant import Operation
 from ..memo import FEW, remember
+from ..models.prediction_graph import PredictionGraph
 from ..plan import DeviceTraits, KernelSpec, KernelState
 from ..runtime.cache import KernelCache, Pending
 from ..runtime.executor import Executor
@@ -28,6 +31,13 @@ from .selection import NO_CHANGES, Changes, Selection
 RUNS_BEFORE_SPECIALISING = 8
 # Between looks for better kernels that are not being built.
 _PAUSE_SECONDS = 0.25
+
+
+def _is_batchable(source: Source) -> bool:
+    if isinstance(source, SingleNode):
+        return isinstance(source.primitive, Network) and bool(source.ports)
+    networks = sum(isinstance(each, Network) for each in source.uses)
+    return isinstance(source, PredictionGraph) and source.is_batchable and networks == 1
 
 
 class Compilation:
@@ -71,6 +81,9 @@ class Compilation:
         self.selection: Selection | None = None
         self.runs = 0
         self.last_kernel_ms = inf
+        # For each request of its last run, with the transfers.
+        self.device_ms: float | None = None
+        self.is_batchable = _is_batchable(source)
         # By size, whether its requests can run in such batches.
         self.batches: dict[int, Future[bool]] = {}
         self.batches_from_run = 0

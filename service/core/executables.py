@@ -27,6 +27,29 @@ def _weight(compilation: Compilation) -> int:
     return min(max(size, _LEAST_WEIGHT), _CAPACITY // 2)
 
 
+def _key_and_scalars(request: Request, specs: Specs) -> tuple[object, list[str]]:
+    """What needs a compilation of its own, and what only changes the arguments of some launches."""
+    source, params, options = request.source, request.params, request.options
+    # As text, since equality would confuse 1 with true, and 0.0 with -0.0.
+    if source.scalars.isdisjoint(params):
+        fixed, scalars = repr(params), ["{}"]
+    else:
+        fixed = repr({name: value for name, value in params.items() if name not in source.scalars})
+        scalars = [repr({name: value for name, value in params.items() if name in source.scalars})]
+    if source.resizable:
+        scalars += [repr(spec) for name, spec in specs.items() if name in source.resizable]
+        specs = {name: spec for name, spec in specs.items() if name not in source.resizable}
+    return (
+        source.key,
+        fixed,
+        options.variant,
+        options.profile,
+        request.outputs,
+        *options.keep,
+        *specs.items(),
+    ), scalars
+
+
 class Executables:
     """For any thread."""
 
@@ -55,22 +78,19 @@ class Executables:
             for key in [key for key, each in self._cache.items() if network in each.uses]:
                 del self._cache[key]
 
+    def device_ms(self, request: Request, specs: Specs) -> float | None:
+        """What the last request like this took, if one has run."""
+        key = _key_and_scalars(request, specs)[0]
+        with self._lock:
+            compilation = self._cache.get(key)
+        return compilation.device_ms if compilation else None
+
     def find(self, request: Request, specs: Specs, compiles: bool = True) -> tuple[Compilation, Changes] | None:
         """`specs` has the resident inputs too. None only if it is not compiled yet, and was not to be."""
-        source, params, options = request.source, request.params, request.options
-        # As text, since equality would confuse 1 with true, and 0.0 with -0.0.
-        if source.scalars.isdisjoint(params):
-            fixed, scalars = repr(params), ["{}"]
-        else:
-            fixed = repr({name: value for name, value in params.items() if name not in source.scalars})
-            scalars = [repr({name: value for name, value in params.items() if name in source.scalars})]
-        shapes = specs
-        if source.resizable:
-            shapes = {name: spec for name, spec in specs.items() if name not in source.resizable}
-            for name in source.resizable & specs.keys():
+        source, (key, scalars) = request.source, _key_and_scalars(request, specs)
+        for name in source.resizable:
+            if name in specs:
                 self._device.require_room(name, specs[name])
-                scalars.append(repr(specs[name]))
-        key = (source.key, fixed, options.variant, options.profile, request.outputs, *options.keep, *shapes.items())
         with self._lock:
             compilation = self._cache.get(key)
         if compilation is None:

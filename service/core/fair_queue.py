@@ -8,6 +8,7 @@ import asyncio
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
@@ -20,8 +21,8 @@ Value = TypeVar("Value")
 
 
 class Job(Generic[Value]):
-    def __init__(self, work: Callable[[], Value]) -> None:
-        self.outcome: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
+    def __init__(self, work: Callable[[], Value], outcome: asyncio.Future[Value] | Future[Value]) -> None:
+        self._outcome = outcome
         # Whoever pops this, the thread or `withdraw`, has the job; a pop is atomic.
         self._unclaimed = [work]
 
@@ -47,21 +48,25 @@ class Job(Generic[Value]):
     def answer(self, work: Callable[[], Value]) -> None:
         """For whoever has the job."""
         try:
-            self._settle(self.outcome.set_result, work())
+            self._settle(self._outcome.set_result, work())
         except Exception as error:
             self.fail(error)
 
     def fail(self, error: Exception) -> None:
-        self._settle(self.outcome.set_exception, error)
+        self._settle(self._outcome.set_exception, error)
 
     def _settle(self, settle: Callable[[Any], None], value: object) -> None:
         def unless_cancelled() -> None:
-            if not self.outcome.done():
+            if not outcome.done():
                 settle(value)
 
+        if isinstance(outcome := self._outcome, Future):
+            with suppress(InvalidStateError):
+                settle(value)
+            return
         # A loop that has closed wants no answer.
         with suppress(RuntimeError):
-            self.outcome.get_loop().call_soon_threadsafe(unless_cancelled)
+            outcome.get_loop().call_soon_threadsafe(unless_cancelled)
 
 
 @dataclass
@@ -91,24 +96,29 @@ class FairQueue:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, work: Callable[[], Value], small: bool, owner: bytes = b"", ends_turn: bool = False) -> Job[Value]:
-        """With `ends_turn`, it is offered once the event loop has dealt with all that is ready now."""
-        job = Job(work)
-        self._unanswered.add(job)
+    def offer(self, job: Job[Any], small: bool, owner: bytes = b"", ends_turn: bool = False) -> None:
+        """With `ends_turn`, a thread is woken once the event loop has dealt with all that is ready now."""
         with self._choosing:
+            self._unanswered.add(job)
             key = self._keys[owner]
             key.seconds_used = max(key.seconds_used, self._seconds_used)
             (key.small if small else key.large).append(job)
         if ends_turn:
-            job.outcome.get_loop().call_soon(self._signals.put, True)
+            asyncio.get_running_loop().call_soon(self._signals.put, True)
         else:
             self._signals.put(True)
-        return job
+
+    def submit(self, work: Callable[[], Value], small: bool, owner: bytes = b"") -> asyncio.Future[Value]:
+        """The work is done even if nobody waits for it any longer."""
+        outcome: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
+        self.offer(Job(work, outcome), small, owner)
+        return outcome
 
     async def run(self, work: Callable[[], Value], owner: bytes, small: bool = False) -> Value:
-        job = self.submit(work, small, owner)
+        outcome: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
+        self.offer(job := Job(work, outcome), small, owner)
         try:
-            return await job.outcome
+            return await outcome
         finally:
             job.withdraw()
 
@@ -122,7 +132,9 @@ class FairQueue:
 
     def abandon(self, make_error: Callable[[], Exception]) -> None:
         """Answers every job, though those that are running cannot be stopped."""
-        for job in list(self._unanswered):
+        with self._choosing:
+            jobs = list(self._unanswered)
+        for job in jobs:
             job.withdraw()
             job.fail(make_error())
 

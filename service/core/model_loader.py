@@ -15,8 +15,8 @@ from ..tensor import DTYPES, TensorSpec
 from .calls import Call
 from .catalogue import ModelChange
 from .compilation import RUNS_BEFORE_SPECIALISING
-from .executables import Executables
-from .predictions import Prediction, request_for
+from .engine import Engine
+from .predictions import Prediction
 from .requests import NO_OPTIONS, Request
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ class NoRoomError(SetupError):
 class ModelLoader:
     """One change at a time."""
 
-    def __init__(self, service: "Service", executables: Executables) -> None:
-        self._service, self._catalogue, self._executables = service, service.catalogue, executables
+    def __init__(self, service: "Service") -> None:
+        self._service, self._catalogue = service, service.catalogue
         # Each model's weights, and once it has run, its arenas too.
         self._sizes: dict[str, int] = {}
         for name in self._catalogue.models.entries:
@@ -43,8 +43,8 @@ class ModelLoader:
 
     def _require_room(self, model: Model, size: int) -> None:
         total = size + sum(each for name, each in self._sizes.items() if name != model.name)
-        settings, device = self._service.settings, self._service.device
-        for limit, whose in (settings.max_model_bytes, "--max-model-bytes is"), (device.memory_bytes, "the device has"):
+        settings, least = self._service.settings, min(engine.device.memory_bytes for engine in self._service.engines)
+        for limit, whose in (settings.max_model_bytes, "--max-model-bytes is"), (least, "the device has"):
             if total > limit:
                 cause = f"with it, the models take {total} bytes, and {whose} {limit}"
                 raise NoRoomError(f"The model {model.origin} does not fit: {cause}.")
@@ -57,33 +57,39 @@ class ModelLoader:
         for name in self._catalogue.models.entries:
             self._admit(model := self._catalogue.model(name), self._run_once(model))
 
-    def _likeliest_call(self, model: Model) -> tuple[Call, Arrays] | None:
+    def _likeliest_call(self, engine: Engine, model: Model) -> tuple[Call, Arrays] | None:
         """With the inputs that must not be zeros. None where nothing says what its inputs might be."""
         photograph = None
         try:
             photograph = TensorSpec("uint8", model.predictor().typical_photograph)
             prediction = Prediction.of(model, {}, photograph.shape, True)
-            request = prediction.request(request_for(photograph))
-            return self._service.accept(request, perf_counter()), prediction.task.arrays
+            request = prediction.request(photograph)
+            return self._service.accept_on(engine, request, perf_counter()), prediction.step.arrays
         except ServiceError:
             # A description that only leaves something unsaid has been let through already.
             if photograph and model.is_described:
                 raise
         if not (specs := model.typical_inputs()):
             return None
-        return self._raw_call(model, specs), {}
+        return self._raw_call(engine, model, specs), {}
 
-    def _raw_call(self, model: Model, specs: Specs) -> Call:
-        return self._service.accept(Request(SingleNode(model.network), {}, NO_OPTIONS, specs), perf_counter())
+    def _raw_call(self, engine: Engine, model: Model, specs: Specs) -> Call:
+        return self._service.accept_on(
+            engine, Request(SingleNode(model.network), {}, NO_OPTIONS, specs), perf_counter()
+        )
 
-    def _guessed_calls(self, model: Model) -> Iterator[Call]:
+    def _guessed_calls(self, engine: Engine, model: Model) -> Iterator[Call]:
         """Those that the network accepts. They show whether its general kernels work, which serve every length."""
         for specs in filter(None, map(model.typical_inputs, _GUESSED_LENGTHS)):
             with suppress(ServiceError):
-                yield self._raw_call(model, specs)
+                yield self._raw_call(engine, model, specs)
 
-    def rehearse(self, call: Call, arrays: Arrays) -> None:
-        """Runs what will be run many times, with zeros for the inputs that are not given."""
+    def warm(self, request: Request, arrays: Arrays) -> None:
+        """Runs on each device what will be run many times, with zeros for the inputs that are not given."""
+        service = self._service
+        service.on_each_engine(lambda engine: self._warm(service.accept_on(engine, request, perf_counter()), arrays))
+
+    def _warm(self, call: Call, arrays: Arrays) -> None:
         call.compilation.runs += RUNS_BEFORE_SPECIALISING
         zeros = {name: np.zeros(spec.shape, DTYPES[spec.dtype]) for name, spec in call.specs.items()}
         try:
@@ -94,14 +100,17 @@ class ModelLoader:
                 raise
 
     def _run_once(self, model: Model) -> int:
-        """Gives the bytes that this took."""
+        """Gives the bytes that this took on a device."""
+        return max(self._service.on_each_engine(lambda engine: self._run_once_on(engine, model)))
+
+    def _run_once_on(self, engine: Engine, model: Model) -> int:
         try:
-            if (likeliest := self._likeliest_call(model)) is None:
-                for guessed in self._guessed_calls(model):
-                    self._service.build(guessed)
+            if (likeliest := self._likeliest_call(engine, model)) is None:
+                for guessed in self._guessed_calls(engine, model):
+                    engine.build(guessed)
                 return model.weight_bytes
             call, arrays = likeliest
-            self.rehearse(call, arrays)
+            self._warm(call, arrays)
         except ServiceError as error:
             kind = NoRoomError if error.code == Code.TOO_LARGE else SetupError
             raise kind(f"The model {model.origin} cannot be used. {error}") from None
@@ -118,13 +127,17 @@ class ModelLoader:
             change = self._catalogue.change_of(model.name, model)
             self._admit(model, self._run_once(model))
         except BaseException:
-            self._executables.retire(model.network)
+            self._retire(model)
             raise
         return change
 
+    def _retire(self, model: Model) -> None:
+        for engine in self._service.engines:
+            engine.executables.retire(model.network)
+
     def apply(self, change: ModelChange) -> None:
         with suppress(ServiceError):
-            self._executables.retire(self._catalogue.model(change.name).network)
+            self._retire(self._catalogue.model(change.name))
         if change.model is None:
             self._sizes.pop(change.name, None)
         self._catalogue.apply(change)

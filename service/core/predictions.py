@@ -1,4 +1,4 @@
-"""A prediction as a request, and its reply."""
+"""A prediction under way: the request for its next step, and in the end its reply."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
@@ -8,9 +8,10 @@ from ..graph.nodes import SingleNode
 from ..kernels import INTERNAL
 from ..kernels.primitive import Arrays
 from ..models.head_part import PREFIX
+from ..models.images import Decoding
 from ..models.model import Model
 from ..models.prediction_graph import IMAGE
-from ..models.predictor import Task
+from ..tasks.task import Task, TaskStep
 from ..tensor import Shape, TensorSpec
 from .calls import Result
 from .requests import NO_OPTIONS, Request
@@ -18,34 +19,54 @@ from .requests import NO_OPTIONS, Request
 # It has the one input that a request for a prediction may bring.
 PHOTOGRAPH = SingleNode(INTERNAL["prepare_photograph"])
 
+Reply = dict[str, Any]
 
-def request_for(image: TensorSpec) -> Request:
-    return Request(PHOTOGRAPH, {}, NO_OPTIONS, {IMAGE: image})
+_NOTICES = ("truncated", "limited")
+_SUMMED_STAGES = ("queue_ms", "compile_ms", "upload_ms", "kernel_ms", "download_ms")
 
 
 class Prediction(NamedTuple):
     model: str
-    kind: str
     task: Task
+    # The photograph's height and width.
+    sides: Shape
+    decoding: Decoding
+    step: TaskStep
+    # Of the steps that have run.
+    report: Mapping[str, Any] = {}
 
     @classmethod
     def of(cls, model: Model, params: Mapping[str, Any], image: Shape, is_decoded: bool) -> "Prediction":
-        predictor, task = model.task_for(params, image, is_decoded)
-        return cls(model.name, predictor.task, task)
+        predictor, first = model.first_step(params, image, is_decoded)
+        return cls(model.name, predictor.task, *first)
 
-    def request(self, given: Request) -> Request:
-        """`given` has the image and the options."""
+    def request(self, image: TensorSpec | None = None, given: Request | None = None) -> Request:
+        """The first step needs the image, unless a `given` request has that, and options besides."""
+        graph, params, arrays, _ = self.step
+        specs = {name: TensorSpec.of(array) for name, array in arrays.items()}
+        if given is None:
+            return Request(graph, params, NO_OPTIONS, {IMAGE: image, **specs} if image else specs)
         if given.options.keep:
             raise invalid("options.keep", "A prediction has no outputs to keep.")
-        specs = {**given.specs, **{name: TensorSpec.of(array) for name, array in self.task.arrays.items()}}
-        return given._replace(source=self.task.graph, params=self.task.params, specs=specs)
+        return given._replace(source=graph, params=params, specs={**given.specs, **specs})
 
-    def reply(self, result: Result, profiled: bool = False) -> dict[str, Any]:
-        """With masks, this takes a while."""
+    def request_for_file(self, sides: Shape) -> Request:
+        return self.request(TensorSpec("uint8", (*sides[:2], self.decoding.channels)))
+
+    def after(self, result: Result, profiled: bool = False) -> "Prediction | Reply":
+        """Does the host's part of the step, which takes a while if the task is slow to read."""
         report = {key: value for key, value in result.report.items() if key != "kernels" or profiled}
-        for notice in report.keys() & {"truncated", "limited"}:
+        for notice in report.keys() & _NOTICES:
             report[notice] = [node.removeprefix(PREFIX) for node in report[notice]]
-        height, width = self.task.sides
-        predictions = self.task.predictions(cast(Arrays, result.outputs), width)
-        size = {"height": height, "width": width}
-        return {"model": self.model, "task": self.kind, "image": size, "predictions": predictions, **report}
+        report = _joined(self.report, report) if self.report else report
+        if isinstance(read := self.step.read(cast(Arrays, result.outputs)), TaskStep):
+            return self._replace(step=read, report=report)
+        size = {"height": self.sides[0], "width": self.sides[1]}
+        return {"model": self.model, "task": self.task.name, "image": size, **read, **report}
+
+
+def _joined(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    timing = earlier["timing"] | {"total_ms": later["timing"]["total_ms"]}
+    timing |= {stage: timing[stage] + later["timing"][stage] for stage in _SUMMED_STAGES}
+    notices = {key: [*earlier.get(key, ()), *later[key]] for key in later.keys() & _NOTICES}
+    return {**earlier, **notices, "timing": timing}

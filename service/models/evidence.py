@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from ..errors import ServiceError, invalid
+from ..tasks.classify import Classify
 from .description import Description
 
-CLASSIFY = "classify"
+CLASSIFY = Classify.name
 # Data that a stranger wrote fails in any of these ways when it is not what it should be.
 FAULTS = (
     ServiceError,

@@ -1,6 +1,6 @@
 """A model as Frigate uses it: a tensor that is already cropped and resized goes in, and 20 rows come out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import ServiceError
 from ..fields import validated
-from ..graph.format import PipelineDescription
+from ..graph.format import NodeDescription, PipelineDescription
 from ..graph.pipeline import Pipeline
 from ..graph.unchosen_model import ModelParameters
 from ..kernels.detection.prepare_photograph import SIZES
@@ -17,10 +17,10 @@ from ..tensor import Array, Shape, TensorSpec
 from .evidence import Evidence, UnreadableError
 from .frigate_heads import MODEL_TYPES, FinishedRows, Head, Outputs, fitting_types, reading_of
 from .frigate_tensors import USUAL_SIDE, MismatchError, require_levels, sides_of, spec_for
-from .head_part import DETECTIONS, NETWORK, HeadPart
+from .head_part import DETECTIONS, NETWORK, HeadPart, HeadPipeline
 from .image_input import TARGET_SIZES, ImageInput
 from .model import Model
-from .prediction_graph import IMAGE
+from .prediction_graph import IMAGE, IMAGE_NUMBERS, PredictionGraph
 from .preparation import merged, with_presets
 from .recipe import Recipe
 
@@ -57,11 +57,21 @@ def likely_tensors(model: Model) -> list[tuple[str, TensorSpec]]:
     ]
 
 
+class _CameraGraph(PredictionGraph):
+    """Its tensor has one size, and its reply has room for few rows and for no notice."""
+
+    resizable = frozenset()
+    ignores_limits = True
+
+    def origins(self, node: NodeDescription, reads: Mapping[str, str]) -> dict[str, str]:
+        return Pipeline.origins(self, node, reads)
+
+
 class Detector:
     """For one model, model type and kind of tensor. Making one takes as long as translating the network."""
 
     def __init__(
-        self, model: Model, model_type: str, spec: TensorSpec, head_named: Callable[[str], PipelineDescription]
+        self, model: Model, model_type: str, spec: TensorSpec, head_named: Callable[[str], HeadPipeline]
     ) -> None:
         image = _image_input(model)
         self._white, normalising = _white_of(model, model_type), _normalisation_of(model, image)
@@ -74,9 +84,12 @@ class Detector:
             # Exports disagree on which side comes first, and a square is the same either way.
             sides = (max(sides),) * 2
             self.arrays[TARGET_SIZES] *= sides[0]
+        inputs = {image.port.name: "input", **{name: name for name in self.arrays}}
+        if isinstance(reading, Head):
+            # Boxes that are stretched onto an image of 1 by 1 are fractions of the input.
+            self.arrays[SIZES] = np.ones((1, 2), np.int64)
         self.specs = {IMAGE: spec} | {name: TensorSpec.of(array) for name, array in self.arrays.items()}
 
-        inputs = {image.port.name: "input", **{name: name for name in self.arrays}}
         nodes = [
             {
                 "name": "input",
@@ -98,10 +111,12 @@ class Detector:
             )
         description: dict[str, Any] = {"inputs": dict.fromkeys(self.specs), "nodes": nodes}
         if isinstance(reading, FinishedRows):
-            description["outputs"] = {"rows": f"network.{reading.output}"}
+            description["outputs"], is_shipped = {"rows": f"network.{reading.output}"}, False
         else:
-            description = _with_head(description, head_named(reading.name), reading, outputs, sides)
-        self.graph = Pipeline(validated(PipelineDescription, description), {NETWORK: model.network})
+            head, is_shipped = head_named(reading.name)
+            description = _with_head(description, head, reading, outputs, sides)
+        self.graph = _CameraGraph(validated(PipelineDescription, description), {NETWORK: model.network})
+        self.graph.is_batchable = is_shipped and IMAGE_NUMBERS in self.graph.outputs
 
     def require_levels(self, tensor: Array) -> None:
         require_levels(tensor, self._white)
@@ -163,14 +178,13 @@ def _with_head(
     for node in part.nodes:
         if node["primitive"] == "nms":
             node["params"] |= {"iou_threshold": _MOST_OVERLAP, "class_agnostic": True, "max_detections": ROWS}
-    # Boxes that are stretched onto an image of 1 by 1 are fractions of the input.
     ours = {"score_threshold": _LEAST_SCORE, "input_size": list(sides), "letterbox": "stretch"}
     used = {value[1:] for node in part.nodes for value in node["params"].values() if isinstance(value, str)}
     params = head.params | dict(reading.params) | ours
     return {
         "inputs": description["inputs"] | part.inputs,
         "params": {name: params[name] for name in head.params if name in used},
-        "constants": part.constants | {SIZES: {"dtype": "int64", "data": [[1, 1]]}},
+        "constants": part.constants,
         "nodes": description["nodes"] + part.nodes,
-        "outputs": {name: part.outputs[name] for name in DETECTIONS},
+        "outputs": {name: part.outputs[name] for name in (*DETECTIONS, IMAGE_NUMBERS) if name in part.outputs},
     }

@@ -14,6 +14,11 @@ NETWORK = "/"
 DETECTIONS = ("boxes", "scores", "classes")
 
 
+class HeadPipeline(NamedTuple):
+    description: PipelineDescription
+    is_shipped: bool
+
+
 class HeadPart(NamedTuple):
     """In the pipeline format."""
 

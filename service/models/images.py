@@ -8,7 +8,6 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import pi_heif
-import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 from pydantic import Field
 
@@ -64,7 +63,7 @@ class Decoding(NamedTuple):
         return 3 + self.keeps_alpha
 
 
-_AS_RGB = Decoding()
+AS_RGB = Decoding()
 
 
 def is_picture_suffix(suffix: str) -> bool:
@@ -108,18 +107,13 @@ def open_image(content: bytes) -> Image.Image:
 
 def upright_shape(image: Image.Image) -> Shape:
     """As far as the header shows. Some formats say only later that they are turned."""
-    turn = _turn_of(image) if image.format in ("JPEG", "MPO") else None
+    turn = turn_of(image) if image.format in ("JPEG", "MPO") else None
     if turn in list(_TURNS.values())[3:]:
         return image.width, image.height, 3
     return image.height, image.width, 3
 
 
-def decoding_bytes(image: Image.Image) -> int:
-    """At the most: as decoded, turned, converted and laid out."""
-    return 16 * image.width * image.height
-
-
-def _turn_of(image: Image.Image) -> Image.Transpose | None:
+def turn_of(image: Image.Image) -> Image.Transpose | None:
     """Only the orientation is read, since cameras and editors write much else that Pillow cannot write back."""
     with suppress(Exception):
         return _TURNS.get(image.getexif()[ExifTags.Base.Orientation])
@@ -178,19 +172,11 @@ def over_white(image: Image.Image) -> Image.Image:
     return white
 
 
-def pixels_of(image: Image.Image, content: bytes = b"", decoding: Decoding = _AS_RGB) -> Array:
-    """uint8 [H, W, 3], with any transparency over white, or else [H, W, 4]. A file of several frames gives its first.
-
-    With the `content` that it was opened from, an upright JPEG gives the same pixels three times as fast.
-    """
+def pixels_of(image: Image.Image, decoding: Decoding = AS_RGB) -> Array:
+    """uint8 [H, W, 3], with any transparency over white, or [H, W, 4]. A file of several frames gives its first."""
     try:
-        if content and (image.format, image.mode, decoding.channels) == ("JPEG", "RGB", 3) and _turn_of(image) is None:
-            # It refuses even harmless flaws, which Pillow tells from damage.
-            with suppress(ValueError):
-                pixels: Array = simplejpeg.decode_jpeg(content, buffer=np.empty(upright_shape(image), np.uint8))
-                return pixels
         image.load()
-        turn = _turn_of(image)
+        turn = turn_of(image)
         image = _in_colour(
             _in_eight_bits(image, decoding.pixel_range) if is_deep(image) else image, decoding.keeps_alpha
         )
@@ -214,7 +200,7 @@ def as_photograph(image: Image.Image) -> bytes | Array:
         tags = (
             dict(zip((_LEAST_SAMPLE, _MOST_SAMPLE), map(float, ends), strict=True)) if ends and not is_sixteen else {}
         )
-        (levels if (turn := _turn_of(image)) is None else levels.transpose(turn)).save(file, "TIFF", tiffinfo=tags)
+        (levels if (turn := turn_of(image)) is None else levels.transpose(turn)).save(file, "TIFF", tiffinfo=tags)
     return file.getvalue()
 
 
@@ -227,4 +213,4 @@ def pixels_to_show(photograph: bytes | Array) -> Array:
     if is_deep(image) and _own_range(image) is None:
         levels = np.nan_to_num(np.asarray(image))
         ends = float(levels.min()), float(levels.min()) + (float(np.ptp(levels)) or 1)
-    return pixels_of(image, photograph, Decoding(pixel_range=ends))
+    return pixels_of(image, Decoding(pixel_range=ends))

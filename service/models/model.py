@@ -13,17 +13,17 @@ from cachetools import LRUCache
 from ..compiler.network import Network
 from ..errors import ServiceError, SetupError, invalid
 from ..fields import validated
-from ..graph.format import PipelineDescription
 from ..graph.nodes import Params
 from ..graph.onnx.file import OnnxFile, read_onnx
+from ..tasks import task_with_head
 from ..tensor import Shape, TensorSpec
 from .configurations import MODEL_FILE, Configurations, has_configurations, read_configurations
 from .description import Description, read_description
-from .evidence import CLASSIFY, Evidence, UnreadableError, UnstatedError
+from .evidence import Evidence, UnreadableError, UnstatedError
+from .head_part import HeadPipeline
 from .metadata import read_metadata
 from .model_file import ModelFile
-from .prediction_graph import CLASSIFIER_HEAD
-from .predictor import Predictor, Task
+from .predictor import FirstStep, Predictor
 from .recipe import recipe_of
 
 logger = logging.getLogger("clserve")
@@ -79,7 +79,7 @@ class Model:
     def __init__(
         self,
         parts: ModelParts,
-        head_named: Callable[[str], PipelineDescription],
+        head_named: Callable[[str], HeadPipeline],
         others: dict[str, Network],
         precision: str,
     ) -> None:
@@ -104,7 +104,7 @@ class Model:
     @cached_property
     def finds_boxes(self) -> bool:
         with suppress(ServiceError):
-            return self.predictor().task != CLASSIFY
+            return self.predictor().task.finds_boxes
         return False
 
     def has_predictor(self, params: Params) -> bool:
@@ -141,15 +141,16 @@ class Model:
                 self._predictors[key] = predictor
         return predictor
 
-    def _head(self, name: str) -> PipelineDescription:
-        return CLASSIFIER_HEAD if name == CLASSIFY else self._head_named(name)
+    def _head(self, name: str) -> HeadPipeline:
+        task = task_with_head(name)
+        return HeadPipeline(task.head, True) if task and task.head else self._head_named(name)
 
-    def task_for(self, params: Params, image: Shape, is_decoded: bool) -> tuple[Predictor, Task]:
+    def first_step(self, params: Params, image: Shape, is_decoded: bool) -> tuple[Predictor, FirstStep]:
         predictor, rest = (
             self.predictor(params),
             {name: params[name] for name in params if name not in (*_DESCRIBING, *_SETTLING)},
         )
-        return predictor, predictor.task_for(rest, image, is_decoded)
+        return predictor, predictor.first_step(rest, image, is_decoded)
 
     def forget_heads(self, using: Network | None = None) -> None:
         vars(self).pop("finds_boxes", None)

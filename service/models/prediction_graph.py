@@ -12,63 +12,42 @@ from ..graph.pipeline import Pipeline
 from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.detection.prepare_image import NetworkInput
 from ..kernels.detection.prepare_photograph import SIZES
-from .evidence import CLASSIFY, UnreadableError
+from ..tasks.task import Task
+from .evidence import UnreadableError
 from .head_part import DETECTIONS, NETWORK, HeadPart
 from .recipe import Recipe
 
 IMAGE, THRESHOLDS, IMAGE_NUMBERS = "image", "thresholds", "batch_indices"
-# The output that makes each task, besides `detect`.
-_TASKS = {"masks": "segment", "keypoints": "pose", "corners": "obb"}
-
-CLASSIFIER_HEAD = PipelineDescription.model_validate(
-    {
-        "inputs": {"logits": None},
-        "params": {"activation": "softmax"},
-        "nodes": [
-            {"name": "floats", "primitive": "cast", "inputs": {"data": "logits"}, "params": {"dtype": "float32"}},
-            {
-                "name": "scores",
-                "primitive": "probabilities",
-                "inputs": {"logits": "floats"},
-                "params": {"activation": "$activation"},
-            },
-        ],
-        "outputs": {"scores": "scores"},
-    }
-)
 
 
 class PredictionGraph(Pipeline):
     resizable = frozenset({IMAGE})
-    head = CLASSIFY
+    # Whether its head is known to take several images at once. A user's own may take it that there is one.
+    is_batchable = False
+    # Whether nobody asks if max_candidates or max_detections was reached.
+    ignores_limits = False
 
     def origins(self, node: NodeDescription, reads: Mapping[str, str]) -> dict[str, str]:
         """Its nodes mean nothing to a user, who gave a photograph and parameters."""
         return super().origins(node, reads) | {ELSEWHERE: "params.input_size" if node.model else "params.head"}
 
 
-def task_of(recipe: Recipe) -> str:
-    if recipe.head == CLASSIFY:
-        return CLASSIFY
-    # An SSD's keypoints are there even when it has none.
-    params = recipe.pipeline.params | dict(recipe.params)
-    given = [task for name, task in _TASKS.items() if name in recipe.pipeline.outputs and params.get(name) != 0]
-    return given[0] if given else "detect"
-
-
-def prediction_graph(network: Network, recipe: Recipe, models: dict[str, Network], filters: bool) -> PredictionGraph:
+def prediction_graph(
+    network: Network, recipe: Recipe, task: Task, models: dict[str, Network], filters: bool
+) -> PredictionGraph:
     """With `filters`, it has a further input: a threshold for each class."""
-    head, task, image = recipe.pipeline, task_of(recipe), recipe.input
+    head, image = recipe.pipeline, recipe.input
     given = {port: f"network.{output}" for port, output in recipe.outputs.items()} | {SIZES: f"preparation.{SIZES}"}
-    if task != CLASSIFY and not (head.outputs.keys() >= set(DETECTIONS) and SIZES in head.inputs):
+    if task.finds_boxes and not (head.outputs.keys() >= set(DETECTIONS) and SIZES in head.inputs):
         cause = f"A head must take {SIZES} and give {', '.join(DETECTIONS)}, and {recipe.head!r} does not."
         raise UnreadableError(cause)
-    if task == "segment" and not head.params.keys() >= {"mask_size", "packed"}:
-        raise UnreadableError(f"A head with masks must take mask_size and packed, and {recipe.head!r} does not.")
+    if not head.params.keys() >= (needed := task.head_params((1, 1))).keys():
+        cause = f"A head with {task.outputs[-1]} must take {' and '.join(needed)}, and {recipe.head!r} does not."
+        raise UnreadableError(cause)
     preparation = {name: field.default for name, field in NetworkInput.model_fields.items()} | {"sizing": None}
     steering: dict[str, Any] = {name: f"${name}" for name in preparation}
     steering |= {"layout": "nhwc", "channels": image.channels}
-    if task != CLASSIFY and "letterbox" not in head.params:
+    if task.finds_boxes and "letterbox" not in head.params:
         # It takes its boxes to be shares of the whole image.
         if recipe.params.get("letterbox", "stretch") != "stretch":
             raise invalid("params.letterbox", f"letterbox must be stretch for the head {recipe.head!r}.")
@@ -106,7 +85,7 @@ def prediction_graph(network: Network, recipe: Recipe, models: dict[str, Network
             "params.classes", f"Choosing classes needs a head with nms by class, and {recipe.head!r} has none."
         )
     defaults = preparation | head.params
-    wanted = [*DETECTIONS, IMAGE_NUMBERS, *(name for name in _TASKS if _TASKS[name] == task)]
+    wanted = *task.outputs, IMAGE_NUMBERS
     description = {
         "inputs": {IMAGE: None, **dict.fromkeys([*others, *[THRESHOLDS] * filters]), **part.inputs},
         "params": {name: recipe.params.get(name, default) for name, default in defaults.items()},
@@ -117,5 +96,5 @@ def prediction_graph(network: Network, recipe: Recipe, models: dict[str, Network
     graph = PredictionGraph(
         validated(PipelineDescription, description), models | {NETWORK: network}, PRIMITIVES | INTERNAL
     )
-    graph.head = recipe.head
+    graph.is_batchable = not task.finds_boxes or (recipe.is_shipped and IMAGE_NUMBERS in graph.outputs)
     return graph

@@ -11,20 +11,20 @@ from pydantic import AfterValidator, BeforeValidator, Field, Strict
 
 from ..compiler.network import Network
 from ..errors import clipped, invalid, unknown_name
-from ..fields import Count, Model, Positive, validated
+from ..fields import Count, Model, validated
 from ..graph.nodes import Params
 from ..kernels.detection.frames import FrameParameters
 from ..kernels.detection.letterbox import fit
 from ..kernels.primitive import Arrays
 from ..memo import FEW, remember
+from ..tasks import task_of
+from ..tasks.task import Fields, Task, TaskRequest, TaskStep
 from ..tensor import Array, Shape
 from .description import MAX_CLASSES
-from .evidence import CLASSIFY
 from .images import Decoding
-from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph, task_of
+from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph
 from .preparation import sizing_of
 from .recipe import Recipe
-from .results import Prediction, best_classes, detections, in_pixels
 
 
 def _at_most_one(threshold: float) -> float:
@@ -34,6 +34,7 @@ def _at_most_one(threshold: float) -> float:
 
 
 Threshold = Annotated[float, Strict(), Field(ge=-1e38), AfterValidator(_at_most_one)]
+Read = Callable[[Arrays], Fields | TaskStep]
 
 # Tables of thresholds are whole numbers of these, so that few executables serve them all.
 _TABLE_STEP = 256
@@ -47,7 +48,6 @@ def _listed(given: object) -> object:
 
 class _Choice(Model):
     classes: Annotated[list[Any], BeforeValidator(_listed), Field(max_length=4096)] | None = None
-    top_k: Positive = 5
     stride: Count = 0
 
 
@@ -59,43 +59,43 @@ class _ThresholdsByLabel(Model):
     score_threshold: dict[str, Threshold]
 
 
-class Task(NamedTuple):
-    """What is run for one image."""
-
-    graph: PredictionGraph
-    params: Params
-    # Its inputs besides the image.
-    arrays: Arrays
+class FirstStep(NamedTuple):
     # The image's height and width.
     sides: Shape
     decoding: Decoding
-    predictions: Callable[[Arrays, int], list[Prediction]]
+    step: TaskStep
+
+
+def _task_of(recipe: Recipe) -> Task:
+    # An SSD's keypoints are there even when it has none.
+    params = recipe.pipeline.params | dict(recipe.params)
+    return task_of(recipe.head, [name for name in recipe.pipeline.outputs if params.get(name) != 0])
 
 
 class Predictor:
     """For any thread."""
 
     def __init__(self, network: Network, recipe: Recipe, models: dict[str, Network]) -> None:
-        self.recipe, self.task = recipe, task_of(recipe)
+        self.recipe, self.task = recipe, _task_of(recipe)
         self._threshold = recipe.pipeline.params.get("score_threshold")
         # These are ours, and the graph's own score_threshold is the least of those that they give.
         self._own: dict[str, Any] = {"classes": None, "score_threshold": self._threshold, "pixel_range": None}
-        self._own |= {"top_k": 5} if self.task == CLASSIFY else {"stride": 0} if max(recipe.input.sides) < 0 else {}
+        self._own |= {name: field.default for name, field in self.task.parameters.model_fields.items()}
+        self._own |= {"stride": 0} if self.task.finds_boxes and max(recipe.input.sides) < 0 else {}
         plain = recipe._replace(params={name: value for name, value in recipe.params.items() if name not in self._own})
-        self._graph = partial(prediction_graph, network, plain, models)
+        self._graph = partial(prediction_graph, network, plain, self.task, models)
         self.graph = self._graph(False)
-        fixed = ("mask_size", "packed") if self.task == "segment" else ()
+        fixed = self.task.head_params((1, 1))
         self._steering = {name: value for name, value in self.graph.description.params.items() if name not in fixed}
         self._numbers: dict[str, list[int]] = {}
         for number, label in recipe.labels.items():
             self._numbers.setdefault(label.strip().casefold(), []).append(number)
         self._defaults = {name: value for name, value in recipe.params.items() if name in self._own}
-        self._classes, self._sizing = recipe.classes, sizing_of(recipe.params)
-        self._tasks: dict[bytes, Task] = {}
-        if self.task == CLASSIFY and (self._classes, len(recipe.labels)) == (1, 2):
-            self._classes = 2
+        self._classes = self.task.count_classes(recipe.classes, len(recipe.labels))
+        self._sizing = sizing_of(recipe.params)
+        self._first_steps: dict[bytes, FirstStep] = {}
         self._require_labels_to_fit()
-        self.task_for(
+        self.first_step(
             {name: value for name, value in recipe.params.items() if name != "letterbox"}, self.typical_photograph, True
         )
 
@@ -137,15 +137,18 @@ class Predictor:
         """Each that a request may give, with its default."""
         return self._steering | self._own | self._defaults
 
-    def task_for(self, params: Params, image: Shape, is_decoded: bool) -> Task:
+    def first_step(self, params: Params, image: Shape, is_decoded: bool) -> FirstStep:
         """A decoded file is in RGB, whatever the description says of frames."""
         key = repr((params, image, is_decoded)).encode()
-        task = self._tasks.get(key) or self._new_task(params, image, is_decoded)
-        # Some networks take a mask as large as the image.
-        is_small = sum(each.nbytes for each in task.arrays.values()) <= 4 * _TABLE_STEP
-        return remember(self._tasks, key, task, FEW) if is_small and key not in self._tasks else task
+        if (first := self._first_steps.get(key)) is None:
+            first = self._new_step(params, image, is_decoded)
+            # Some networks take a mask as large as the image.
+            if sum(each.nbytes for each in first.step.arrays.values()) <= 4 * _TABLE_STEP:
+                remember(self._first_steps, key, first, FEW)
+        return first
 
-    def _new_task(self, params: Params, image: Shape, is_decoded: bool) -> Task:
+    def _new_step(self, params: Params, image: Shape, is_decoded: bool) -> FirstStep:
+        task = self.task
         given = self._defaults | {name: value for name, value in params.items() if value is not None}
         for name in given.keys() - self._own.keys() - self._steering.keys():
             raise invalid(f"params.{clipped(name)}", unknown_name("parameter", name, self.params))
@@ -166,13 +169,12 @@ class Predictor:
             contents = [content for _, content in fit(sides, size, "center")]
             size = tuple(own + (side - own) % choice.stride for own, side in zip(contents, size, strict=True))
             rest["input_size"] = list(size)
-            if list(size) == contents and self.task != "obb":
+            if list(size) == contents and task.allows_stretch:
                 # Fitting it again could round the other way.
                 rest["letterbox"] = "stretch"
-        if self.task == "segment":
-            rest |= {"mask_size": list(sides), "packed": True}
+        rest |= task.head_params(sides)
         unpadded = self._sizing.placement(sides).shown if self._sizing else None
-        arrays, labels = self.recipe.input.other_arrays(size, unpadded), self.recipe.labels
+        arrays = self.recipe.input.other_arrays(size, unpadded)
         usual, by_class = self._thresholds(given.get("score_threshold"))
         table = None
         if choice.classes is not None:
@@ -180,20 +182,19 @@ class Predictor:
             table = _table({number: by_class.get(number, usual) for number in chosen}, inf)
         elif by_class:
             table = _table(by_class, usual)
-        if self.task == CLASSIFY:
-            best = partial(best_classes, labels, _table({}, usual) if table is None else table, choice.top_k)
-            return Task(self.graph, rest, arrays, sides, decoding, best)
-        least = usual if table is None else min(float(table.min()), 1)
-        if least > -inf and "score_threshold" in self._steering:
-            rest["score_threshold"] = least
-        elif least > -inf and table is None:
-            table = _table({}, usual)
-        read: Callable[[Arrays, int], list[Prediction]] = partial(detections, labels)
-        if steering.get("normalized") is False and "normalized" not in (*rest, *self.recipe.sources):
-            read = partial(in_pixels, max(map(truediv, sides, size)), read)
-        if table is None:
-            return Task(self.graph, rest, arrays, sides, decoding, read)
-        return Task(self._filtering_graph, rest, arrays | {THRESHOLDS: table}, sides, decoding, read)
+        own = validated(task.parameters, {name: given.get(name) for name in task.parameters.model_fields}, "params")
+        thresholds = _table({}, usual) if table is None else table
+        read: Read = partial(task.read, TaskRequest(self.recipe.labels, sides, thresholds, own))
+        graph = self.graph
+        if task.finds_boxes:
+            least = usual if table is None else min(float(table.min()), 1)
+            if least > -inf and "score_threshold" in self._steering:
+                rest["score_threshold"] = least
+            if table is not None or (least > -inf and "score_threshold" not in self._steering):
+                graph, arrays = self._filtering_graph, arrays | {THRESHOLDS: thresholds}
+            if steering.get("normalized") is False and "normalized" not in (*rest, *self.recipe.sources):
+                read = partial(_in_pixels, max(map(truediv, sides, size)), read)
+        return FirstStep(sides, decoding, TaskStep(graph, rest, arrays, read))
 
     def _frame_params(self, steering: Params, image: Shape, is_decoded: bool) -> dict[str, Any]:
         """An array that has the network's own channels needs no `image_format`."""
@@ -243,6 +244,15 @@ class Predictor:
                 field, f"{field} has {clipped(repr(given))}, which is no label, nor a class from 0 to {count - 1}."
             )
         return [given]
+
+
+def _in_pixels(pixel: float, read: Read, outputs: Arrays) -> Fields | TaskStep:
+    """For a head that nothing shows to be in pixels. `pixel` is the side of one of the input's, in the photograph."""
+    if len(boxes := outputs["boxes"]) and boxes.max() <= 2 * pixel and boxes.any():
+        cause = "Every box lies in the first two pixels of the network's input, so they seem to be fractions of it."
+        advice = "Add `params: {normalized: true}` to the model's description, or give it as a parameter."
+        raise invalid("params.normalized", f"{cause} {advice} If they are pixels, give false.")
+    return read(outputs)
 
 
 def _table(thresholds: Mapping[int, float], others: float) -> Array:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from ..fields import Model, one_of, validated
 from ..graph.values import LayerGraph
-from .evidence import CLASSIFY
+from ..tasks import task_with_head
 from .tracing import input_arithmetic
 
 IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
@@ -46,7 +46,7 @@ def preset_for_own_scaling(graph: LayerGraph) -> str | None:
 
 def usual_params(head: str | None) -> dict[str, Any]:
     """A classifier has no usual mean and deviation. These are the rest, for one whose source states only those."""
-    if head == CLASSIFY:
+    if task_with_head(head):
         rest = {name: value for name, value in PRESETS["imagenet"].items() if name not in IMAGENET}
         return rest | {"input_size": USUAL_CLASSIFIER_SIDE}
     if head == "detr_detect":

@@ -10,6 +10,7 @@ from ..compiler.network import Network
 from ..errors import ServiceError, invalid
 from ..graph.format import PipelineDescription
 from ..graph.values import LayerGraph, Value
+from ..tasks import task_with_head
 from ..tensor import Shape
 from . import families
 from .advice import shapes_of
@@ -25,6 +26,7 @@ from .configurations import MODEL_FILE, Configurations
 from .description import Description, Labels
 from .evidence import CLASSIFY, FAULTS, Evidence, UnreadableError, UnstatedError
 from .families import Reading
+from .head_part import HeadPipeline
 from .image_input import ImageInput
 from .metadata import SOURCE, Metadata, listed_labels
 from .preparation import Settings, merged, require_restorable, with_presets
@@ -47,6 +49,7 @@ class Recipe(NamedTuple):
     follows_photograph: bool
     head: str
     pipeline: PipelineDescription
+    is_shipped: bool
     outputs: Mapping[str, str]
     # What feeds each of the head's inputs, at the usual size.
     wired: Mapping[str, Value]
@@ -220,7 +223,7 @@ def recipe_of(
     own: Sequence[Evidence],
     metadata: Metadata | None,
     configurations: Configurations,
-    head_named: Callable[[str], PipelineDescription],
+    head_named: Callable[[str], HeadPipeline],
 ) -> Recipe:
     """`own` is the request and the description."""
     network.require_supported()
@@ -238,7 +241,7 @@ def recipe_of(
         if head is None:
             raise
     _require_passable(own, sources.stated(head))
-    image, pipeline = sources.image, head_named(head)
+    image, (pipeline, is_shipped), finds_boxes = sources.image, head_named(head), task_with_head(head) is None
     given, outputs_source = next(_said(own, "outputs"), ({}, "the outputs' names and shapes"))
     wiring = wiring_for(graph.outputs, pipeline, given)
     wired = {port: graph.outputs[name] for port, name in wiring.items()}
@@ -246,18 +249,18 @@ def recipe_of(
         raise invalid(
             "params.head", f"A classifier gives one row of scores, and this gives {list(wired['logits'].shape)}."
         )
-    if head == CLASSIFY and not sources.states_preparation(*inferred):
+    if not finds_boxes and not sources.states_preparation(*inferred):
         raise unstated_preparation(graph, image, may_embed=False)
-    is_letterboxed = head != CLASSIFY and "letterbox" not in merged(inferred).sources
+    is_letterboxed = finds_boxes and "letterbox" not in merged(inferred).sources
     if metadata and metadata.stride and min(image.sides) < 0 and is_letterboxed:
         inferred.append(_stated(SOURCE, {"stride": metadata.stride}))
     sources = sources._replace(proven=evident_params(graph, head, wired, pipeline.params))
-    if head != CLASSIFY and (settings := sources.settings(head, *inferred)).sources["std"] in (_USUAL, _STRUCTURE):
+    if finds_boxes and (settings := sources.settings(head, *inferred)).sources["std"] in (_USUAL, _STRUCTURE):
         inferred.insert(0, _stated(_STRUCTURE, _levels_of_family(graph, head, settings, configurations.has_unclaimed)))
     params, origins, follows_photograph = settings = sources.settings(head, *inferred)
     require_evident(head, graph, wiring, params)
     settings.require_one_size()
-    if head != CLASSIFY:
+    if finds_boxes:
         require_restorable(params, head)
     classes = None
     # A parameter of the wrong type is named when the graph is compiled.
@@ -268,5 +271,17 @@ def recipe_of(
     precision = next(_said(own, "precision"), (None,))[0]
     size = sources.size(head, *inferred)
     return Recipe(
-        image, size, follows_photograph, head, pipeline, wiring, wired, labels, classes, precision, params, origins
+        image,
+        size,
+        follows_photograph,
+        head,
+        pipeline,
+        is_shipped,
+        wiring,
+        wired,
+        labels,
+        classes,
+        precision,
+        params,
+        origins,
     )

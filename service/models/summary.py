@@ -34,7 +34,7 @@ def _predictions(model: Model) -> dict[str, Any]:
         return {"task": None, "problem": error.message}
     recipe = predictor.recipe
     return {
-        "task": predictor.task,
+        "task": predictor.task.name,
         "head": recipe.head,
         "outputs": dict(recipe.outputs),
         "labels": {str(number): label for number, label in sorted(recipe.labels.items())},

@@ -1,7 +1,6 @@
 """Turns kernels' specifications into programs that have given a known answer, or into the reasons that they cannot."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
+from ..cores import usable_cores
 from ..errors import SetupError, clipped
 from ..plan import KernelSpec, Trial
 from . import programs
@@ -119,7 +119,7 @@ class Builder:
 
     def _in_processes(self, checks: Sequence[Check], priority: Priority) -> dict[KernelSpec, Verdict]:
         device = self._context.device
-        count = min(len(checks), device.traits.compute_units, os.cpu_count() or 1, priority.processes)
+        count = min(len(checks), device.traits.compute_units, usable_cores(), priority.processes)
         if device.builds_hold_up_launches:
             count = min(count, max(device.memory_bytes // _GPU_BYTES_FOR_EACH_PROCESS, 1))
         shares = [checks[first::count] for first in range(count)]

@@ -15,8 +15,6 @@ class DeviceContext:
     def __init__(self, device: Device, cache_folder: Path) -> None:
         self.device = device
         self.cache_folder = cache_folder
-        # Why each better device was not opened instead.
-        self.passed_over: dict[str, str] = {}
         if re.match(r"OpenCL 1\.[01]\b", device.handle.version):
             raise SetupError(f"{device} has {device.handle.version[:10]}, and clserve needs 1.2 or later.")
         try:

@@ -17,6 +17,7 @@ _SOFTWARE_GPU = "llvmpipe"
 
 _NVIDIA, _AMD, _INTEL = 0x10DE, 0x1002, 0x8086
 
+EVERY_GPU = "gpus"
 NO_DEVICE = (
     "No OpenCL device was found. For a CPU, install PoCL: `apt-get install pocl-opencl-icd`, or on x86-64 Linux "
     "`pip install pocl-binary-distribution`. For a GPU, `clserve doctor` says what to install."
@@ -124,10 +125,15 @@ def _describe(index: int, handle: cl.Device) -> Device:
 
 
 def matching_devices(wanted: str, devices: list[Device]) -> list[Device]:
-    """The best first. `wanted` is auto, gpu, cpu, an index, or part of a device's or its driver's name."""
+    """The best first. `wanted` is auto, gpu, gpus, cpu, an index, or part of a device's or its driver's name."""
     text = wanted.strip().lower()
     if text in ("auto", "gpu", "cpu"):
         matches = [device for device in devices if text in ("auto", device.kind)]
+    elif text == EVERY_GPU:
+        gpus = [device for device in devices if device.kind == "gpu"]
+        # A GPU that two drivers offer is listed twice, so Mesa's are left out beside their maker's own.
+        makers = {each.handle.vendor_id for each in gpus if not _is_mesa(each)}
+        matches = [each for each in gpus if not (_is_mesa(each) and each.handle.vendor_id in makers)]
     elif text.isdecimal() and len(text) <= 2:
         # Longer numbers are parts of names, such as 4090.
         matches = [device for device in devices if device.index == int(text)]
@@ -135,12 +141,15 @@ def matching_devices(wanted: str, devices: list[Device]) -> list[Device]:
         matches = [device for device in devices if text in str(device).lower()]
     if not matches:
         found = "; ".join(f"{device.index}: {device}" for device in devices)
-        advice = " A GPU needs its vendor's OpenCL driver, and `clserve doctor` says which." if text == "gpu" else ""
+        advice = " A GPU needs its vendor's OpenCL driver, and `clserve doctor` says which." * text.startswith("gpu")
         raise SetupError(f"No OpenCL device matches {clipped(wanted)!r}.{advice} The devices are {found}.")
     return sorted(matches, key=_inferiority)
 
 
+def _is_mesa(device: Device) -> bool:
+    return device.driver.startswith(("rusticl", "Clover"))
+
+
 def _inferiority(device: Device) -> tuple[bool, ...]:
     """Mesa's drivers come after a vendor's own, and its imitation of a GPU after every real CPU driver."""
-    is_mesa = device.driver.startswith(("rusticl", "Clover"))
-    return device.kind != "gpu", device.traits.shares_host_memory, is_mesa, device.bundled
+    return device.kind != "gpu", device.traits.shares_host_memory, _is_mesa(device), device.bundled

@@ -150,6 +150,10 @@ class Memory:
         _, size, memory = self._lent.pop(id(watcher))
         self._host.give_back(size, memory)
 
+    def holds(self, block: Block) -> bool:
+        """An empty block is on every device."""
+        return block.memory.buffer is None or block.memory.buffer.context == self._context
+
     def use(self) -> dict[str, PoolUse]:
         return {"host": self._host.use(), "device": self._device.use()}
 

@@ -14,6 +14,7 @@ import pyopencl as cl
 from ..plan import KernelSpec
 from .devices import Device
 from .files import write_atomically
+from .invokers import share_invokers
 
 logger = logging.getLogger("clserve")
 
@@ -23,6 +24,7 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 # Drivers remark on successful builds, and pyopencl turns any remark into a warning.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+share_invokers()
 
 
 class Program:
@@ -31,7 +33,7 @@ class Program:
     def __init__(self, built: cl.Program, spec: KernelSpec) -> None:
         self.spec = spec
         self._built = built
-        # pyopencl takes most of a millisecond to make one, so those of a dropped executable are used again.
+        # Those of a dropped executable are used again.
         self.idle = deque([cl.Kernel(built, spec.entry)])
 
     def excess_over(self, device: Device) -> str | None:

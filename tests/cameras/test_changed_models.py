@@ -116,7 +116,7 @@ def assert_unanswered(client):
 
 def test_the_same_file_is_asked_for_once_a_minute_and_not_loaded_again(site, monkeypatch):
     model = site.model
-    monkeypatch.setattr(site.service.loader, "rehearse", lambda *given: pytest.fail("It was compiled again."))
+    monkeypatch.setattr(site.service.loader, "warm", lambda *given: pytest.fail("It was compiled again."))
     for seconds, uploads in (59, 0), (1, 1), (0, 0), (59, 0), (1, 1):
         site.now += seconds
         client = site.detector()

@@ -46,7 +46,7 @@ class Camera:
 
 @pytest.fixture
 def camera(camera_models, monkeypatch):
-    monkeypatch.setattr("clserve.core.service._BRIEF_MS", 0)
+    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 0)
     settings = Settings(models=[str(camera_models / "yolo.onnx")], zmq="tcp://127.0.0.1:0", max_queue=1)
     with closing(Service(settings)) as service:
         service.warm_up()
@@ -56,11 +56,11 @@ def camera(camera_models, monkeypatch):
 
 
 def test_a_detection_is_not_in_the_queue_of_clients_with_no_key(camera, monkeypatch):
-    release, service, start = threading.Event(), camera.service, camera.service.executor.start
+    release, service, start = threading.Event(), camera.service, camera.service.first.executor.start
 
     async def scenario():
         await camera.greet()
-        monkeypatch.setattr(service.executor, "start", lambda *given: release.wait(60) and start(*given))
+        monkeypatch.setattr(service.first.executor, "start", lambda *given: release.wait(60) and start(*given))
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(camera.app), base_url="http://localhost") as http:
             request, tasks = {"inputs": {"indices": [1]}, "params": {"depth": 2}}, []
             for work in (http.post("/v1/primitives/one_hot", json=request), camera.detect()):
@@ -80,12 +80,12 @@ def test_a_frame_that_does_not_run_is_freed_without_the_garbage_collector(camera
     service, run, causes = camera.service, camera.service.run, []
 
     def staged_bytes():
-        return service.executor.memory.use()["host"].used_bytes
+        return service.first.executor.memory.use()["host"].used_bytes
 
     def failing(call, inputs):
         assert staged_bytes() >= TENSOR.nbytes
         camera.peer.is_connected = fault != "abandoned"
-        monkeypatch.setattr(service.executor, "start", lambda *given: 1 / 0)
+        monkeypatch.setattr(service.first.executor, "start", lambda *given: 1 / 0)
         return run(call, inputs)
 
     async def scenario():

@@ -77,12 +77,12 @@ def test_concurrent_requests_share_one_build_and_the_cache_is_bounded(service):
     async def together():
         return await asyncio.gather(*(step_through(service, 2, "vector") for _ in range(8)))
 
-    general = service.cache.counts.builds
+    general = service.first.cache.counts.builds
     assert {kernel["cache"] for kernel in asyncio.run(together())} == {"miss"}
-    assert service.cache.counts.builds == general + 1
+    assert service.first.cache.counts.builds == general + 1
     for step in (3, 4, 5):
         asyncio.run(step_through(service, step, "vector"))
-    assert len(service.cache) == general + 2
+    assert len(service.first.cache) == general + 2
     assert asyncio.run(step_through(service, 2, "general"))["cache"] == "hit"
 
 
@@ -97,10 +97,10 @@ def test_the_kernel_that_was_used_longest_ago_goes_first_and_is_let_go(service):
 
     caches = [cache_for(step, 3000 + 60 * turn) for turn, step in enumerate((2, 3, 2, 3, 2, 4, 2, 3))]
     assert caches == ["miss", "miss", "hit", "hit", "hit", "miss", "hit", "miss"]
-    alive = [weakref.ref(each) for each in service.cache._programs.values()]
+    alive = [weakref.ref(each) for each in service.first.cache._programs.values()]
     cache_for(5, 3900)
     assert all(each() for each in alive), "An executable keeps the kernels that it uses."
-    service._executables.clear()
+    service.first.executables.clear()
     gc.collect()
     assert [each() is None for each in alive] == [True, False]
 
@@ -136,7 +136,7 @@ def test_a_request_that_could_outlast_the_time_out_is_refused_before_it_runs(ser
         for each in range(200)
     ]
     described = PipelineDescription(inputs={"n0": {}, "i": {}}, nodes=gathers, outputs={"last": "n200"})
-    service.bound(2**30, 4 / service.device.traits.compute_units)
+    service.bound(2**30, 4 / service.first.device.traits.compute_units)
     with pytest.raises(ServiceError, match="could hold the device"):
         accept(
             service.catalogue.inline(described), {"n0": np.zeros(2**21, np.uint8), "i": np.zeros(2**21, np.int64)}, {}
@@ -155,7 +155,7 @@ def test_a_passing_fault_does_not_set_a_kernel_aside_for_good(service, monkeypat
         assert asyncio.run(step_through(service, 2))["variant"] == "general"
         assert "No space" in service.health()["cache"]["set_aside"][0]["reason"]
     wait_until(lambda: asyncio.run(step_through(service, 2))["variant"] != "general")
-    wait_until(lambda: "set aside" not in map(service.cache.state, service.cache.faults()))
+    wait_until(lambda: "set aside" not in map(service.first.cache.state, service.first.cache.faults()))
     assert asyncio.run(step_through(service, 2, "vector"))["variant"] == "vector"
     assert "copy_vector" not in str(service.health()["cache"]["set_aside"])
 
@@ -195,7 +195,7 @@ def test_a_faulty_variant_is_set_aside_and_another_serves(service, monkeypatch, 
 
     def all_tried():
         assert asyncio.run(step_through(service, 2))["variant"] == "general"
-        return not service.cache.building
+        return not service.first.cache.building
 
     wait_until(all_tried)
     faults = call(service, "GET", "/health").json()["cache"]["set_aside"]
@@ -206,14 +206,14 @@ def test_a_faulty_variant_is_set_aside_and_another_serves(service, monkeypatch, 
 
 
 def test_while_the_device_is_busy_the_loop_runs_deadlines_pass_and_the_queue_fills(service, monkeypatch):
-    release, runs, start = threading.Event(), [], service.executor.start
+    release, runs, start = threading.Event(), [], service.first.executor.start
 
     def held(*arguments):
         runs.append(release.wait(60))
         return start(*arguments)
 
-    monkeypatch.setattr(service.executor, "start", held)
-    monkeypatch.setattr("clserve.core.service._BRIEF_MS", 0)
+    monkeypatch.setattr(service.first.executor, "start", held)
+    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 0)
 
     async def scenario():
         waiting = [asyncio.create_task(step_through(service, 2, "general")) for _ in range(8)]
@@ -235,14 +235,14 @@ def test_while_the_device_is_busy_the_loop_runs_deadlines_pass_and_the_queue_fil
 def test_a_heavy_job_that_follows_a_brief_one_runs_once_and_leaves_the_loop_free(service, monkeypatch):
     threads, enqueue = [], run._enqueue
     monkeypatch.setattr(run, "_enqueue", lambda *given: threads.append(threading.current_thread()) or enqueue(*given))
-    monkeypatch.setattr("clserve.core.service._BRIEF_MS", 1e9)
+    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 1e9)
     for _ in range(2):
         asyncio.run(step_through(service, 2, "general"))
     assert [thread is threading.main_thread() for thread in threads] == [False, True]
 
     async def held_up():
-        gate = cl.UserEvent(service.executor.context.handle)
-        for queue in service.executor._queues:
+        gate = cl.UserEvent(service.first.executor.context.handle)
+        for queue in service.first.executor._queues:
             cl.enqueue_barrier(queue, [gate])
         job = asyncio.create_task(step_through(service, 2, "general"))
         await asyncio.sleep(0.05)
@@ -253,7 +253,7 @@ def test_a_heavy_job_that_follows_a_brief_one_runs_once_and_leaves_the_loop_free
     threads.clear()
     asyncio.run(held_up())
     assert len(threads) == 1
-    wait_until(lambda: service.executor.memory.use()["host"].used_bytes == 0, 5)
+    wait_until(lambda: service.first.executor.memory.use()["host"].used_bytes == 0, 5)
 
 
 def test_both_protocols_count_a_client_that_has_gone_as_that(service, monkeypatch):
@@ -264,18 +264,18 @@ def test_both_protocols_count_a_client_that_has_gone_as_that(service, monkeypatc
 
 def test_a_request_that_meets_a_bug_is_freed_without_the_garbage_collector(service, monkeypatch):
     def failing(*arguments):
-        staged.append(service.executor.memory.use()["host"].used_bytes)
+        staged.append(service.first.executor.memory.use()["host"].used_bytes)
         raise ZeroDivisionError
 
     staged, (body, headers) = [], framed({"indices": np.zeros(2**18, np.int32)}, {"depth": 1})
-    monkeypatch.setattr(service.executor, "start", failing)
+    monkeypatch.setattr(service.first.executor, "start", failing)
     # pytest keeps each log record, and so its traceback.
     monkeypatch.setattr(logging.getLogger("clserve"), "disabled", True)
     gc.disable()
     try:
         assert call(service, "POST", "/v1/primitives/one_hot", content=body, headers=headers).status_code == 500
         assert staged[0] >= 2**20
-        wait_until(lambda: service.executor.memory.use()["host"].used_bytes == 0, 10)
+        wait_until(lambda: service.first.executor.memory.use()["host"].used_bytes == 0, 10)
     finally:
         gc.enable()
 
@@ -293,15 +293,15 @@ def test_driver_errors(service, monkeypatch):
         reply = call(service, "POST", "/v1/primitives/one_hot", REQUEST)
         return reply.status_code, reply.json().get("code"), call(service, "GET", "/health/live").status_code
 
-    monkeypatch.setattr("clserve.core.service._BRIEF_MS", 0)
+    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 0)
     # A kernel that is being checked would meet the errors first.
     assert status_after() == (200, None, 200)
-    wait_until(lambda: not service.cache.building)
+    wait_until(lambda: not service.first.cache.building)
     monkeypatch.setattr(run, "_enqueue", failing)
     no_memory = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
     assert status_after(no_memory) == (200, None, 200)
     assert status_after(no_memory, no_memory) == (503, "overloaded", 200)
     assert status_after(cl.status_code.INVALID_ARG_SIZE) == (500, "internal_error", 200)
-    wait_until(lambda: not service.cache.building)
+    wait_until(lambda: not service.first.cache.building)
     monkeypatch.setattr(cl, "enqueue_copy", failing)
     assert status_after(*[cl.status_code.OUT_OF_RESOURCES] * 2) == (503, "device_lost", 503)

@@ -132,7 +132,7 @@ def test_a_client_that_ran_plans_of_many_sizes_can_be_freed():
     name, inputs, _ = scenes.yolo(1)
     with Client.local() as client:
         counts = [len(client.pipeline(name, inputs, {"max_detections": most})["boxes"]) for most in (300, 3, 70, 9)]
-        executor = weakref.ref(client._backend._service.executor)
+        executor = weakref.ref(client._backend._service.first.executor)
     assert counts == [10, 3, 10, 9]
     wait_until(lambda: gc.collect() >= 0 and executor() is None)
 
@@ -210,6 +210,6 @@ def test_a_result_of_one_mask_does_not_hold_room_for_hundreds():
         best = float(client.pipeline(name, inputs, params)["scores"][0])
         params = params | {"max_detections": 300, "score_threshold": best - 1e-6}
         masks = [client.pipeline(name, inputs, params)["masks"] for _ in range(5)]
-        held = client._backend._service.executor.memory.use()["host"].used_bytes
+        held = client._backend._service.first.executor.memory.use()["host"].used_bytes
     assert {each.shape for each in masks} == {(1, 640, 640)}
     assert held <= 1.2 * sum(each.nbytes for each in masks)

@@ -153,7 +153,7 @@ def test_a_mapped_result_stays_its_own_while_later_runs_go_on(monkeypatch, conte
         found = [client.primitive("strided_slice", {"data": each}, {"index": "::-1"})["output"] for each in given]
         for one, other in zip(found, given, strict=True):
             np.testing.assert_array_equal(one, other[::-1])
-        pools = client._backend._service.executor.memory.use
+        pools = client._backend._service.first.executor.memory.use
         assert (pools()["device"].used_bytes >= 4 * given[0].nbytes, pools()["host"].used_bytes) == (True, 0)
         del found, one
         assert pools()["device"].used_bytes == 0
@@ -165,7 +165,7 @@ def test_a_staged_input_is_read_where_it_lies(monkeypatch, context):
     async def reversed_by(service, given):
         source = service.catalogue.primitives.find("strided_slice").source
         call = service.accept(request_of(source, Arguments({"data": given}, {"index": "::-1"}, {}))[0], 0)
-        np.copyto(staged := await service.stage(TensorSpec.of(given)), given)
+        np.copyto(staged := await service.first.stage(TensorSpec.of(given)), given)
         return await service.run(call, {"data": staged})
 
     with closing(Service(ServiceSettings())) as service:
@@ -174,8 +174,8 @@ def test_a_staged_input_is_read_where_it_lies(monkeypatch, context):
             outputs, report = asyncio.run(reversed_by(service, given))
             np.testing.assert_array_equal(outputs["output"], given[::-1])
             assert report["timing"]["upload_ms"] == 0
-        wait_until(lambda: service.executor.memory.use()["host"].used_bytes == 0)
-        assert service.executor.memory.use()["host"].idle_bytes < 3 * given.nbytes
+        wait_until(lambda: service.first.executor.memory.use()["host"].used_bytes == 0)
+        assert service.first.executor.memory.use()["host"].idle_bytes < 3 * given.nbytes
 
 
 def test_an_unfamiliar_gpu_times_its_layers_and_keeps_the_winners(monkeypatch, context, tmp_path):

@@ -138,11 +138,11 @@ def test_what_a_child_cannot_check_on_nvidia_is_checked_in_the_server(context, t
 
 @pytest.mark.parametrize("is_server", [True, False])
 def test_a_server_s_own_builds_run_apart_on_nvidia(context, monkeypatch, tmp_path, is_server):
-    monkeypatch.setattr("clserve.core.service.open_context", lambda *_: with_driver(context, NVIDIA))
+    monkeypatch.setattr("clserve.core.service.open_contexts", lambda *_: ([with_driver(context, NVIDIA)], {}))
     monkeypatch.setattr(CheckProcesses, "run", lambda *_: [Verdict("it ran apart", True)])
     monkeypatch.setattr("clserve.runtime.checks.Passes.has", lambda *_: False)
     with closing(Service(ServiceSettings(), is_server)) as service:
-        (built,) = service.cache.demand(written_kernel(tmp_path, COPY))
+        (built,) = service.first.cache.demand(written_kernel(tmp_path, COPY))
         assert (built.result() is None) == is_server
 
 
@@ -192,7 +192,7 @@ def test_a_server_tries_again_a_device_that_has_passed_before(context, monkeypat
     assert open_context(DeviceSettings(device="auto")).device == context.device
     with closing(Service(ServiceSettings(device="auto"), is_server=True)) as service:
         (passed_over,) = service.health()["passed_over"]
-        assert (service.device, passed_over["device"]) == (other, str(context.device))
+        assert (service.first.device, passed_over["device"]) == (other, str(context.device))
 
 
 def free_sided():

@@ -10,8 +10,8 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from clserve.core.device_setup import open_context
-from clserve.core.predictions import Prediction, request_for
+from clserve.core.device_setup import open_contexts
+from clserve.core.predictions import Prediction
 from clserve.core.requests import NO_OPTIONS, Options, Request
 from clserve.core.service import Service
 from clserve.errors import Code, ServiceError
@@ -21,9 +21,9 @@ from tests.models import building
 from tests.models.building import Builder, assert_close
 
 
-def small(spell):
+def small(spell, batch="batch"):
     build = Builder()
-    return build.model({"y": spell(build, build.linear(build.input("x", ["batch", 8]), 8, 8))})
+    return build.model({"y": spell(build, build.linear(build.input("x", [batch, 8]), 8, 8))})
 
 
 def batch_length(build, value):
@@ -38,13 +38,27 @@ def pooling():
 
 MIXING = {
     "centred": lambda b, x: b.Sub(x, b.ReduceMean(x, [0])),
-    "scaled": lambda b, x: b.Div(x, batch_length(b, x)),
-    "numbered": lambda b, x: b.Add(x, b.Unsqueeze(b.Range(0.0, batch_length(b, x), 1.0), [1])),
     "squeezed": lambda b, x: b.Squeeze(x),
     "spread": lambda b, x: b.Sub(x, b.normal(4, 8)),
+    "paired": lambda b, x: b.MatMul(x, b.Transpose(x)),
+    "doubled": lambda b, x: b.Concat(x, x, axis=0),
+}
+# Each request must see a batch of one, whatever it runs with.
+OF_ONE_ROW = {
+    "scaled": lambda b, x: b.Div(x, batch_length(b, x)),
+    "numbered": lambda b, x: b.Add(x, b.Unsqueeze(b.Range(0.0, batch_length(b, x), 1.0), [1])),
     "cut": lambda b, x: b.Slice(x, [0], b.Shape(x, end=1), [1]),
     "shifted": lambda b, x: b.Slice(x, b.Shape(x, end=1), b.Add(b.Shape(x, end=1), [2]), [1]),
     "expanded": lambda b, x: b.ReduceSum(b.Expand(b.Unsqueeze(x, [2]), b.Shape(x, end=1)), [2]),
+}
+# Their files fix the batch at one, in their inputs and in their constants.
+FIXED = {
+    "folded": lambda b, x: b.Softmax(b.Reshape(x, [1, 2, -1])),
+    "with_token": lambda b, x: b.Concat(b.normal(1, 1, 8), b.Unsqueeze(x, [1]), axis=1),
+    "heads_first": lambda b, x: b.Reshape(b.Softmax(b.Reshape(x, [2, 4])), [1, 8]),
+    "batch_second": lambda b, x: b.Transpose(
+        b.Softmax(b.Reshape(b.Transpose(b.Reshape(x, [1, 2, 4]), perm=[1, 0, 2]), [2, 1, 2, 2])), perm=[1, 0, 2, 3]
+    ),
 }
 
 
@@ -53,18 +67,20 @@ def service(request, tmp_path_factory, cache_folder):
     """The second kind of device has two threads and two queues."""
 
     def opened(*arguments):
-        context = open_context(*arguments)
+        (context,), _ = open_contexts(*arguments)
         if request.param != "as it is":
             context.device = replace(context.device, traits=context.device.traits._replace(shares_host_memory=False))
-        return context
+        return [context], {}
 
     folder = tmp_path_factory.mktemp("batching")
     models = {"yolo": building.yolo("side"), "kinds": pooling(), "rows": small(lambda b, x: b.Relu(x))}
     models["chosen"] = small(lambda b, x: b.Gather(b.normal(200, 3), b.Cast(b.Mul(x, 9.0), to=7)))
-    for name, model in (models | {name: small(spell) for name, spell in MIXING.items()}).items():
+    models |= {name: small(spell) for name, spell in (MIXING | OF_ONE_ROW).items()}
+    models |= {name: small(spell, 1) for name, spell in FIXED.items()} | {"fixed_yolo": building.yolo()}
+    for name, model in models.items():
         building.saved(model, folder / f"{name}.onnx")
     with (
-        patch("clserve.core.service.open_context", opened),
+        patch("clserve.core.service.open_contexts", opened),
         closing(Service(ServiceSettings(models=[str(folder)]))) as service,
     ):
         yield service
@@ -75,7 +91,7 @@ def together(service, work):
 
     async def once():
         gate = threading.Event()
-        busy = [service.on_device_thread(gate.wait, 0) for _ in range(service.executor.runs_at_once)]
+        busy = [service.on_device_thread(gate.wait, 0) for _ in range(service.first.executor.runs_at_once)]
         busy = list(map(asyncio.ensure_future, busy))
         await asyncio.sleep(0.05)
         runs = [
@@ -148,9 +164,17 @@ def test_a_network_that_would_mix_requests_runs_them_alone(service, name):
     assert_as_alone(service, work, results)
 
 
+@pytest.mark.parametrize("name", [*OF_ONE_ROW, *FIXED])
+def test_a_batch_gives_what_a_batch_of_one_would(service, name):
+    results = together(service, work := raw(service, name, 4))
+    assert any("batch" in each.report for each in results)
+    assert_as_alone(service, work, results)
+
+
 @pytest.mark.parametrize(
     ("name", "params", "batched"),
     [
+        ("fixed_yolo", [{}] * 4, True),
         ("yolo", [{"input_size": 64}] * 4, True),
         ("yolo", [{"input_size": 64, "classes": [each], "score_threshold": 0.1} for each in (0, 4, 0, 4, 0, 4)], True),
         ("yolo", [{"input_size": 64, "score_threshold": each} for each in (0.2, 0.3, 0.4)], False),
@@ -163,13 +187,13 @@ def test_photographs_of_any_sizes(service, name, params, batched):
     for number, own in enumerate(params):
         image = random.integers(0, 256, (6, 8, 3), np.uint8).repeat(9 + number, 0).repeat(9 + number, 1)
         predictions.append(prediction := Prediction.of(service.catalogue.model(name), own, image.shape, True))
-        work.append((prediction.request(request_for(TensorSpec.of(image))), {"image": image, **prediction.task.arrays}))
+        work.append((prediction.request(TensorSpec.of(image)), {"image": image, **prediction.step.arrays}))
     results = together(service, work)
     assert any("batch" in each.report for each in results) == batched
     counts = []
     for prediction, (request, inputs), result in zip(predictions, work, results, strict=True):
         alone = service.run_here(service.accept(request, perf_counter()), inputs)
-        found, expected = prediction.reply(result), prediction.reply(alone)
+        found, expected = prediction.after(result), prediction.after(alone)
         assert found.get("limited") == expected.get("limited")
         counts.append(len(found["predictions"]))
         for one, other in zip(found["predictions"], expected["predictions"], strict=True):

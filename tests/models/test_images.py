@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from clserve import ServiceError
 from clserve.models.images import Decoding, as_photograph, open_image, pixels_of, pixels_to_show, upright_shape
+from clserve.models.photograph_file import PhotographFile
 from tests.models.building import photograph
 
 PIXELS = photograph(22, 39)
@@ -132,9 +133,9 @@ def test_run_prepare_image_takes_the_same_files(tmp_path):
 
 @pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"keep_rgb": True}])
 def test_the_fast_way_with_a_jpeg_gives_and_refuses_what_pillow_does(options):
-    def outcome(content, given):
+    def outcome(content, is_fast):
         try:
-            return pixels_of(open_image(content), given).tobytes()
+            return (PhotographFile(content).pixels() if is_fast else pixels_of(open_image(content))).tobytes()
         except ServiceError as error:
             return error.code
 
@@ -143,6 +144,6 @@ def test_the_fast_way_with_a_jpeg_gives_and_refuses_what_pillow_does(options):
     for place in random.integers(len(whole), size=40):
         flawed.append(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
     with patch("PIL.ImageFile.ImageFile.load", None):
-        fast = outcome(whole, whole)
+        fast = outcome(whole, True)
     assert fast == np.asarray(Image.open(BytesIO(whole))).tobytes()
-    assert [outcome(each, each) for each in flawed] == [outcome(each, b"") for each in flawed]
+    assert [outcome(each, True) for each in flawed] == [outcome(each, False) for each in flawed]

@@ -67,7 +67,7 @@ def test_photographs_of_mixed_sizes_and_new_thresholds_compile_once(local, monke
 
 
 def test_a_prediction_is_one_upload_and_one_download(local, monkeypatch):
-    executor, seen = local._backend._service.executor, []
+    executor, seen = local._backend._service.first.executor, []
     start = executor.start
     monkeypatch.setattr(executor, "start", lambda *given: seen.append(given[0]) or start(*given))
     local.predict("yolo", PHOTOGRAPH)

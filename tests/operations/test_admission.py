@@ -241,8 +241,8 @@ def order_at_the_device(monkeypatch, *rounds):
         async def submit_all():
             jobs.extend(queue.submit(partial(work, each), each.islower(), each.lower().encode()) for each in letters)
 
-        await queue.submit(lambda: asyncio.run_coroutine_threadsafe(submit_all(), loop).result(), True).outcome
-        await asyncio.gather(*(job.outcome for job in jobs))
+        await queue.submit(lambda: asyncio.run_coroutine_threadsafe(submit_all(), loop).result(), True)
+        await asyncio.gather(*jobs)
 
     for letters in rounds:
         order.clear()

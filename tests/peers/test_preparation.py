@@ -14,7 +14,8 @@ from PIL import Image
 from transformers.models.auto import image_processing_auto, modeling_auto
 
 from clserve import Client, ServiceError
-from clserve.core.predictions import Prediction, request_for
+from clserve.core.predictions import Prediction
+from clserve.core.requests import NO_OPTIONS, Request
 from clserve.models.model import ModelParts
 from clserve.models.model_file import ModelFile
 from clserve.models.processors import preparation_of
@@ -88,8 +89,8 @@ def prepared(service, folder, sides=("height", "width"), metadata=None, params=N
 
     def pixels_for(photograph):
         prediction = Prediction.of(model, params, photograph.shape, True)
-        call = service.accept(prediction.request(request_for(TensorSpec.of(photograph))), perf_counter())
-        size = prediction.task.params.get("input_size", model.predictor(params).recipe.size)
+        call = service.accept(prediction.request(TensorSpec.of(photograph)), perf_counter())
+        size = prediction.step.params.get("input_size", model.predictor(params).recipe.size)
         return service.run_here(call, {"image": photograph}).outputs["scores"].reshape(3, *size)
 
     return pixels_for, model.predictor(params).params
@@ -206,11 +207,11 @@ def test_ultralytics_detectors(service, tmp_path, sides, mode):
     # In the last two, a resized side is half way between two whole numbers.
     halves = [np.resize(photographs(0, 1)[0], (*each, 3)) for each in ((147, 896), (303, 384))]
     for photograph in (*photographs((sides, mode), 6, 900), *halves):
-        predictor, task = model.task_for(given, photograph.shape, True)
-        (node, *_) = task.graph.graph(task.params, ["image"]).nodes
+        predictor, (_, _, step) = model.first_step(given, photograph.shape, True)
+        (node, *_) = step.graph.graph(step.params, ["image"]).nodes
         params = node.params.model_dump(exclude={"sizing"}) | {"layout": "nchw"}
         source = service.catalogue.primitives.find("prepare_image").source
-        request = request_for(TensorSpec.of(photograph))._replace(source=source, params=params)
+        request = Request(source, params, NO_OPTIONS, {"image": TensorSpec.of(photograph)})
         (ours,) = service.run_here(service.accept(request, perf_counter()), {"image": photograph}).outputs["output"]
         theirs = LetterBox(sides, auto=mode == "stride", scale_fill=mode == "stretch")(image=photograph)
         theirs = torch.from_numpy(theirs).permute(2, 0, 1) / 255

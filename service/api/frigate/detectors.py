@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from time import perf_counter
 from typing import cast
 from weakref import WeakKeyDictionary
 
@@ -84,7 +83,7 @@ class Detectors:
     async def _compile(self, model: Model, model_type: str, spec: TensorSpec) -> Detector | tuple[str, str]:
         def compiled() -> Detector:
             detector = Detector(model, model_type, spec, self._service.catalogue.head)
-            self._service.loader.rehearse(self._service.accept(_request(detector), perf_counter()), detector.arrays)
+            self._service.loader.warm(_request(detector), detector.arrays)
             return detector
 
         try:
@@ -116,7 +115,7 @@ class Detectors:
             given = _request(detector), arrived, _OWNER, gone
             call = service.accept_if_compiled(*given) or await asyncio.to_thread(service.accept, *given)
             await admission.hold(ticket, tensor.nbytes + sum(call.compilation.schedule.memory))
-            staged = await service.stage(TensorSpec.of(tensor))
+            staged = await call.engine.stage(TensorSpec.of(tensor))
             np.copyto(staged, tensor)
             outputs, report = await service.run(call, {IMAGE: staged, **detector.arrays})
             return detector.rows(cast(Arrays, outputs)), report["timing"]

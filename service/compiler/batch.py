@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
+from ..graph.nodes import Graph, Node, Params, Source
 from ..kernels import PRIMITIVES
 from ..kernels.concat.primitive import ConcatParameters
 from ..kernels.network.probabilities import Probabilities
 from ..kernels.primitive import Primitive
-from .nodes import Graph, Node, Params, Source
+from .batched_network import BatchedNetwork
+from .network import Network
 
 
 def member_name(name: str, member: int) -> str:
@@ -56,6 +58,8 @@ class Batch:
                 nodes += [
                     _joining(value, [each.values[port] for each in copies]) for port, value in node.values.items()
                 ]
+            elif isinstance(node.primitive, Network):
+                nodes.append(node._replace(primitive=BatchedNetwork(node.primitive, len(members))))
             elif isinstance(node.primitive, Probabilities):
                 nodes.append(node._replace(params=node.params.model_copy(update={"images": len(members)})))
             else:

@@ -3,36 +3,18 @@
 from collections.abc import Mapping, Sequence
 from colorsys import hsv_to_rgb
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import SetupError
 from ..tensor import Array
-from ..wire.masks import mask_of
 
 _GOLDEN_TURN = 0.618
 _VISIBLE = 0.5
 _PERSON_POINTS = 17
 # Chains of COCO's keypoints: the face, the arms, the legs, and the sides.
 _LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
-
-
-def draw_predictions(photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image:
-    if predictions and "box" not in predictions[0]:
-        picture = Image.fromarray(photograph)
-        text, font = (
-            "\n".join(f"{each['label']}: {each['score']:.2f}" for each in predictions),
-            ImageFont.load_default(max(picture.width // 32, 10)),
-        )
-        ImageDraw.Draw(picture).multiline_text((6, 6), text, "white", font, stroke_width=2, stroke_fill="black")
-        return picture
-    columns = {"boxes": "box", "scores": "score", "classes": "class"}
-    columns |= {key: key for key in ("keypoints", "corners") if predictions and key in predictions[0]}
-    found: dict[str, Any] = {name: np.array([each[key] for each in predictions]) for name, key in columns.items()}
-    found["masks"] = (mask_of(each["mask"]) for each in predictions if "mask" in each)
-    return Image.fromarray(draw(photograph, found, [each["label"] for each in predictions]))
 
 
 def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = ()) -> Array:

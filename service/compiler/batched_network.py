@@ -1,0 +1,90 @@
+"""A network that runs several requests at once, even if its file fixes the batch at one."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from ..errors import ServiceError, invalid
+from ..graph import layers
+from ..graph.budget import limited
+from ..graph.counted_rows import is_batch_of
+from ..graph.unchosen_model import ModelParameters
+from ..graph.values import Layer, LayerGraph, Value, constant
+from ..kernels.primitive import Specs
+from ..tensor import Shape
+from .network import Network
+
+
+def _lengthened(shape: Shape, axis: int, count: int) -> Shape:
+    return (*shape[:axis], shape[axis] * count, *shape[axis + 1 :])
+
+
+def _layer_for(value: Value, axis: int, count: int) -> Layer:
+    """`axis` is the one of its first input that has the requests. Only views hold its length."""
+    source = value.inputs[0]
+    match layer := value.layer:
+        case layers.Reshaping():
+            outer = [prod(value.shape[:each]) for each in range(value.rank)]
+            return layers.Reshaping(_lengthened(value.shape, outer.index(prod(source.shape[:axis])), count))
+        case layers.Broadcasting():
+            return layers.Broadcasting(_lengthened(value.shape, axis + value.rank - source.rank, count))
+        case layers.Slicing() if layer.ranges[axis] == range(source.shape[axis]):
+            return layers.Slicing((*layer.ranges[:axis], range(source.shape[axis] * count), *layer.ranges[axis + 1 :]))
+    assert layer is not None
+    return layer
+
+
+def _batched(single: LayerGraph, count: int) -> LayerGraph:
+    """A candidate, which may still mix the requests. Raises a ValueError if the shapes rule it out."""
+    new = {each: replace(each, spec=each.spec.with_rows(each.shape[0] * count)) for each in single.inputs.values()}
+
+    def repeated(value: Value, rows: int) -> Value:
+        """A constant that has a row of its own for each of one request's, such as a class token."""
+        has_rows = value.is_constant and value.shape[:1] == (rows,)
+        return constant(np.concatenate([value.known] * count)) if has_rows else value
+
+    for value in single.layers():
+        first, inputs = value.inputs[0], tuple(new.get(each, each) for each in value.inputs)
+        grown = [axis for axis, length in enumerate(first.shape) if inputs[0].shape[axis] != length]
+        layer = _layer_for(value, grown[0], count) if grown else value.layer
+        assert layer is not None
+        try:
+            spec = layer.infer(*(each.spec for each in inputs))
+        except ValueError:
+            inputs = tuple(repeated(each, value.shape[0]) for each in inputs)
+            spec = layer.infer(*(each.spec for each in inputs))
+        spec.require_within_limits("A batch")
+        new[value] = replace(value, spec=spec, layer=layer, inputs=inputs)
+    return LayerGraph(
+        {name: new[value] for name, value in single.inputs.items()},
+        {name: new.get(value, value) for name, value in single.outputs.items()},
+    )
+
+
+class BatchedNetwork(Network):
+    """Its inputs are those of `count` requests, one after another along the first axis, and so are its outputs."""
+
+    def __init__(self, network: Network, count: int) -> None:
+        super().__init__(network.name, network.file, network.precision)
+        self.inputs = tuple(each._replace(shape=None) for each in self.inputs)
+        self._network, self._count = network, count
+
+    def layers(self, params: ModelParameters, specs: Specs) -> LayerGraph:
+        key, last = (params.layout, *specs.items()), self._last
+        if last is None or last[0] != key:
+            own = {name: spec.with_rows(spec.shape[0] // self._count) for name, spec in specs.items()}
+            single = self._network.layers(params, own)
+            try:
+                with limited(self.weight_bytes):
+                    batch = _batched(single, self._count)
+            except (ValueError, IndexError):
+                raise _mixes_rows() from None
+            if not is_batch_of(single, batch, self._count):
+                raise _mixes_rows()
+            self._last = last = key, batch
+        return last[1]
+
+
+def _mixes_rows() -> ServiceError:
+    return invalid(None, "The network does not keep the rows of a batch apart.")

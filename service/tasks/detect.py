@@ -1,0 +1,34 @@
+"""A box for each object."""
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+
+from ..kernels.primitive import Arrays
+from ..tensor import Array
+from .drawing import draw
+from .task import Fields, Task, TaskRequest
+
+
+class Detect(Task):
+    name = "detect"
+    outputs: ClassVar[tuple[str, ...]] = ("boxes", "scores", "classes")
+
+    def objects(self, request: TaskRequest, outputs: Arrays) -> list[Fields]:
+        """In the order of the outputs' rows."""
+        rows = zip(*(outputs[name].tolist() for name in Detect.outputs), strict=True)
+        return [request.named(int(number), score) | {"box": box} for box, score, number in rows]
+
+    def read(self, request: TaskRequest, outputs: Arrays) -> Fields:
+        return {"predictions": sorted(self.objects(request, outputs), key=itemgetter("score"), reverse=True)}
+
+    def shapes(self, predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """What is to be drawn, by the names of the head's outputs."""
+        keys = zip(Detect.outputs, ("box", "score", "class"), strict=True)
+        return {name: np.array([each[key] for each in predictions]) for name, key in keys}
+
+    def draw(self, photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image:
+        return Image.fromarray(draw(photograph, self.shapes(predictions), [each["label"] for each in predictions]))

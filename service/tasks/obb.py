@@ -1,0 +1,24 @@
+"""A rotated box for each object."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..kernels.primitive import Arrays
+from .detect import Detect
+from .task import Fields, TaskRequest
+
+
+class RotatedBoxes(Detect):
+    name = "obb"
+    outputs = (*Detect.outputs, "corners")
+    # A stretched rectangle that is turned is no rectangle.
+    allows_stretch = False
+
+    def objects(self, request: TaskRequest, outputs: Arrays) -> list[Fields]:
+        rows = zip(super().objects(request, outputs), outputs["corners"].tolist(), strict=True)
+        return [each | {"corners": corners} for each, corners in rows]
+
+    def shapes(self, predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return super().shapes(predictions) | {"corners": np.array([each["corners"] for each in predictions])}
