@@ -29,6 +29,8 @@ _LINKER_ADVICE = (
 )
 # On NVIDIA's driver a checking process takes hundreds of megabytes of the GPU, so a small one gets fewer of them.
 _GPU_BYTES_FOR_EACH_PROCESS = 2**32
+# Starting them takes as long as building about this many kernels one after another.
+_WORTH_PROCESSES = 6
 
 STOPPED = Verdict("it was stopped")
 
@@ -104,7 +106,8 @@ class Builder:
         if device.checks_apart:
             return self._in_processes(checks, priority)
         verdicts: dict[KernelSpec, Verdict] = {}
-        if device.builds_hold_up_launches and (self._is_for_server or priority != URGENT):
+        is_quicker_apart = min(len(checks), usable_cores()) >= _WORTH_PROCESSES
+        if device.builds_hold_up_launches and (self._is_for_server or priority != URGENT or is_quicker_apart):
             verdicts = self._in_processes(checks, priority)
             # The GPU may have no room for another process, or be set to admit only one.
             checks = [check for check in checks if verdicts[check.subject].is_inconclusive]
