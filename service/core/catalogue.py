@@ -12,10 +12,11 @@ import orjson
 from ..compiler.lower import lower
 from ..compiler.network import Network
 from ..errors import Code, ServiceError, SetupError, clipped, invalid, unknown_name
-from ..graph.files import SHIPPED, blaming, named_files, read_pipeline
+from ..graph.files import blaming, pipeline_files, read_pipeline
 from ..graph.format import PipelineDescription
 from ..graph.nodes import SingleNode
 from ..graph.pipeline import Pipeline
+from ..graph.shipped import SHIPPED, shipped_pipeline
 from ..kernels import PRIMITIVES
 from ..models.files import ModelFiles
 from ..models.head_part import HeadPipeline
@@ -52,7 +53,9 @@ class Catalogue:
         self.primitives = Section("primitive", primitives, self._kind_of)
         for name in self._models.keys() & primitives.keys():
             raise SetupError(f"The model {self._models[name].origin} has a primitive's name; rename the file.")
-        self._set({name: self._pipeline_entry(name, path) for name, path in self._pipeline_files().items()})
+        # A user's file hides a shipped pipeline, so that a release which ships more breaks nobody.
+        files = {name: self._file_entry(name, path) for name, path in self._pipeline_files().items()}
+        self._set({name: self._shipped_entry(name) for name in SHIPPED} | files)
 
     def _kind_of(self, name: str) -> str | None:
         sections = self.models, self.pipelines, self.primitives
@@ -61,9 +64,9 @@ class Catalogue:
     def _pipeline_files(self) -> dict[str, Path]:
         """One folder may hold both pipelines and models, as KServe's does."""
         if self._folder is None:
-            return named_files(None)
+            return {}
         folders = {file.path.parent.resolve() for file in self._model_files.named().values()}
-        return named_files(self._folder, self._folder.resolve() in folders)
+        return pipeline_files(self._folder, self._folder.resolve() in folders)
 
     def _set(self, pipelines: Mapping[str, Entry]) -> None:
         self.pipelines = Section("pipeline", pipelines, self._kind_of)
@@ -121,14 +124,16 @@ class Catalogue:
         assert isinstance(pipeline, Pipeline)
         return HeadPipeline(pipeline.description, self.pipelines.entries[name].is_shipped)
 
-    def _pipeline_entry(self, name: str, path: Path) -> Entry:
-        entry = Entry(
-            name, f"pipeline/{name}", partial(self.read_file, path), describe_pipeline, path.parent == SHIPPED
+    def _shipped_entry(self, name: str) -> Entry:
+        return Entry(
+            name, f"pipeline/{name}", lambda: Pipeline(shipped_pipeline(name), self.networks), describe_pipeline
         )
-        if not entry.is_shipped:
-            if name in self._models:
-                raise SetupError(f"The pipeline file {path} has a model's name; rename one of them.")
-            _ = entry.source
+
+    def _file_entry(self, name: str, path: Path) -> Entry:
+        if name in self._models:
+            raise SetupError(f"The pipeline file {path} has a model's name; rename one of them.")
+        entry = Entry(name, f"pipeline/{name}", partial(self.read_file, path), describe_pipeline, is_shipped=False)
+        _ = entry.source
         return entry
 
     def inline(self, description: PipelineDescription, networks: Mapping[str, Network] | None = None) -> Pipeline:
@@ -158,7 +163,7 @@ class Catalogue:
 
     def names_on_disk(self) -> list[str]:
         with self.as_refusal():
-            return [*self._pipeline_files(), *self._model_files.named()]
+            return [*(SHIPPED | self._pipeline_files()), *self._model_files.named()]
 
     def model_on_disk(self, name: str) -> ModelFile | None:
         with self.as_refusal():
@@ -171,7 +176,9 @@ class Catalogue:
         with self.as_refusal():
             files = self._pipeline_files()
             if name in files:
-                return self._pipeline_entry(name, files[name])
+                return self._file_entry(name, files[name])
+        if name in SHIPPED:
+            return self._shipped_entry(name)
         if name in self.pipelines.entries or name not in self.primitives.entries:
             raise ServiceError(Code.NOT_FOUND, unknown_name("pipeline or model file", name, self.names_on_disk()))
         return None

@@ -15,7 +15,7 @@ from .signatures import Signature, signature_of
 
 
 class Entry:
-    """Reading every shipped pipeline takes a second, so an entry is loaded when it is first used."""
+    """Most commands use one entry of many, so each is loaded when it is first used."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Named pipelines: the shipped ones, and the files in a folder."""
+"""Users' files of JSON or YAML, and the pipelines among them."""
 
 import json
 import re
@@ -16,7 +16,6 @@ from ..fields import validated
 from ..wire.document import finite, without_repeats
 from .format import PipelineDescription
 
-SHIPPED = Path(__file__).with_name("shipped")
 SUFFIXES = (".json", ".yaml", ".yml")
 
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
@@ -87,7 +86,10 @@ def _has_nodes(path: Path) -> bool:
 
 
 def pipeline_files(folder: Path, has_others: bool = False) -> dict[str, Path]:
-    """Hidden files are editors' locks, macOS's metadata and the like."""
+    """Hidden files are editors' locks, macOS's metadata and the like.
+
+    In a folder that `has_others`, a file with no nodes is no pipeline.
+    """
     if folder.suffix.lower() == ".onnx" and folder.is_file():
         raise SetupError(f"{folder} is a model, and not a folder of pipelines. Give it with --models.")
     try:
@@ -103,11 +105,3 @@ def pipeline_files(folder: Path, has_others: bool = False) -> dict[str, Path]:
         if named.setdefault(path.stem, path) != path:
             raise SetupError(f"The pipeline files {named[path.stem]} and {path} have the same name.")
     return named
-
-
-def named_files(folder: Path | None, has_others: bool = False) -> dict[str, Path]:
-    """A user's file hides a shipped one, so that a release which ships more breaks nobody.
-
-    In a folder that `has_others`, a file with no nodes is no pipeline.
-    """
-    return pipeline_files(SHIPPED) | (pipeline_files(folder, has_others) if folder else {})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clserve.api.schemas import Reply
-from clserve.graph.files import named_files
+from clserve.graph.shipped import SHIPPED
 from tests.graph.graphs import node
 from tests.graph.test_files import AS_YAML
 from tests.harness import define
@@ -117,7 +117,7 @@ def test_boxes_are_refused_from_the_request_and_give_zeros_from_a_node(server):
     assert decoded(pooled("made", {"dtype": "float32", "shape": [0, 4], "data": []}))[1].shape == (0, 1, 1, 1)
 
 
-@pytest.mark.parametrize("name", [name for name in named_files(None) if not name.endswith(("_fixed", "faster_rcnn"))])
+@pytest.mark.parametrize("name", [name for name in SHIPPED if not name.endswith(("_fixed", "faster_rcnn"))])
 def test_a_shipped_pipeline_s_example_runs_by_name_and_as_a_copy(server, name):
     entry = server.http.get(f"/v1/pipelines/{name}").json()
     assert entry in server.http.get("/v1/pipelines").json()["pipelines"]

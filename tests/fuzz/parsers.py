@@ -20,8 +20,8 @@ with atheris.instrument_imports(include=["clserve"]):
     from clserve.core.catalogue import Catalogue
     from clserve.core.parser import Parser
     from clserve.errors import ServiceError, SetupError
-    from clserve.graph.files import SHIPPED
     from clserve.graph.onnx.file import parse_onnx
+    from clserve.graph.shipped import SHIPPED
     from clserve.kernels import PRIMITIVES
     from clserve.tensor import DTYPES, TensorSpec
     from clserve.wire import npy
@@ -113,7 +113,8 @@ def seeds(name):
         elif name == "pipelines" and "pipeline" in entry.description:
             yield json.dumps({"pipeline": entry.description["pipeline"], **example}).encode()
     if name == "pipelines":
-        yield from (path.read_bytes() for path in SHIPPED.glob("*.yaml") if path.stat().st_size < 1000)
+        texts = ("".join(f"{key}: {json.dumps(value)}\n" for key, value in each.items()) for each in SHIPPED.values())
+        yield from (text.encode() for text in texts if len(text) < 1000)
     elif name == "index":
         yield from (b"..., ::2, None, 0", b"[-1, 1:-2:-3]", b"np.newaxis, :")
     elif name == "npy_files":

@@ -1,0 +1,13 @@
+"""The pipelines that come with clserve. Each is a document of the users' format, put together from shared parts."""
+
+from copy import deepcopy
+
+from ..format import PipelineDescription
+from . import detectors, rcnn, tensors, yolo
+
+SHIPPED = dict(sorted((detectors.PIPELINES | rcnn.PIPELINES | tensors.PIPELINES | yolo.PIPELINES).items()))
+
+
+def shipped_pipeline(name: str) -> PipelineDescription:
+    # Documents share their parts, and an in-process client is handed the description's own lists.
+    return PipelineDescription.model_validate({"format": 1, **deepcopy(SHIPPED[name])})
