@@ -1,5 +1,6 @@
 // What the convolutions for GPUs share: where a term lies, and what follows the sums, four channels at a time.
-// `first` and `second` say that the source, and the target and residual, can be read in whole vectors.
+// Their OWN_ARGUMENTS include `aligned_source` and `aligned_results`, which say that the source, and the target and
+// residual, can be read in whole vectors.
 
 #define LANES 4
 #include "network/window.cl"
@@ -28,7 +29,7 @@ INLINE float4 activated_quad(float4 values, uint function, float alpha, float be
     const uint tap = TAP_OF(term), row = ROW_OF(tap); \
     const int down = row * SHAPE(dilation_y), across = (tap - row * SHAPE(window_width)) * SHAPE(dilation_x); \
     const int from_corner = down * arguments.source.row_step + across * arguments.source.column_step + \
-                            (int)((term) - tap * SHAPE(source_channels)) * (SHAPE(first) ? 1 : arguments.channel_step)
+                            (int)((term) - tap * SHAPE(source_channels)) * (SHAPE(aligned_source) ? 1 : arguments.channel_step)
 #define PRESENT(term, load) ((term) < terms && ON_SOURCE(tops[load] + down, lefts[load] + across))
 
 // The corner of the window of each pixel that this work item fetches, where `apart` work items share a pixel.
@@ -44,7 +45,7 @@ INLINE float4 activated_quad(float4 values, uint function, float alpha, float be
 
 #define RESIDUAL(pixel, channel) \
     (SHAPE(adds) ? load_quad(residual, AT(arguments.residual, pixel) + group * channels + (channel), 1, channels - (channel), \
-                             SHAPE(second), SHAPE(half_residual)) \
+                             SHAPE(aligned_results), SHAPE(half_residual)) \
                  : (float4)0.0f)
 
 #define FINISH_WITH(biased, residual_quad, pixel, channel) { \
@@ -54,7 +55,7 @@ INLINE float4 activated_quad(float4 values, uint function, float alpha, float be
         result = activated_quad(result, SHAPE(activation), arguments.alpha, arguments.beta); \
         if (SHAPE(adds) == 2) result += added; \
         store_quad(result, target, AT(arguments.target, pixel) + group * channels + (channel), 1, channels - (channel), \
-                   SHAPE(second), SHAPE(half_target)); \
+                   SHAPE(aligned_results), SHAPE(half_target)); \
     }
 
 #define FINISH(sum, pixel, channel) \

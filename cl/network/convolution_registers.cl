@@ -3,6 +3,7 @@
 // With HALF_ARITHMETIC, runs of up to RUN terms are summed in halves, and their sums in floats. A work item that finds
 // an overflow does its work again in floats.
 
+#define OWN_ARGUMENTS aligned_source, aligned_results
 #include "network/convolution.cl"
 
 #define QUADS (ITEM_CHANNELS / 4)
@@ -65,7 +66,7 @@ KERNEL convolution_registers(__global const float *restrict source, __global con
 
     bool is_done = false;
 #if HALF_ARITHMETIC
-    if (SHAPE(first) && SHAPE(half_source)) {
+    if (SHAPE(aligned_source) && SHAPE(half_source)) {
         EACH_TAP
             for (int done = 0; done < depth; done += RUN) {
                 half4 run[ITEM_PIXELS][QUADS];
@@ -82,7 +83,7 @@ KERNEL convolution_registers(__global const float *restrict source, __global con
     }
 #endif
     if (!is_done) EACH_TAP
-        if (SHAPE(first)) {
+        if (SHAPE(aligned_source)) {
             for (int term = 0; term < depth; term += 4) ADD_FOUR_TERMS(float4, sums, VALUES, WEIGHTS)
         } else {
             for (int term = 0; term < depth; term++) {

@@ -1,9 +1,10 @@
 // convolution_rows, for CPUs: direct, with a few pixels by a panel of channels in registers.
 // Each group's weights are blocks of 16 channels, in the order that they are read. With HALVES they are halves.
 // Biases follow as floats, and then zeros.
-// `first` is the pixels in a chunk, whose source stays in the cache while each panel passes over it, and `second` says
-// that a row of the window is one run of floats. `third` says that the channels of the source lie apart, in planes.
+// The source of a `chunk` of pixels stays in the cache while each panel passes over it. `row_is_contiguous` says that
+// a row of the window is one run of floats, and `is_planar` that the channels of the source lie apart.
 
+#define OWN_ARGUMENTS chunk, row_is_contiguous, is_planar
 #define WIDEST_LANES
 #include "network/window.cl"
 
@@ -62,7 +63,7 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
     const int window_height = SHAPE(window_height), window_width = SHAPE(window_width);
     const int dilation_y = SHAPE(dilation_y), dilation_x = SHAPE(dilation_x);
     const int terms = window_height * window_width * depth, padded = (channels + 31) & ~31;
-    const int panels = (channels + PANEL - 1) / PANEL, chunk = (arguments.first + PIXELS - 1) / PIXELS * PIXELS;
+    const int panels = (channels + PANEL - 1) / PANEL, chunk = (arguments.chunk + PIXELS - 1) / PIXELS * PIXELS;
     const int row_step = arguments.source.row_step, column_step = arguments.source.column_step;
     const long next_vector = LANES == 16 ? 16L * terms : 8;
     __global const float *biases = weights + ((long)groups * padded * terms >> HALVES), *zeros = biases + groups * padded;
@@ -102,7 +103,7 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
 
             Floats sums[PIXELS][VECTORS];
             EACH_PLACE EACH_PART sums[place][part] = LOAD(bias + part * LANES);
-            const int taps = inside && (SHAPE(second) || SHAPE(third)) ? window_width : 1;
+            const int taps = inside && (SHAPE(row_is_contiguous) || SHAPE(is_planar)) ? window_width : 1;
             const long run = taps * depth, advance = ahead < last_ahead ? 16 : 0;
             __global const Weight *weight = block;
             _Pragma("nounroll") for (int row = 0; row < window_height; row++) {
@@ -125,10 +126,10 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
                             continue;
                         }
                     }
-                    if (SHAPE(third) && inside) {
+                    if (SHAPE(is_planar) && inside) {
                         for (long each = 0, first = 0; each < taps; each++, first += dilation_x * column_step)
                             for (long term = 0; term < depth; term++, weight += 16) ADD_TERM(first + term * plane)
-                    } else if (SHAPE(third)) {
+                    } else if (SHAPE(is_planar)) {
                         for (long term = 0; term < depth; term++, weight += 16) ADD_TERM(values[place] == zeros ? 0 : term * plane)
                     } else {
                         _Pragma("unroll 2") for (long term = 0; term < run; term++, weight += 16, ahead += advance) {

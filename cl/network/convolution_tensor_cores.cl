@@ -3,9 +3,10 @@
 // WARP_CHANNELS. DEPTH terms at a time pass through local memory, with STAGES - 1 such steps on their way. With
 // SLICES > 1, that many warps share each sum.
 // A chunk is 8 halves. Chunks are shuffled within local memory, so that a fragment's rows lie on different banks.
-// `third` says that the pixels of the target and the residual are evenly spaced. `fourth` says that the source's are
-// too, and that each is the whole of its window.
+// `even_results` says that the pixels of the target and the residual are evenly spaced. `is_pointwise` says that the
+// source's are too, and that each is the whole of its window.
 
+#define OWN_ARGUMENTS aligned_source, aligned_results, even_results, is_pointwise
 #include "network/convolution.cl"
 
 #define CHUNKS (DEPTH / 8)
@@ -54,7 +55,7 @@ INLINE void start_copy(uint to, __global const void *from, bool is_present) {
 
 // Finding addresses takes as long as multiplying, so a small window has a bit for each tap that lies on the source.
 #define IS_THERE(term, load) \
-    (SHAPE(fourth) ? (term) < terms : HAS_MASKS ? (masks[load] >> LEAST(tap, 31u) & 1) != 0 : PRESENT(term, load))
+    (SHAPE(is_pointwise) ? (term) < terms : HAS_MASKS ? (masks[load] >> LEAST(tap, 31u) & 1) != 0 : PRESENT(term, load))
 
 // Past the last step it fetches zeros, which spares the loop a branch.
 #define FETCH(step, stage_number) { \
@@ -66,11 +67,11 @@ INLINE void start_copy(uint to, __global const void *from, bool is_present) {
                 start_copy(base + 16 * (stage + WEIGHT_AT(index)), blocks + (block * 2 * terms + chunk) + 2 * first_term, \
                            (int)(2 * first_term) < left); \
         } \
-        if (SHAPE(first) && SHAPE(half_source)) { \
+        if (SHAPE(aligned_source) && SHAPE(half_source)) { \
             LOCATE(term); \
             EACH_VALUE_LOAD start_copy(base + 16 * OWN_CHUNK(load), \
                                        (__global const half *)source + (corners[load] + from_corner), IS_THERE(term, load)); \
-        } else if (SHAPE(first)) { \
+        } else if (SHAPE(aligned_source)) { \
             LOCATE(term); \
             EACH_VALUE_LOAD { \
                 float8 values = 0.0f; \
@@ -113,7 +114,7 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
     uint masks[VALUE_LOADS];
     UNROLL for (uint load = 0; load < VALUE_LOADS; load++) {
         const uint number = LEAST(first_pixel + (LANE + load * GROUP_SIZE) / CHUNKS, arguments.pixels - 1);
-        if (SHAPE(fourth)) corners[load] = POSITION(arguments.source, 0, 0, number) + group * SHAPE(source_channels);
+        if (SHAPE(is_pointwise)) corners[load] = POSITION(arguments.source, 0, 0, number) + group * SHAPE(source_channels);
         masks[load] = 0;
 #if HAS_MASKS
         uint in_row = 0;
@@ -177,7 +178,7 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
         UNROLL for (uint load = 0; load < PASS_LOADS; load++) {
             const uint index = LANE + load * GROUP_SIZE, row = index / TILE_QUADS;
             const uint number = first_pixel + row / 16 * WARP_PIXELS + 16 * fragment + row % 16;
-            pixels[load] = SHAPE(third) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
+            pixels[load] = SHAPE(even_results) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
             is_wanted[load] = FITS(index, PASS_QUADS) && number < arguments.pixels && channel < channels;
             residuals[load] = is_wanted[load] ? RESIDUAL(pixels[load], channel) : (float4)0.0f;
         }

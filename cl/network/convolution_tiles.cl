@@ -4,6 +4,7 @@
 // share each sum, which keeps a GPU busy on deep layers with few pixels.
 // Weights are as in convolution_rows.
 
+#define OWN_ARGUMENTS aligned_source, aligned_results
 #include "network/convolution.cl"
 
 #define QUADS (DEPTH / 4)
@@ -27,7 +28,7 @@
 
 #define FETCH(first_term) { \
         const uint term = (first_term) + 4 * (LANE % QUADS); \
-        if (SHAPE(first)) { \
+        if (SHAPE(aligned_source)) { \
             LOCATE(term); \
             UNROLL for (uint load = 0; load < VALUE_LOADS; load++) \
                 values[load] = PRESENT(term, load) ? load_four(source, corners[load] + from_corner, SHAPE(half_source)) \

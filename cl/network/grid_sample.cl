@@ -1,6 +1,7 @@
 // grid_sample: each pixel from where a grid says, as x and y from -1 to 1.
-// `first` is the taps along each axis (1, 2 or 4), `second` what lies outside the image, and `third` aligns the corners.
+// There are 1, 2 or 4 `taps` along each axis, and `outside` says what lies beyond the image.
 
+#define OWN_ARGUMENTS taps, outside, aligns_corners
 #include "network/window.cl"
 
 enum { ZEROS, BORDER, REFLECTION };
@@ -43,8 +44,9 @@ KERNEL grid_sample(__global const float *restrict source, __global const float *
     EACH_ITEM(item, arguments.pixels * (ALONE ? 1 : arguments.channels)) {
         const uint number = ALONE ? item : item / arguments.channels;
         const Pixel pixel = pixel_at(number, arguments.height, arguments.width);
-        const Taps columns = taps_at(grid[2 * number], arguments.source_width, arguments.first, arguments.second, arguments.third);
-        const Taps rows = taps_at(grid[2 * number + 1], arguments.source_height, arguments.first, arguments.second, arguments.third);
+        const int taps = arguments.taps, outside = arguments.outside, aligns_corners = arguments.aligns_corners;
+        const Taps columns = taps_at(grid[2 * number], arguments.source_width, taps, outside, aligns_corners);
+        const Taps rows = taps_at(grid[2 * number + 1], arguments.source_height, taps, outside, aligns_corners);
         const int first = ALONE ? 0 : item - number * arguments.channels, end = ALONE ? arguments.channels : first + 1;
         for (int channel = first; channel < end; channel += LANES) {
             Floats sum = 0.0f;

@@ -1,12 +1,13 @@
-// pool: the maximum of each window, or with `first` its mean. Padding never wins a maximum.
-// With `second`, a mean's divisor counts the padding, which ends `third` rows and `fourth` columns past the source.
+// pool: the maximum of each window, or with `averages` its mean. Padding never wins a maximum.
+// With `counts_padding`, a mean's divisor counts the padding, which ends `bottom` rows and `right` columns past the source.
 
+#define OWN_ARGUMENTS averages, counts_padding, bottom, right
 #define WIDEST_LANES
 #include "network/window.cl"
 
 KERNEL pool(__global const float *restrict source, __global float *restrict target, const Window arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, target);
-    const bool averages = arguments.first;
+    const bool averages = arguments.averages;
     EACH_VECTOR(arguments.pixels, arguments.channels) {
         const int top = pixel.y * arguments.stride_y - arguments.top;
         const int left = pixel.x * arguments.stride_x - arguments.left, count = arguments.channels - channel;
@@ -19,8 +20,8 @@ KERNEL pool(__global const float *restrict source, __global float *restrict targ
                     const Floats values = READ(source, position, count);
                     result = averages ? result + values : values > result ? values : result;
                     taps++;
-                } else if (arguments.second) {
-                    taps += y < arguments.source_height + arguments.third && x < arguments.source_width + arguments.fourth;
+                } else if (arguments.counts_padding) {
+                    taps += y < arguments.source_height + arguments.bottom && x < arguments.source_width + arguments.right;
                 }
             }
         }

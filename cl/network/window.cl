@@ -1,4 +1,5 @@
 // A window that slides over images whose channels lie side by side. Positions and steps count elements.
+// A kernel that takes more integers than `Window` has lists their names as OWN_ARGUMENTS.
 
 #include "network/activation.cl"
 
@@ -19,11 +20,12 @@ typedef struct {
     // The residual is absent (0), or is added before the activation (1) or after it (2).
     int adds, activation;
     float alpha, beta;
-    // What each kernel says that they are.
-    int first, second, third, fourth;
     int half_source, half_target, half_residual;
     // Only a convolution takes a source whose channels lie apart.
     int channel_step;
+#ifdef OWN_ARGUMENTS
+    int OWN_ARGUMENTS;
+#endif
 } Window;
 
 #define READ(tensor, index, count) load_at(tensor, index, 1, count, 0.0f, SHAPE(half_##tensor))

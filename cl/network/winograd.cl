@@ -1,8 +1,9 @@
 // winograd, for CPUs: a 3x3 convolution of stride 1 by F(4x4, 3x3), with the points 0, ±NEAR, ±FAR and infinity.
-// A work item takes `first` tiles at a time. It transforms their source into its `third` floats of scratch, and then for
-// each panel of channels takes 36 matrix products and transforms those back. `second` work items share the panels.
+// A work item takes `chunk` tiles at a time. It transforms their source into its `scratch_floats`, and then for
+// each panel of channels takes 36 matrix products and transforms those back. `splits` work items share the panels.
 // Both counts of channels are multiples of 16. Weights are [blocks of 16 channels, 36, depth, 16], and then the biases.
 
+#define OWN_ARGUMENTS chunk, splits, scratch_floats
 #define WIDEST_LANES
 #include "network/window.cl"
 
@@ -57,14 +58,14 @@ KERNEL winograd(__global const float *restrict source, __global const float *res
                 __global const float *restrict residual, __global float *restrict target, __global float *restrict scratch,
                 const Window arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, weights); PLACE(2, residual); PLACE(3, target); PLACE(4, scratch);
-    const int depth = arguments.source_channels, channels = arguments.channels, chunk = arguments.first;
+    const int depth = arguments.source_channels, channels = arguments.channels, chunk = arguments.chunk;
     const int height = arguments.height.value, width = arguments.width.value, down = (height + 3) / 4, across = (width + 3) / 4;
     const int tiles = arguments.pixels / (height * width) * down * across, runs = (tiles + ROWS - 1) / ROWS;
-    const int splits = arguments.second, split = GROUP % splits, shares = GROUPS / splits, share = GROUP / splits;
+    const int splits = arguments.splits, split = GROUP % splits, shares = GROUPS / splits, share = GROUP / splits;
     const int panels = (channels + PANEL - 1) / PANEL, end = LEAST((long)runs * (share + 1) / shares * ROWS, tiles);
     // The padding spreads the 36 places over the cache's sets.
     const long value_plane = chunk * depth + 16, product_plane = chunk * PANEL + 16;
-    __global float *values = scratch + (long)GROUP * arguments.third, *products = values + 36 * value_plane;
+    __global float *values = scratch + (long)GROUP * arguments.scratch_floats, *products = values + 36 * value_plane;
     __global const float *biases = weights + 36L * depth * channels;
 
     for (int first = (long)runs * share / shares * ROWS; first < end; first += chunk) {

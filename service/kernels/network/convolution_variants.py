@@ -16,17 +16,17 @@ _CHUNK_BYTES = 3 * 2**16
 
 
 def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
-    """`first` and `second` of convolution.cl."""
+    """Which tensors can be read in whole vectors, for convolution.cl."""
     results = [each for each in (operation.target, operation.residual) if each]
     return {
-        "first": operation.depth % source_vector == 0
+        "aligned_source": operation.depth % source_vector == 0
         and operation.source.is_aligned(source_vector)
         and operation.source.runs_along(3),
-        "second": operation.channels % 4 == 0 and all(each.is_aligned(4) for each in results),
+        "aligned_results": operation.channels % 4 == 0 and all(each.is_aligned(4) for each in results),
     }
 
 
-def arguments_of(operation: Convolution, *own: int) -> bytes:
+def arguments_of(operation: Convolution, own: Mapping[str, int]) -> bytes:
     source, target, window = operation.source, operation.target, operation.window
     return window_arguments(source, target, window, own, operation.groups, operation.epilogue, operation.residual)
 
@@ -75,15 +75,15 @@ class General(Variant[Convolution]):
         if operation.is_depthwise:
             tensors, constants = (operation.target, source, operation.residual), self._constants(operation, {})
             return dispatch_by_vectors(
-                "network/depthwise.cl", device, arguments_of(operation), window.taps, tensors, **constants
+                "network/depthwise.cl", device, arguments_of(operation, {}), window.taps, tensors, **constants
             )
         if device.kind == "cpu":
-            in_planes = not source.runs_along(3)
+            is_planar = not source.runs_along(3)
             own = {
-                "second": window.dilations[1] == 1 and source.steps[2] == operation.depth and not in_planes,
-                "third": in_planes,
+                "row_is_contiguous": window.dilations[1] == 1 and source.steps[2] == operation.depth and not is_planar,
+                "is_planar": is_planar,
             }
-            arguments = arguments_of(operation, _chunk(operation, device, tuning["chunk_bytes"]), *own.values())
+            arguments = arguments_of(operation, {"chunk": _chunk(operation, device, tuning["chunk_bytes"]), **own})
             grid, constants = Grid(ceiling(operation.arithmetic, 2**20), 0), self._constants(operation, own)
             return grid.dispatch("network/convolution_rows.cl", device, arguments, **constants)
         tile, aligned = DIVISIONS[tuning["tile"]], alignments(operation, 4)
@@ -97,7 +97,7 @@ class General(Variant[Convolution]):
         else:
             name, group_size, groups = "convolution_tiles", tile.group_size, work_groups(tile, operation)
         spec = kernel(f"network/{name}.cl", name, group_size, **constants)
-        return Dispatch(spec, groups, arguments_of(operation, *aligned.values()))
+        return Dispatch(spec, groups, arguments_of(operation, aligned))
 
     def tolerance(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> float:
         in_halves = tuning.get("tile", 0) >= len(TILES) and multiplies_halves(operation, device)

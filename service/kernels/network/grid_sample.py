@@ -68,7 +68,7 @@ class GridSample(SingleKernel):
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         taps, outside, aligns_corners = self.sampler
-        own = taps, get_args(Outside).index(outside), aligns_corners
+        own = {"taps": taps, "outside": get_args(Outside).index(outside), "aligns_corners": aligns_corners}
         arguments = window_arguments(self.source, self.target, Window(), own)
         return grid_of_vectors(self.target, taps**2).dispatch("network/grid_sample.cl", device, arguments)
 

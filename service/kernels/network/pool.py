@@ -51,8 +51,9 @@ class Pool(SingleKernel):
         return self.reading_pixels(self.window.taps)
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
-        own = (self.mode != "max", self.mode == "mean with padding", *self.window.after)
-        arguments = window_arguments(self.source, self.target, self.window, own)
+        bottom, right = self.window.after
+        own = {"averages": self.mode != "max", "counts_padding": self.mode == "mean with padding"}
+        arguments = window_arguments(self.source, self.target, self.window, own | {"bottom": bottom, "right": right})
         return dispatch_by_vectors("network/pool.cl", device, arguments, self.window.taps, (self.target, self.source))
 
     def miniatures(self) -> Iterator["Pool"]:

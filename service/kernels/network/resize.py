@@ -48,7 +48,7 @@ class Resize(SingleKernel):
         return self.reading_pixels(4)
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
-        arguments = window_arguments(self.source, self.target, Window(), ())
+        arguments = window_arguments(self.source, self.target, Window(), {})
         return dispatch_by_vectors("network/resize.cl", device, arguments, 2, (self.target, self.source))
 
     def miniatures(self) -> Iterator["Resize"]:

@@ -19,8 +19,8 @@ def _is_evenly_spaced(images: Strided) -> bool:
 
 def _spacings(operation: Convolution) -> dict[str, int]:
     return {
-        "third": all(_is_evenly_spaced(each) for each in (operation.target, operation.residual) if each),
-        "fourth": operation.window == Window() and _is_evenly_spaced(operation.source),
+        "even_results": all(_is_evenly_spaced(each) for each in (operation.target, operation.residual) if each),
+        "is_pointwise": operation.window == Window() and _is_evenly_spaced(operation.source),
     }
 
 
@@ -44,11 +44,11 @@ class TensorCores(Variant[Convolution]):
         return 0.9 if self.specialised else 0.8
 
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        tile, aligned = WARP_TILES[tuning["tile"]], alignments(operation, 8) | _spacings(operation)
+        tile, own = WARP_TILES[tuning["tile"]], alignments(operation, 8) | _spacings(operation)
         constants = {"HALVES": 1} | {name.upper(): value for name, value in tile._asdict().items()}
-        constants |= fixed_constants(operation, aligned) if self.specialised else {}
+        constants |= fixed_constants(operation, own) if self.specialised else {}
         spec = kernel("network/convolution_tensor_cores.cl", "convolution_tensor_cores", tile.group_size, **constants)
-        return Dispatch(spec, work_groups(tile, operation), arguments_of(operation, *aligned.values()))
+        return Dispatch(spec, work_groups(tile, operation), arguments_of(operation, own))
 
 
 class SpecialisedTensorCores(TensorCores):

@@ -1,6 +1,6 @@
 """Windows that slide over images, which here are always [images, height, width, channels]."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,12 +78,12 @@ def window_arguments(
     source: Strided,
     target: Strided,
     window: Window,
-    own: Shape,
+    own: Mapping[str, int],
     groups: int = 1,
     epilogue: Epilogue = NO_EPILOGUE,
     residual: Strided | None = None,
 ) -> bytes:
-    """The fields of `Window` in window.cl. `own` is up to four, whose meaning is the kernel's."""
+    """The fields of `Window` in window.cl. `own` is the kernel's `OWN_ARGUMENTS`, in their order."""
     images, height, width, channels = target.shape
     depth, activation = source.shape[3] // groups, epilogue.activation
     return pack(
@@ -105,10 +105,9 @@ def window_arguments(
         CODES[activation.name],
         float(np.float32(activation.alpha)),
         float(np.float32(activation.beta)),
-        *own,
-        *[0] * (4 - len(own)),
         *(each.is_half for each in (source, target, residual or target)),
         source.steps[3],
+        *own.values(),
     )
 
 

@@ -112,7 +112,7 @@ class General(Variant[Winograd]):
         shares = min(cores // splits * (1 + (tiles >= 192 * cores)), ceiling(tiles, 8))
         chunk = 24 if 4 * _PLACES * 24 * depth <= _CHUNK_BYTES else 16
         room = _PLACES * (chunk * (depth + _PANEL) + 2 * _BLOCK)
-        own = chunk, splits, room
+        own = {"chunk": chunk, "splits": splits, "scratch_floats": room}
         arguments = window_arguments(source, target, operation.window, own, 1, operation.epilogue, operation.residual)
         dispatch = Dispatch(kernel("network/winograd.cl", "winograd", 1), shares * splits, arguments)
         return Stages((Stage(dispatch, (0, 1, 2, 3, 4)),), (TensorSpec("float32", (shares * splits * room,)),))
