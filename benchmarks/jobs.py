@@ -58,7 +58,7 @@ def beside_ultralytics(options: argparse.Namespace) -> Iterator[dict]:
                 threshold = _threshold(client, sources[work])
                 call = partial(client.predict, NAME, sources[work], {"score_threshold": threshold})
                 (theirs,) = peer.call("prepare_call", function, (sources[work], precision, threshold), repeats)
-                _until_built(call, client._backend._service.health)
+                _until_built(call, client.health)
                 if not (share := _share_found(call().predictions, theirs)) > 0.7:
                     raise SystemExit(f"Only {share:.0%} of Ultralytics' {len(theirs)} boxes were found.")
                 timers = {

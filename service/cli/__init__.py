@@ -1,5 +1,7 @@
 """The `clserve` command. Each command imports what it needs, so that help is quick."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -105,6 +107,28 @@ def evaluate(
     from .evaluate import evaluate
 
     evaluate(settings, model, data, images, url, api_key, param or [], as_json)
+
+
+@app.command()
+@with_settings(PipelineSettings)
+def benchmark(
+    settings: PipelineSettings,
+    model: _Model,
+    image: Annotated[
+        Path | None, typer.Argument(metavar="IMAGE", help="A typical photograph. [default: a made-up one of 1920x1080]")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="How long each of the two measurements runs.")
+    ] = 2,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, instead of a table.")] = False,
+    param: _Params = None,
+    url: _Url = None,
+    api_key: _Key = None,
+) -> None:
+    """Measure a model's latency and throughput, and show where the time goes."""
+    from .benchmark import benchmark
+
+    benchmark(settings, model, image, url, api_key, param or [], seconds, as_json)
 
 
 @app.command("inspect")
@@ -235,4 +259,6 @@ def pipelines(
 
 
 def main() -> None:
+    # Python would otherwise search all that was imported for garbage as it ends, which is a tenth of a short command.
+    atexit.register(gc.freeze)
     app(prog_name="clserve")

@@ -6,12 +6,13 @@ loop's transport cannot, and a call in process needs a thread anyway.
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from .connections import MAX_IDLE
+from .predictions import ImageLike, Predictions
 from .synchronous import Client
 
 Arguments = ParamSpec("Arguments")
@@ -67,6 +68,21 @@ class AsyncClient:
     primitives = _awaited(Client.primitives)
     pipelines = _awaited(Client.pipelines)
     models = _awaited(Client.models)
+    health = _awaited(Client.health)
+
+    async def predict_many(
+        self, name: str, images: Iterable[ImageLike], params: Mapping[str, Any] | None = None
+    ) -> AsyncIterator[Predictions]:
+        """For `async for`. The images are taken from their iterable on another thread."""
+        results = self._client.predict_many(name, images, params)
+        # One thread, so that the end waits for a result that is under way.
+        thread = ThreadPoolExecutor(1, "clserve-client")
+        try:
+            while found := await asyncio.wrap_future(thread.submit(next, results, None)):
+                yield found
+        finally:
+            thread.submit(results.close)
+            thread.shutdown(wait=False)
 
     async def close(self) -> None:
         """Calls under way finish first."""

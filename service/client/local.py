@@ -165,6 +165,9 @@ class Local:
             return self._service.store.listing()
         return deepcopy(self._sections[collection].descriptions())
 
+    def health(self) -> dict[str, Any]:
+        return self._service.health() | {"status": "lost" if self._service.is_lost else "ready"}
+
     def close(self) -> None:
         if _opener == os.getpid():
             self._opened.close()

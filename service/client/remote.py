@@ -109,5 +109,9 @@ class Remote:
         entries: list[dict[str, Any]] = orjson.loads(reply.body.data)[collection]
         return entries
 
+    def health(self) -> dict[str, Any]:
+        health: dict[str, Any] = orjson.loads(self._connections.exchange("GET", "/health", [], {}).body.data)
+        return health
+
     def close(self) -> None:
         self._connections.close()

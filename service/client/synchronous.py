@@ -1,7 +1,7 @@
 """The client."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from functools import cached_property
@@ -104,8 +104,11 @@ class Client:
 
     def predict_many(
         self, name: str, images: Iterable[ImageLike], params: Mapping[str, Any] | None = None
-    ) -> Iterator[Predictions]:
+    ) -> Generator[Predictions, None, None]:
         """In the order of `images`, several of which are under way at once. One that fails raises in its turn."""
+
+        if isinstance(images, str | bytes | os.PathLike):
+            raise TypeError("predict_many takes several images, such as a list of paths. For one, use predict.")
 
         def predicted(given: tuple[Photograph | Path, dict[str, Any]]) -> Predictions:
             return self.predict(name, *given)
@@ -142,6 +145,10 @@ class Client:
     def models(self) -> dict[str, dict[str, Any]]:
         """What `clserve inspect` shows of each, by name."""
         return {entry["name"]: entry for entry in self._backend.listing("models")}
+
+    def health(self) -> dict[str, Any]:
+        """What `/health` gives: the devices, with their kernels and memory."""
+        return self._backend.health()
 
     def close(self) -> None:
         """Tensors on a server outlive the client; local ones go with it."""

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from itertools import chain
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
@@ -132,25 +133,29 @@ class LayerGraph(NamedTuple):
         """The values of the layers that the outputs need, each after its inputs."""
         order: list[Value] = []
         seen: set[Value] = set()
-        pending = [(value, False) for value in reversed(list(self.outputs.values()))]
-        while pending:
-            value, is_ready = pending.pop()
-            if is_ready:
-                order.append(value)
-            elif value.layer and value not in seen:
-                seen.add(value)
-                pending += [(value, True), *((each, False) for each in reversed(value.inputs))]
+        # Each value on the way down, with the inputs that it has yet to visit.
+        path: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(self.outputs.values()))]
+        while path:
+            for value in path[-1][1]:
+                if value.layer is not None and value not in seen:
+                    seen.add(value)
+                    path.append((value, iter(value.inputs)))
+                    break
+            else:
+                if (finished := path.pop()[0]) is not None:
+                    order.append(finished)
         return order
 
-    def readers(self) -> Counter[Value]:
-        """How often each value is read. Being an output counts."""
-        return Counter([*self.outputs.values(), *(each for value in self.layers() for each in value.inputs)])
+    def readers(self, layers: Iterable[Value] | None = None) -> Counter[Value]:
+        """How often each value is read. Being an output counts. A caller that has `layers` spares it a walk."""
+        return Counter(chain(self.outputs.values(), *(value.inputs for value in layers or self.layers())))
 
     def rewritten(self, rule: Callable[[Value, Counter[Value]], Value | None]) -> "LayerGraph":
         """`rule` sees each value with its inputs rewritten, and how often those are read, and may give its equal."""
-        readers, new = self.readers(), dict[Value, Value]()
-        for old in self.layers():
-            inputs = tuple(new.get(each, each) for each in old.inputs)
+        layers = self.layers()
+        readers, new = self.readers(layers), dict[Value, Value]()
+        for old in layers:
+            inputs = tuple(map(new.get, old.inputs, old.inputs))
             value = old if inputs == old.inputs else replace(old, inputs=inputs)
             value = rule(value, readers) or value
             if value is not old:

@@ -182,10 +182,8 @@ def divisor(value: int) -> tuple[int, int, int]:
 
 def pack(*fields: int | float) -> bytes:
     """A struct of 32-bit fields, which has no padding under any compiler."""
-    return b"".join(
-        struct.pack("<f", field) if isinstance(field, float) else struct.pack("<I", field & 0xFFFFFFFF)
-        for field in fields
-    )
+    kinds = "".join(["f" if isinstance(field, float) else "I" for field in fields])
+    return struct.pack(f"<{kinds}", *[field if isinstance(field, float) else field & 0xFFFFFFFF for field in fields])
 
 
 def resized(length: int, least: int, modulus: int = 16) -> int:

@@ -85,6 +85,8 @@ class CheckProcesses:
         # -P and this path make the child import the very package that the parent did, whatever the working folder.
         command = [sys.executable, "-P", "-m", __name__]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
+        # NumPy would start a thread for each core in each of these, and they spin as they start.
+        environment["OPENBLAS_NUM_THREADS"] = "1"
         verdicts: list[Verdict] = []
         # Its own group keeps a terminal's Ctrl-C from looking like a fault of the kernel. In a session of its own,
         # Linux's autogroups would give it a full share of the cores, however nice it was.

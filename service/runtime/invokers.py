@@ -9,7 +9,7 @@ from typing import Any
 
 from pyopencl import invoker
 
-_generate = invoker.generate_enqueue_and_set_args
+_generate: Any = invoker.generate_enqueue_and_set_args
 _generated: dict[str, Any] = {}
 _lock = threading.Lock()
 
