@@ -147,3 +147,23 @@ def test_the_fast_way_with_a_jpeg_gives_and_refuses_what_pillow_does(options):
         fast = outcome(whole, True)
     assert fast == np.asarray(Image.open(BytesIO(whole))).tobytes()
     assert [outcome(each, True) for each in flawed] == [outcome(each, False) for each in flawed]
+
+
+def test_a_jpeg_that_is_cut_short_leaves_nothing_of_the_memory_s_last_use():
+    def used_before(spec):
+        return np.full(spec.shape, 77, np.uint8)
+
+    whole = saved(Image.new("RGB", (64, 64), "white"), "JPEG")
+    # Its end marker comes early, which Pillow lets pass.
+    assert 77 not in PhotographFile(whole[:-30] + whole[-2:]).pixels(allocate=used_before)
+
+
+@pytest.mark.parametrize(("options", "depths"), [({}, [3, 16]), ({"progressive": True}, [9, 16])])
+def test_a_jpeg_reserves_what_its_decoder_needs(options, depths):
+    file = PhotographFile(saved(PICTURE, "JPEG", **options))
+    assert [each.peak_bytes for each in file.decoders(Decoding())] == [22 * 39 * depth for depth in depths]
+
+
+def test_every_form_has_the_same_pixels_from_its_file():
+    for content, expected in FORMS.values():
+        np.testing.assert_array_equal(PhotographFile(content).pixels(), expected)
