@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,28 +17,46 @@ from ..tensor import Shape
 from .network import Network
 
 
+class _Place(NamedTuple):
+    axis: int
+    # Along that axis, from one request to the next.
+    spacing: int
+
+
 def _lengthened(shape: Shape, axis: int, count: int) -> Shape:
     return (*shape[:axis], shape[axis] * count, *shape[axis + 1 :])
 
 
-def _layer_for(value: Value, axis: int, count: int) -> Layer:
-    """`axis` is the one of its first input that has the requests. Only views hold its length."""
-    source = value.inputs[0]
+def _reshaped(place: _Place, source: Shape, shape: Shape) -> _Place:
+    """Where a reshape leaves the requests. Between two axes they may join either, and exporters go by habit."""
+    inner = place.spacing * prod(source[place.axis + 1 :])
+    divided = (divmod(inner, prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    places = [_Place(axis, step) for axis, (step, rest) in enumerate(divided) if not rest and shape[axis] % step == 0]
+    # An axis of their own, or else the innermost that is not the features'.
+    return min(
+        places, key=lambda each: (-1, each.axis) if shape[each.axis] == 1 else (each.axis == len(shape) - 1, -each.axis)
+    )
+
+
+def _layer_for(value: Value, place: _Place, count: int) -> tuple[Layer, int]:
+    """With its result's spacing. `place` is that of its first input. Only views hold the length of an axis."""
+    source, (axis, spacing) = value.inputs[0], place
     match layer := value.layer:
         case layers.Reshaping():
-            outer = [prod(value.shape[:each]) for each in range(value.rank)]
-            return layers.Reshaping(_lengthened(value.shape, outer.index(prod(source.shape[:axis])), count))
+            axis, spacing = _reshaped(place, source.shape, value.shape)
+            layer = layers.Reshaping(_lengthened(value.shape, axis, count))
         case layers.Broadcasting():
-            return layers.Broadcasting(_lengthened(value.shape, axis + value.rank - source.rank, count))
+            layer = layers.Broadcasting(_lengthened(value.shape, axis + value.rank - source.rank, count))
         case layers.Slicing() if layer.ranges[axis] == range(source.shape[axis]):
-            return layers.Slicing((*layer.ranges[:axis], range(source.shape[axis] * count), *layer.ranges[axis + 1 :]))
+            layer = layers.Slicing((*layer.ranges[:axis], range(source.shape[axis] * count), *layer.ranges[axis + 1 :]))
     assert layer is not None
-    return layer
+    return layer, spacing
 
 
 def _batched(single: LayerGraph, count: int) -> LayerGraph:
     """A candidate, which may still mix the requests. Raises a ValueError if the shapes rule it out."""
     new = {each: replace(each, spec=each.spec.with_rows(each.shape[0] * count)) for each in single.inputs.values()}
+    spacings = {each: each.shape[0] for each in new}
 
     def repeated(value: Value, rows: int) -> Value:
         """A constant that has a row of its own for each of one request's, such as a class token."""
@@ -47,7 +66,9 @@ def _batched(single: LayerGraph, count: int) -> LayerGraph:
     for value in single.layers():
         first, inputs = value.inputs[0], tuple(new.get(each, each) for each in value.inputs)
         grown = [axis for axis, length in enumerate(first.shape) if inputs[0].shape[axis] != length]
-        layer = _layer_for(value, grown[0], count) if grown else value.layer
+        layer, spacings[value] = value.layer, max(spacings.get(each, 1) for each in value.inputs)
+        if grown:
+            layer, spacings[value] = _layer_for(value, _Place(grown[0], spacings[first]), count)
         assert layer is not None
         try:
             spec = layer.infer(*(each.spec for each in inputs))

@@ -1,18 +1,22 @@
 """A graph compiled for some shapes, and the executable that serves it now."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from functools import cached_property
 from math import inf
 from operator import is_
 from time import monotonic
+from typing import NamedTuple
 
 from ..compiler.duration import worst_seconds
 from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower
 from ..compiler.network import Network
+from ..compiler.program import Typed
 from ..compiler.schedule import Schedule, Timing, schedule
 from ..errors import ServiceError, invalid
-from ..graph.nodes import SingleNode, Source
+from ..graph.nodes import Node, SingleNode, Source
 from ..kernels import PRIMITIVES
 from ..kernels.measurements import Measurements
 from ..kernels.primitive import Specs, Views
@@ -33,6 +37,14 @@ RUNS_BEFORE_SPECIALISING = 8
 _PAUSE_SECONDS = 0.25
 
 
+class _Bound(NamedTuple):
+    """A program under other scalars."""
+
+    # Of the nodes that read no resizable input.
+    changes: dict[int, Operation]
+    resizable: list[Typed]
+
+
 def _is_batchable(source: Source) -> bool:
     if isinstance(source, SingleNode):
         return isinstance(source.primitive, Network) and bool(source.ports)
@@ -44,7 +56,7 @@ class Compilation:
     """Making one checks all that shapes can show, and touches no device. Threads that race only repeat some work."""
 
     def __init__(
-        self, request: Request, specs: Specs, scalars: object, device: DeviceTraits, measurements: Measurements
+        self, request: Request, specs: Specs, scalars: Sequence[str], device: DeviceTraits, measurements: Measurements
     ) -> None:
         source, options = request.source, request.options
         self.uses = source.uses
@@ -91,40 +103,53 @@ class Compilation:
         self.brief_with: object = None
         # Each camera may have its own size of frame, and its own threshold.
         self._changes: dict[bytes, Changes] = {}
+        self._bound: dict[bytes, _Bound] = {}
         self._own_scalars = scalars
         self._awaited: dict[KernelSpec, Pending] = {}
         self._next_look: float | None = 0.0
 
-    def changes(self, request: Request, specs: Specs, scalars: object) -> Changes:
-        """Checks the request's scalars and resizable inputs, for which `scalars` stands."""
+    def changes(self, request: Request, specs: Specs, scalars: Sequence[str]) -> Changes:
+        """Checks the request's scalars and resizable inputs. `scalars` is their text, with the former first."""
         if scalars == self._own_scalars:
             return NO_CHANGES
-        changes = self._changes.get(key := repr(scalars).encode())
-        return remember(self._changes, key, self._lowered_again(request, specs), FEW) if changes is None else changes
+        if (changes := self._changes.get(key := repr(scalars).encode())) is None:
+            # A folder's photographs have many sizes and one threshold, so most nodes are lowered only once.
+            if (bound := self._bound.get(params_key := scalars[0].encode())) is None:
+                bound = remember(self._bound, params_key, self._bound_again(request), FEW)
+            changes = dict(bound.changes)
+            for node, own in bound.resizable:
+                given = {port: specs[value] for port, value in node.reads.items() if value in request.source.resizable}
+                changes |= self._lowered_again(node, {**own, **given})
+            remember(self._changes, key, changes, FEW)
+        return changes
 
-    def _lowered_again(self, request: Request, specs: Specs) -> Changes:
-        source = request.source
-        operations: dict[object, Operation] = {}
-        for compiled, node_specs in self.program.nodes:
+    def _bound_again(self, request: Request) -> _Bound:
+        source, bound = request.source, _Bound({}, [])
+        for compiled, specs in self.program.nodes:
             node = source.rebound(compiled, request.params)
-            resized = {name: specs[value] for name, value in node.reads.items() if value in source.resizable}
-            if node is not compiled or resized:
-                node_specs = {**node_specs, **resized}
-                try:
-                    outputs = node.primitive.output_specs(node.params, node_specs)
-                    lowered = any(spec.size for spec in outputs.values()) and node.primitive.lower(
-                        node.params, node_specs
-                    )
-                except ServiceError as error:
-                    raise node.blamed(error) from None
-                if lowered and not isinstance(lowered, Views):
-                    operations |= {((node.name,), number): step.operation for number, step in enumerate(lowered)}
-        steps = enumerate(self.program.steps)
-        return {
-            place: operations[step.nodes, step.number]
-            for place, step in steps
-            if (step.nodes, step.number) in operations
-        }
+            if not source.resizable.isdisjoint(node.reads.values()):
+                bound.resizable.append(Typed(node, specs))
+            elif node is not compiled:
+                bound.changes.update(self._lowered_again(node, specs))
+        return bound
+
+    def _lowered_again(self, node: Node, specs: Specs) -> Changes:
+        try:
+            outputs = node.primitive.output_specs(node.params, specs)
+            lowered = any(spec.size for spec in outputs.values()) and node.primitive.lower(node.params, specs)
+        except ServiceError as error:
+            raise node.blamed(error) from None
+        if not lowered or isinstance(lowered, Views):
+            return NO_CHANGES
+        return {place: lowered[number].operation for place, number in self._steps_of_nodes.get((node.name,), ())}
+
+    @cached_property
+    def _steps_of_nodes(self) -> Mapping[tuple[str, ...], list[tuple[int, int]]]:
+        """Each step's place in the program, and among its node's own."""
+        places = defaultdict(list)
+        for place, step in enumerate(self.program.steps):
+            places[step.nodes].append((place, step.number))
+        return places
 
     def builds(self, cache: KernelCache) -> Iterator[list[Pending]]:
         """Until there is a selection. The caller waits for what this yields, in its own way, and cancels nothing."""

@@ -130,7 +130,13 @@ def is_batch_of(single: LayerGraph, batch: LayerGraph, count: int) -> bool:
             layer = layers.Slicing((*layer.ranges[:axis], range(one.shape[axis]), *layer.ranges[axis + 1 :]))
         elif isinstance(layer, layers.Reshaping | layers.Broadcasting):
             layer = type(layer)(one.shape)
-        pairs = zip((one, *one.inputs), (many, *many.inputs), strict=False)
+        pairs = list(zip((one, *one.inputs), (many, *many.inputs), strict=False))
+        # Copies of a constant that follow each other meet their own rows only if those do too.
+        copied = [other for own, other in pairs if other.is_constant and other.shape != own.shape]
+        if copied and not (many in rows and rows[many] == (0, many.shape[0] / capacity)):
+            return False
+        if any(each.shape[0] != many.shape[0] or each.rank < many.rank for each in copied):
+            return False
         return one.layer == layer and len(one.inputs) == len(many.inputs) and all(starmap(is_repeated, pairs))
 
     ones, manys = single.layers(), batch.layers()

@@ -91,7 +91,7 @@ def dfine():
     build = Builder(9)
     image, sizes = _image(build), build.Cast(build.input("orig_target_sizes", [1, 2], "int64"), to=1)
     scores = build.Sigmoid(_queries(build, image, 4))
-    boxes = build.Mul(_corners(build, image), build.Concat(sizes, sizes, axis=1))
+    boxes = build.Mul(_corners(build, image), build.Unsqueeze(build.Concat(sizes, sizes, axis=1), [1]))
     model = build.model(
         {
             "labels": build.ArgMax(scores, axis=2, keepdims=0),

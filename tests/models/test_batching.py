@@ -40,6 +40,12 @@ MIXING = {
     "centred": lambda b, x: b.Sub(x, b.ReduceMean(x, [0])),
     "squeezed": lambda b, x: b.Squeeze(x),
     "spread": lambda b, x: b.Sub(x, b.normal(4, 8)),
+    "interleaved": lambda b, x: b.Transpose(
+        b.Reshape(
+            b.Add(b.Reshape(b.Transpose(b.Reshape(x, [1, 2, 4]), perm=[1, 0, 2]), [2, 4]), b.normal(2, 4)), [2, 1, 4]
+        ),
+        perm=[1, 0, 2],
+    ),
     "paired": lambda b, x: b.MatMul(x, b.Transpose(x)),
     "doubled": lambda b, x: b.Concat(x, x, axis=0),
 }
@@ -56,6 +62,10 @@ FIXED = {
     "folded": lambda b, x: b.Softmax(b.Reshape(x, [1, 2, -1])),
     "with_token": lambda b, x: b.Concat(b.normal(1, 1, 8), b.Unsqueeze(x, [1]), axis=1),
     "heads_first": lambda b, x: b.Reshape(b.Softmax(b.Reshape(x, [2, 4])), [1, 8]),
+    "as_in_attention": lambda b, x: b.Transpose(
+        b.Reshape(b.linear(b.Reshape(b.Transpose(b.Reshape(x, [1, 2, 4]), perm=[1, 0, 2]), [2, 4]), 4, 4), [2, 1, 4]),
+        perm=[1, 0, 2],
+    ),
     "batch_second": lambda b, x: b.Transpose(
         b.Softmax(b.Reshape(b.Transpose(b.Reshape(x, [1, 2, 4]), perm=[1, 0, 2]), [2, 1, 2, 2])), perm=[1, 0, 2, 3]
     ),
