@@ -34,7 +34,6 @@ RUN set -eu; \
 
 COPY pyproject.toml README.md /source/
 COPY cl /source/cl
-COPY old_name /source/old_name
 COPY service /source/service
 RUN python3 -m venv /opt/clserve \
     && /opt/clserve/bin/pip install --no-cache-dir '/source[all]' \

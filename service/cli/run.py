@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from os.path import expanduser
 from pathlib import Path
 from time import monotonic
@@ -13,7 +13,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TransferS
 from rich.table import Table
 from rich.text import Text
 
-from ..client import Client, Result, ServiceError
+from ..client import Client, Result
 from ..client.connections import Progress as Report
 from ..errors import SetupError, unknown_name
 from ..settings import PipelineSettings
@@ -87,10 +87,7 @@ def _names_a_model_file(name: str) -> bool:
 
 def _entry(client: Client, name: str, settings: PipelineSettings) -> dict[str, Any]:
     """A user's own come before ours, which a later release may have added under the same name."""
-    entries = client.primitives() | client.pipelines()
-    # A server of the first release has no such list.
-    with suppress(ServiceError):
-        entries |= client.models()
+    entries = client.primitives() | client.pipelines() | client.models()
     if name in entries:
         return entries[name]
     if not Path(name).is_file():

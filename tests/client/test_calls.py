@@ -175,10 +175,22 @@ def test_local_settings_are_checked():
 
 
 def test_importing_the_client_loads_neither_opencl_nor_the_web_stack():
-    program = "import sys, service.client; print(*sys.modules)"
+    program = "import sys, clserve; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "clserve.client.remote" in modules
     assert not {"pyopencl", "fastapi", "starlette", "pydantic"} & set(modules)
+
+
+def test_the_client_works_beside_a_user_s_own_service_py(server, tmp_path):
+    """The package's folder has that name in a checkout."""
+    (tmp_path / "service.py").write_text("raise SystemExit('The wrong module was imported.')")
+    (tmp_path / "program.py").write_text(
+        "from clserve import Client\n"
+        f"for client in Client({server.url!r}), Client.local(cache_dir='cache'):\n"
+        "    print(client.primitive('one_hot', {'indices': [1]}, {'depth': 2})['output'].tolist())\n"
+    )
+    finished = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True, cwd=tmp_path)
+    assert finished.stdout == "[[0.0, 1.0]]\n" * 2, finished.stderr
 
 
 def test_a_list_of_arrays_is_stacked_unless_the_input_is_variadic(client):

@@ -1,10 +1,7 @@
-"""What was written against release ca05543, or stored with it, still works."""
+"""The files that release ca05543 read or wrote still work."""
 
 import hashlib
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,22 +9,25 @@ import pytest
 
 from clserve import Client
 from clserve.core.tuning_store import TuningStore
-from tests.serving import running_server
 
 RELEASE = Path(__file__).with_name("ca05543")
-CHECKOUT = Path(__file__).parents[2]
+BOXES = np.float32([[0, 0, 9, 9], [1, 1, 9, 9], [20, 20, 30, 30], [21, 20, 30, 30]])
 
 
-def printed(*arguments, folder):
-    finished = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=folder, timeout=900)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
-
-
-def test_its_program_and_its_pipeline_file_give_what_they_gave(tmp_path):
-    with running_server("--pipelines", RELEASE / "pipelines", command=(sys.executable, "-m", "service")) as server:
-        found = json.loads(printed(RELEASE / "program.py", server.url, folder=tmp_path))
-    assert found == json.loads((RELEASE / "expected.json").read_text())
+@pytest.mark.parametrize(
+    ("inputs", "params", "rows", "marks"),
+    [
+        ({}, {}, [1, 2], [[1, 0, 0], [0, 1, 0]]),
+        ({}, {"overlap": 0.95}, [1, 0, 2, 3], [[1, 0, 0], [0, 0, 1], [0, 1, 0], [0, 1, 0]]),
+        ({}, {"least": 0.5, "depth": 4}, [1], [[1, 0, 0, 0]]),
+        ({"classes": [0, 1, 0, 0]}, {}, [1, 0, 2], [[1, 0, 0], [0, 0, 1], [0, 1, 0]]),
+    ],
+)
+def test_its_pipeline_file_gives_what_it_gave(inputs, params, rows, marks):
+    with Client.local(pipelines=RELEASE / "pipelines") as client:
+        found = client.pipeline("crowd", {"boxes": BOXES, "scores": [0.8, 0.9, 0.3, 0.2]} | inputs, params)
+    np.testing.assert_array_equal(found["boxes"], BOXES[rows].astype(np.float16), strict=True)
+    np.testing.assert_array_equal(found["marks"], np.uint8(marks), strict=True)
 
 
 def test_its_tuning_store_stays_as_hints_and_is_written_anew_whole(context, tmp_path):
@@ -53,22 +53,3 @@ def test_its_tuning_store_stays_as_hints_and_is_written_anew_whole(context, tmp_
     again = TuningStore(device, tmp_path)
     assert (again.problem, again.classes, again.hints) == (None, store.classes, store.hints)
     assert again.classes.keys() > stored["classes"].keys()
-
-
-@pytest.mark.parametrize("folder", ["elsewhere", "checkout"])
-def test_the_older_name_has_the_same_classes(tmp_path, folder):
-    program = (
-        "import clserve, service.client as old\n"
-        "print(all(getattr(old, name) is getattr(clserve, name) for name in old.__all__), len(old.__all__) >= 7)"
-    )
-    assert printed("-c", program, folder=CHECKOUT if folder == "checkout" else tmp_path) == "True True\n"
-
-
-def test_the_client_works_beside_a_user_s_own_service_py(server, tmp_path):
-    (tmp_path / "service.py").write_text("raise SystemExit('The wrong module was imported.')")
-    (tmp_path / "program.py").write_text(
-        "from clserve import Client\n"
-        f"for client in Client({server.url!r}), Client.local(cache_dir={os.fspath(tmp_path / 'cache')!r}):\n"
-        "    print(client.primitive('one_hot', {'indices': [1]}, {'depth': 2})['output'].tolist())\n"
-    )
-    assert printed("program.py", folder=tmp_path) == "[[0.0, 1.0]]\n" * 2

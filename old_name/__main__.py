@@ -1,3 +1,0 @@
-from clserve.cli import main
-
-main()
