@@ -73,6 +73,7 @@ def test_each_frame_has_a_line_and_is_drawn(model, tmp_path, matrix, axes):
         for line, (_, pixels), (_, picture) in zip(lines, stored, drawn, strict=True):
             found = client.predict("yolo", upright := pixels.transpose(axes))
             scores = [[each["score"] for each in own] for own in (line["predictions"], found.predictions)]
+            assert scores[0]
             assert scores[0] == pytest.approx(scores[1], abs=1e-4)
             distances = [np.abs(picture.astype(int) - other).mean() for other in (np.asarray(found.draw()), upright)]
             assert distances[0] < distances[1]

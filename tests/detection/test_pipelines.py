@@ -37,6 +37,7 @@ def test_a_batch_of_two(client, make):
 def test_no_detections_is_an_ordinary_result(client, make):
     name, inputs, params = make()
     some, none = (client.pipeline(name, inputs, params | more) for more in ({}, {"score_threshold": 1}))
+    assert len(some["boxes"]) > 5
     for output, array in some.outputs.items():
         assert (none[output].dtype, none[output].shape) == (array.dtype, (0, *array.shape[1:]))
 
@@ -55,6 +56,7 @@ def test_a_capacity_that_cuts_keeps_the_best_and_says_so(client):
     cut = client.pipeline(name, inputs, {"iou_threshold": 1, "max_candidates": 99})
     asked = client.pipeline(name, inputs, {"iou_threshold": 1, "max_detections": 99})
     assert (everything.truncated, cut.truncated, asked.truncated) == ((), ("candidates",), ())
+    assert len(cut["boxes"]) == 99
     assert cut["boxes"].tolist() == asked["boxes"].tolist() == everything["boxes"][:99].tolist()
 
 
@@ -69,6 +71,7 @@ def test_nan_scores_and_wild_boxes_leave_the_other_detections_alone(client):
     name, inputs, params = scenes.yolo_segment()
     params["max_detections"] = 60
     clean, head = client.pipeline(name, inputs, params), inputs["head"][0]
+    assert len(clean["boxes"]) > 5
     quiet = np.flatnonzero(head[4:84].max(axis=0) < 0.25)
     head[4:84, quiet[:500]] = np.nan
     head[:4, quiet[500:503]] = np.array([[np.nan] * 4, [np.inf] * 4, [0, 0, 3e38, -3e38]]).T
@@ -82,6 +85,7 @@ def test_the_same_head_as_other_runtimes_give_it(client):
     name, inputs, _ = scenes.yolo()
     head = inputs["head"].astype(np.float16)
     expected = client.pipeline(name, inputs | {"head": head.astype(np.float32)}).outputs
+    assert len(expected["boxes"]) > 5
     fractions = head / np.where(np.arange(84) < 4, np.float32(640), 1)[:, None]
     for given, params in (
         (head, {}),
@@ -108,6 +112,8 @@ def test_kept_outputs_have_the_length_that_was_found(client):
         sent = client.pipeline(name, inputs, params | more)
         kept = client.pipeline(name, inputs, params | more, keep={"masks": "masks", "boxes": "boxes"}).kept
         client.pipeline(*scenes.yolo())
+        assert kept.keys() == {"masks", "boxes"}
+        assert bool(len(sent["boxes"])) == ("max_detections" in more)
         for output, handle in kept.items():
             assert handle.shape == sent[output].shape
             np.testing.assert_array_equal(client.get(handle), sent[output])

@@ -16,6 +16,48 @@ TYPES = {getattr(onnx.TensorProto, name) for name in ["FLOAT", "FLOAT16", "BOOL"
 }
 # Caches, windows and the scores as an output are for language models.
 NOT_FOR_VISION = ("past", "nonpad", "padded_kv", "window", "qk_matmul")
+# By the words that each refusal must have. A case that comes to pass is taken off.
+REFUSED = {
+    "AveragePool 'y' cannot run: it needs one or two spatial axes": (
+        "averagepool_3d_default",
+        "averagepool_3d_dilations_small",
+        *(
+            f"averagepool_3d_dilations_large_count_include_pad_is_{counts}_ceil_mode_is_{ceiling}"
+            for counts in (0, 1)
+            for ceiling in (False, True)
+        ),
+    ),
+    "MaxPool 'y' cannot run: it needs one or two spatial axes": (
+        "maxpool_3d_default",
+        "maxpool_3d_dilations",
+        "maxpool_3d_dilations_use_ref_impl",
+        "maxpool_3d_dilations_use_ref_impl_large",
+    ),
+    "ConvTranspose 'Y' cannot run: it needs one or two spatial axes": ("convtranspose_3d",),
+    "GridSample 'Y' cannot run: it needs two spatial axes": tuple(
+        f"gridsample_volumetric_{mode}_align_corners_{aligned}"
+        for mode in ("nearest", "bilinear")
+        for aligned in (0, 1)
+    ),
+    "BatchNormalization with training_mode 1": ("batchnorm_example_training_mode", "batchnorm_epsilon_training_mode"),
+    "Dropout 'y' cannot run: it is in training mode": (
+        "training_dropout",
+        "training_dropout_mask",
+        "training_dropout_default",
+        "training_dropout_default_mask",
+    ),
+    "MaxPool with more than 1 output": (
+        "maxpool_with_argmax_2d_precomputed_pads",
+        "maxpool_with_argmax_2d_precomputed_strides",
+    ),
+    "no kernel for float64": ("reduce_log_sum_exp_float16_large_sum_expanded",),
+    "RoiAlign with mode max": ("roialign_mode_max",),
+    "ScatterElements with reduction mean": ("scatter_elements_mean", "scatter_elements_mean_integer"),
+    "ScatterND with reduction mean": ("scatternd_mean", "scatternd_mean_integer"),
+    "Range with an input 1 that the network's inputs decide": tuple(
+        f"unpack_{kind}_expanded" for kind in ("uint32_axis", "ternary", "3bit", "rows_5bit", "empty", "empty_rows")
+    ),
+}
 
 
 def operators_of(graph):
@@ -80,9 +122,10 @@ def refusal_of(harness, folder, case):
     return None
 
 
-def test_none_is_wrong_and_few_are_refused(harness, tmp_path):
+def test_none_is_wrong_and_just_the_known_ones_are_refused(harness, tmp_path):
     refusals = {case.name: message for case in cases() if (message := refusal_of(harness, tmp_path, case))}
-    print(f"{len(cases()) - len(refusals)} of {len(cases())} pass.", *refusals.items(), sep="\n")
-    assert all(any(name in message for name in OPERATORS) for message in refusals.values()), refusals
-    assert len(cases()) > 900
-    assert len(refusals) < 0.05 * len(cases()), refusals
+    expected = {f"test_{name}": words for words, names in REFUSED.items() for name in names}
+    assert refusals.keys() == expected.keys()
+    assert not {name: refusals[name] for name, words in expected.items() if words not in refusals[name]}
+    # Cases are chosen by the operators that clserve has, so losing an operator would lose its cases quietly.
+    assert len(cases()) >= 1215

@@ -74,13 +74,25 @@ def answers(model, inputs):
     return {each.name: array for each, array in zip(session.get_outputs(), session.run(None, inputs), strict=True)}
 
 
+def scales_of(array):
+    """What errors are a share of: each value itself, so that large boxes excuse nothing in the scores beside them.
+
+    A small value may be what is left of larger terms. So it counts as 1, or as the largest if that is less.
+    """
+    sizes = np.abs(np.where(np.isfinite(array), array, 0).astype(np.float64))
+    return np.maximum(sizes, min(1, sizes.max(initial=0)))
+
+
 def assert_close(found, expected, context="", tolerance=1e-4):
-    """Each output within a share of its own largest value, or of 0.1 where all that is left is rounding."""
+    """Integers must be equal. An output that stays below 0.1 may be nothing but rounding."""
     assert found.keys() == expected.keys()
     for name, array in expected.items():
         assert (found[name].dtype, found[name].shape) == (array.dtype, array.shape), (name, context)
-        bound = tolerance * float(np.abs(array[np.isfinite(array)]).max(initial=0.1))
-        np.testing.assert_allclose(found[name], array, 0, bound, err_msg=f"{name} {context}")
+        if array.dtype.kind in "biu":
+            np.testing.assert_array_equal(found[name], array, f"{name} {context}")
+        else:
+            scales = np.maximum(scales_of(array), 0.1)
+            np.testing.assert_allclose(found[name] / scales, array / scales, 0, tolerance, err_msg=f"{name} {context}")
 
 
 def yolo(side=64, metadata=True, task="detect"):

@@ -208,7 +208,6 @@ def test_photographs_of_any_sizes(service, name, params, batched):
         counts.append(len(found["predictions"]))
         for one, other in zip(found["predictions"], expected["predictions"], strict=True):
             assert one["class"] == other["class"]
-            assert [one["score"], *one.get("box", ())] == pytest.approx(
-                [other["score"], *other.get("box", ())], abs=1e-2
-            )
+            assert one["score"] == pytest.approx(other["score"], abs=1e-4)
+            assert one.get("box") == pytest.approx(other.get("box"), abs=1e-2)
     assert sum(counts) >= len(counts)

@@ -60,6 +60,7 @@ def test_photographs_of_mixed_sizes_and_new_thresholds_compile_once(local, monke
     sizes = [(90, 120), (31, 200), (1, 1), (300, 47), (90, 120)]
     cases = [(photograph(*size, seed), {"score_threshold": 0.3 + seed / 10}) for seed, size in enumerate(sizes)]
     expected = [in_steps(local, *case)["boxes"] for case in cases]
+    assert sum(map(bool, map(len, expected))) > 2
     local.predict("yolo", photograph(8, 8))
     monkeypatch.setattr(compilation, "lower", None)
     for case, boxes in zip(cases, expected, strict=True):

@@ -159,6 +159,7 @@ def test_predict_goes_on_past_a_bad_image_and_draws_the_rest(folder, local, requ
     assert [line["file"] for line in lines] == [str(photos / "a.png"), str(photos / "c.webp")]
     # A server may batch the photographs, or have swapped in specialised kernels. Those round differently.
     tolerance = 0 if where == "here" else 1e-4
+    assert len(lines[0]["predictions"]) == 2
     for found, expected in zip(lines[0]["predictions"], local.predict("yolo", PHOTOGRAPH).predictions[:2], strict=True):
         assert found == expected | {key: pytest.approx(expected[key], abs=tolerance) for key in ("score", "box")}
     assert "b.JPG: This is not an image" in result.stderr

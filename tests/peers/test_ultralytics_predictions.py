@@ -50,7 +50,9 @@ def require_same_objects(ours, theirs):
             apart = np.abs(np.array(match["corners"])[:, None] - found.xyxyxyxy[row].numpy()).max(axis=2)
             assert apart.min(axis=0).max() < 0.5
         if theirs.keypoints is not None:
-            np.testing.assert_allclose(match["keypoints"], theirs.keypoints.data[row], atol=0.1)
+            points, expected = np.array(match["keypoints"]), theirs.keypoints.data[row].numpy()
+            np.testing.assert_allclose(points[:, :2], expected[:, :2], atol=0.1)
+            np.testing.assert_allclose(points[:, 2], expected[:, 2], atol=5e-3)
         if theirs.masks is not None:
             mask, expected = mask_of(match["mask"]), theirs.masks.data[row].numpy() > 0
             assert (mask != expected).sum() <= 0.1 * np.prod(box[2:] - box[:2] + 1)

@@ -10,6 +10,7 @@ from skimage import data
 
 from clserve import Client
 from tests.devices.stand_ins import INTEGRATED, MALI, pretend
+from tests.models.building import scales_of
 
 with warnings.catch_warnings(action="ignore"):
     from benchmarks.peers.zoo import EXPORTS
@@ -35,7 +36,7 @@ def inputs_for(session, photograph):
 
 
 def error_of(name, found, expected):
-    """As a share of the largest value. A YOLO's boxes and scores are each held to their own."""
+    """The largest, as a share of each value or of others of its kind."""
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     if (
         name.startswith(CHOOSING)
@@ -46,8 +47,15 @@ def error_of(name, found, expected):
         scales = np.abs(expected[0]).max(axis=0) + 1e-9
         apart = np.abs((found[0][:, None] - expected[0]) / scales).max(axis=2).min(axis=0)
         return np.quantile(apart, 0.97)
-    parts = (np.split(each, [4], axis=1) if "yolo" in name and each.ndim == 3 else [each] for each in (found, expected))
-    return max(np.abs(one - other).max() / np.abs(other).max() for one, other in zip(*parts, strict=True))
+    if "qdq" in name:
+        # Levels are as far apart among small values as among large ones.
+        scales = np.abs(expected).max()
+    elif "yolo" in name and found.ndim == 3:
+        # A channel holds one kind: pixels, or scores that may all be small.
+        scales = np.hstack([scales_of(part) for part in np.split(expected, [4], axis=1)]).max(axis=2, keepdims=True)
+    else:
+        scales = scales_of(expected)
+    return (np.abs(found - expected) / scales).max()
 
 
 @pytest.mark.parametrize(
@@ -109,13 +117,14 @@ def test_float16_finds_the_same(zoo_file, name):
                 client.predict(name, photograph, params | {"precision": precision}).predictions
                 for precision in ("model", "float16")
             )
-            assert single != half or not single
-            for one in single[: 3 if single and "box" in single[0] else 1]:
+            assert min(len(single), len(half)) >= 3
+            assert single != half, "It did not run in float16."
+            for one in single[: 3 if "box" in single[0] else 1]:
                 assert any(
                     other["class"] == one["class"]
                     and abs(other["score"] - one["score"]) < 0.02
                     and np.allclose(other.get("box", 0), one.get("box", 0), atol=1)
                     for other in half
                 )
-            if single and single[0]["score"] > single[:2][-1]["score"] + 0.04:
+            if single[0]["score"] > single[1]["score"] + 0.04:
                 assert half[0]["class"] == single[0]["class"]
