@@ -16,8 +16,9 @@ $(DEMO)/detr-resnet-50.onnx: examples/detr_onnx.py | $(VENV)/.demo
 serve: $(VENV)/.server
 	$(BIN)/clserve serve $(ARGS)
 
+# With worksteal, a folder's tests mostly stay on one worker, which alone starts their servers and loads their kernels.
 test: $(VENV)/.test
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -6,7 +6,10 @@ import pytest
 
 from clserve.client import Client
 from clserve.core.device_setup import open_context
+from clserve.runtime import programs
+from clserve.runtime.context import DeviceContext
 from clserve.settings import DeviceSettings
+from tests import unspecialised
 from tests.harness import Harness
 from tests.serving import running_server
 
@@ -18,7 +21,46 @@ def cache_folder(request):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def context(cache_folder):
+def shared_kernels():
+    """The services in this process share one OpenCL context, and what is built in it. Each still checks its kernels.
+
+    Loading a kernel from the driver's cache takes tens of milliseconds, and a service loads dozens.
+    """
+    handles, built = {}, {}
+    open_device, build = DeviceContext.__init__, programs.build
+
+    def open_shared(self, device, cache_folder):
+        open_device(self, device, cache_folder)
+        self.handle = handles.setdefault(device.handle, self.handle)
+
+    def build_once(handle, device, source, binaries):
+        if binaries:
+            return build(handle, device, source, binaries)
+        if (key := (handle, device.driver, source)) not in built:
+            built[key] = build(handle, device, source, None)
+        return built[key]
+
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(DeviceContext, "__init__", open_shared)
+        patches.setattr(programs, "build", build_once)
+        # A fault that one test injects would delete every kernel of that name, under other workers and their servers.
+        patches.setattr("clserve.runtime.builder.discard_kernel", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def general_kernels():
+    unspecialised.never_specialise()
+
+
+@pytest.fixture
+def specialising(monkeypatch):
+    """For a test of the kernels that replace a network's general ones."""
+    monkeypatch.setattr("clserve.core.compilation.RUNS_BEFORE_SPECIALISING", unspecialised.RUNS_BEFORE_SPECIALISING)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def context(cache_folder, shared_kernels):
     """Naming the device spares each server that a test starts from trying it again."""
     context = open_context(DeviceSettings())
     os.environ.setdefault("CLSERVE_DEVICE", str(context.device))

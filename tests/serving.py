@@ -18,6 +18,9 @@ import numpy as np
 from clserve.tensor import DTYPES
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
+COMMAND = sys.executable, "-m", "clserve"
+# -P keeps the folders of tests off the path, where they would hide packages of the same names.
+UNSPECIALISED = sys.executable, "-P", Path(__file__).with_name("unspecialised.py")
 
 
 def tensor(array):
@@ -120,7 +123,7 @@ def wait_until(condition, seconds=120):
 
 
 @contextmanager
-def running_server(*flags, command=(sys.executable, "-m", "clserve"), environment=None, ready=True, folder=None):
+def running_server(*flags, command=UNSPECIALISED, environment=None, ready=True, folder=None):
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
         environment = os.environ | {"CLSERVE_DRAIN_DELAY": "0"} | (environment or {})

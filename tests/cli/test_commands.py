@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 from numpy.random import default_rng
@@ -12,11 +11,11 @@ from clserve.kernels import INTERNAL, PRIMITIVES
 from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.runtime import programs
 from clserve.settings import Settings
-from tests.serving import running_server
+from tests.serving import COMMAND, running_server
 
 
 def clserve(*arguments, **variables):
-    command = [sys.executable, "-m", "clserve", *arguments]
+    command = [*COMMAND, *arguments]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=600)
 
 
@@ -55,7 +54,7 @@ def test_an_unwritable_cache_folder_is_replaced(tmp_path):
 
 @pytest.mark.parametrize("ready", [True, False])
 def test_sigterm_ends_the_server_cleanly(ready):
-    with running_server(ready=ready) as server:
+    with running_server(command=COMMAND, ready=ready) as server:
         server.process.terminate()
         assert server.process.wait(60) == 0
         assert "Traceback" not in server.log.read_text()

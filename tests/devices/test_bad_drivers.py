@@ -167,7 +167,6 @@ def test_auto_passes_over_a_device_that_cannot_run_kernels(context, monkeypatch,
 def break_kernels(monkeypatch, word):
     source_of = programs.source_of
     monkeypatch.setattr(programs, "source_of", lambda spec: source_of(spec) + "#error\n" * (word in spec.entry))
-    monkeypatch.setattr("clserve.runtime.builder.discard_kernel", lambda *_: None)
 
 
 def test_a_device_that_copies_but_cannot_convolve_is_passed_over_and_fails_doctor(context, monkeypatch, tmp_path):
@@ -186,7 +185,6 @@ def test_a_server_tries_again_a_device_that_has_passed_before(context, monkeypat
     other = replace(context.device, name="Other")
     monkeypatch.setattr("clserve.core.device_setup.list_devices", lambda: [context.device, other])
     assert open_context(DeviceSettings(device="auto")).device == context.device
-    monkeypatch.setattr("clserve.runtime.builder.discard_kernel", lambda *_: None)
     monkeypatch.setattr("clserve.runtime.checks.Passes.discard", lambda *_: None)
     monkeypatch.setattr("clserve.runtime.check_process.CheckProcesses.run", lambda *_: [Verdict("it crashed")])
     assert open_context(DeviceSettings(device="auto")).device == context.device

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.serving import running_server
+from tests.serving import COMMAND, running_server
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -60,4 +60,4 @@ class Reader(ExitStack):
         self.close()
         flags = re.sub(r"tcp://\*:\d+", "tcp://127.0.0.1:0", flags)
         own = "--host", "127.0.0.1", "--port", "0"
-        self.server = self.enter_context(running_server(*shlex.split(flags), *own, folder=self.folder))
+        self.server = self.enter_context(running_server(*shlex.split(flags), *own, command=COMMAND, folder=self.folder))

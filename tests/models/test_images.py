@@ -1,7 +1,5 @@
 """Pictures as people save them."""
 
-import subprocess
-import sys
 from io import BytesIO
 from unittest.mock import patch
 
@@ -9,8 +7,10 @@ import numpy as np
 import pillow_heif
 import pytest
 from PIL import Image, ImageOps
+from typer.testing import CliRunner
 
 from clserve import ServiceError
+from clserve.cli import app
 from clserve.models.images import Decoding, as_photograph, open_image, pixels_of, pixels_to_show, upright_shape
 from clserve.models.photograph_file import PhotographFile
 from tests.models.building import photograph
@@ -115,20 +115,19 @@ def test_a_cut_file_is_refused(kind):
         assert (refusal.value.status, refusal.value.field) == (400, "image")
 
 
-def test_run_prepare_image_takes_the_same_files(tmp_path):
+def test_run_prepare_image_takes_the_same_files(tmp_path, monkeypatch):
     def run(content):
         (tmp_path / "given").write_bytes(content)
-        params = "input_size=[22,39]", "dtype=uint8", "layout=nhwc"
-        command = [sys.executable, "-m", "clserve", "run", "prepare_image", "given", "-o", "out.npy"]
-        return subprocess.run(
-            [*command, *(f"--param={each}" for each in params)], cwd=tmp_path, capture_output=True, text=True
-        )
+        params = (f"--param={each}" for each in ("input_size=[22,39]", "dtype=uint8", "layout=nhwc"))
+        command = ["run", "prepare_image", "given", "-o", "out.npy", *params]
+        return CliRunner().invoke(app, command, catch_exceptions=False)
 
+    monkeypatch.chdir(tmp_path)
     for form in ("grey", "transparent", "turned 16-bit"):
-        assert (finished := run(FORMS[form][0])).returncode == 0, finished.stderr
+        assert (result := run(FORMS[form][0])).exit_code == 0, result.output
         np.testing.assert_array_equal(np.load(tmp_path / "out.npy")[0], FORMS[form][1])
-    finished = run(saved(photograph(), "AVIF")[:-60])
-    assert (finished.returncode, "Traceback" in finished.stderr, "cut short" in finished.stderr) == (1, False, True)
+    result = run(saved(photograph(), "AVIF")[:-60])
+    assert (result.exit_code, "cut short" in result.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"keep_rgb": True}])

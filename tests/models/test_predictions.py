@@ -234,6 +234,7 @@ def test_a_description_as_people_save_it_overrules_the_file(local, tmp_path):
     assert column(found, "label") == ["abcdÉ"[each] for each in column(expected, "class")]
 
 
+@pytest.mark.usefixtures("specialising")
 def test_free_shapes_share_their_weights_and_specialised_kernels_are_swapped_in_whole(tmp_path):
     model, random = building.classifier(), np.random.default_rng(0)
     with Client.local(models=saved(model, tmp_path / "kinds.onnx")) as client:

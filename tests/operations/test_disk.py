@@ -77,24 +77,33 @@ def test_builds_that_nobody_waits_for_cannot_pile_up():
     cache.close()
 
 
-@pytest.mark.parametrize("history", ["passed before", "never checked", "copied"])
-@pytest.mark.parametrize("pattern", ["*.so", "program.bc"])
-def test_a_client_in_process_builds_again_what_was_emptied(tmp_path, pattern, history):
+def printed_with(folder):
     program = (
         "from clserve import Client\n"
         "print(Client.local('pocl').primitive('one_hot', {'indices': [1]}, {'depth': 2})['output'].tolist())"
     )
+    own = {"CLSERVE_CACHE_DIR": str(folder), "POCL_CACHE_DIR": str(folder / "pocl")}
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | own)
+    return finished.stdout or finished.stderr
 
-    def printed(folder):
-        own = {"CLSERVE_CACHE_DIR": str(folder), "POCL_CACHE_DIR": str(folder / "pocl")}
-        finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | own)
-        return finished.stdout or finished.stderr
 
-    folder = tmp_path / "cache"
-    assert printed(folder) == "[[0.0, 1.0]]\n"
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    """The cache that it filled, and a spare copy."""
+    folder = tmp_path_factory.mktemp("first") / "cache"
+    assert printed_with(folder) == "[[0.0, 1.0]]\n"
+    return folder, shutil.copytree(folder, folder.with_name("spare"))
+
+
+@pytest.mark.parametrize("history", ["passed before", "never checked", "copied"])
+@pytest.mark.parametrize("pattern", ["*.so", "program.bc"])
+def test_a_client_in_process_builds_again_what_was_emptied(first_run, tmp_path, pattern, history):
+    folder, spare = first_run
+    shutil.rmtree(folder)
+    shutil.copytree(spare, folder)
     if history == "copied":
         folder = shutil.copytree(folder, tmp_path / "copy")
     assert [path.write_bytes(b"") for path in folder.rglob(pattern)]
     if history == "never checked":
         shutil.rmtree(folder / "passed")
-    assert printed(folder) == "[[0.0, 1.0]]\n"
+    assert printed_with(folder) == "[[0.0, 1.0]]\n"
