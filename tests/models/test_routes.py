@@ -181,6 +181,7 @@ def test_one_folder_may_hold_models_and_pipelines(tmp_path):
         assert client.pipeline("classify", {"image": building.photograph()})["first"].shape == (1, 3)
 
 
+@pytest.mark.usefixtures("specialising")
 def test_run_and_inspect(folder, tmp_path):
     np.save(tmp_path / "batch.npy", BATCH)
     clserve("run", folder / "kinds.onnx", tmp_path / "batch.npy", "-o", tmp_path / "out.npy")

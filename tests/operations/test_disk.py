@@ -14,6 +14,7 @@ from clserve.errors import ServiceError, SetupError
 from clserve.plan import KernelSpec
 from clserve.runtime import disk
 from clserve.runtime.cache import MAX_DEMANDS, KernelCache
+from clserve.runtime.devices import list_devices, matching_devices
 from tests.serving import running_server
 
 
@@ -78,11 +79,13 @@ def test_builds_that_nobody_waits_for_cannot_pile_up():
 
 
 def printed_with(folder):
+    """Naming one device spares it the trial of three more kernels."""
+    device = str(matching_devices("pocl", list_devices())[0])
     program = (
         "from clserve import Client\n"
-        "print(Client.local('pocl').primitive('one_hot', {'indices': [1]}, {'depth': 2})['output'].tolist())"
+        "print(Client.local().primitive('one_hot', {'indices': [1]}, {'depth': 2})['output'].tolist())"
     )
-    own = {"CLSERVE_CACHE_DIR": str(folder), "POCL_CACHE_DIR": str(folder / "pocl")}
+    own = {"CLSERVE_DEVICE": device, "CLSERVE_CACHE_DIR": str(folder), "POCL_CACHE_DIR": str(folder / "pocl")}
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | own)
     return finished.stdout or finished.stderr
 
