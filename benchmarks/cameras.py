@@ -113,8 +113,8 @@ def _require_no_refusal(server: servers.Server) -> None:
     faults = dict(re.findall(r'clserve_frigate_faults_total{cause="(\w+)"} (\S+)', server.get("/metrics").decode()))
     del faults["abandoned"]
     if refused := {cause: count for cause, count in faults.items() if float(count)}:
-        complaints = re.findall(r".*Frigate: .*", server.log.read_text())
-        raise SystemExit("\n".join([f"The server refused frames: {refused}", *complaints]))
+        faults = re.findall(r".*Frigate: .*", server.log.read_text())
+        raise SystemExit("\n".join([f"The server refused frames: {refused}", *faults]))
 
 
 def frigate(options: argparse.Namespace) -> Iterator[dict]:

@@ -86,9 +86,9 @@ def main() -> None:
     statuses = Counter(line["status"] for line in lines if "status" in line and not line["path"].startswith("/health"))
     print(dict(counts), dict(sorted(statuses.items())), sep="\n")
     report({"stages": stages, "kinds": counts, "statuses": statuses}, options.output)
-    complaints = [line for line in lines if line["level"] != "info" or line.get("status") == 500]
-    assert not complaints, complaints[:3]
-    print("Every answer was right, and the server logged no complaint.")
+    faults = [line for line in lines if line["level"] != "info" or line.get("status") == 500]
+    assert not faults, faults[:3]
+    print("Every answer was right, and the server logged no fault.")
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ class Admission:
             self._move(ticket, ticket.share, size)
             self._admit_waiting()
         elif (whole and size <= min(_TINY_BYTES, self._kept_for_small - self._small.used, self._largest_small)) or not (
-            share.waiting or self._obstacle(ticket, share, size)
+            share.waiting or self._reason_to_wait(ticket, share, size)
         ):
             self._move(ticket, share, size)
         elif (ahead := sum(each.ticket.owner == ticket.owner for each in share.waiting)) >= self._settings.max_queue:
@@ -123,7 +123,7 @@ class Admission:
                 return
             if seconds_left is not None and seconds_left <= patience:
                 raise too_late()
-            cause = self._obstacle(ticket, share, waiter.size) or "earlier requests are waiting"
+            cause = self._reason_to_wait(ticket, share, waiter.size) or "earlier requests are waiting"
             message = f"The server found no room for {waiter.size} bytes within {patience:g} s, as {cause}; try again."
             raise ServiceError(Code.OVERLOADED, message)
         finally:
@@ -158,21 +158,21 @@ class Admission:
             self._last_large = perf_counter()
         ticket.share, ticket.size = share, size
 
-    def _obstacle(self, ticket: Ticket, share: _Share, size: int) -> str | None:
+    def _reason_to_wait(self, ticket: Ticket, share: _Share, size: int) -> str | None:
         stalled = [each.ticket for each in share.waiting if each.ticket.share and each.ticket is not ticket]
         running = share.jobs - len(stalled) - (ticket.share is share)
         small = self._small.used - (ticket.size if ticket.share is self._small else 0)
         large = self._large.used - (ticket.size if ticket.share is self._large else 0)
         # Requests that hold memory and wait for more would otherwise wait for each other.
-        last_hope = not running and (ticket.share is not None or not stalled)
+        avoids_deadlock = not running and (ticket.share is not None or not stalled)
         holds_more = share.used_by_key[ticket.owner] > (ticket.size if ticket.share is share else 0)
         reserve = _RESERVE if holds_more and self._has_several_keys else 0
         if share is self._small:
             spare = not self._large.waiting and small + large + size <= self._budget
-            fits = spare or small + size <= self._kept_for_small or last_hope
+            fits = spare or small + size <= self._kept_for_small or avoids_deadlock
         else:
             # With no other large request under way it runs, whatever its size, or it never would.
-            alone = last_hope and small <= self._kept_for_small
+            alone = avoids_deadlock and small <= self._kept_for_small
             fits = alone or large + size + max(small, self._kept_for_small) <= self._budget * (1 - reserve)
         if not fits:
             self._short_until = perf_counter() + self._settings.transfer_timeout
@@ -200,10 +200,14 @@ class Admission:
     def _next(self, share: _Share) -> _Waiter | None:
         """The first, unless nothing runs and it must wait for memory that later ones hold."""
         first = min(share.waiting, key=lambda each: share.used_by_key[each.ticket.owner])
-        if not self._obstacle(first.ticket, share, first.size):
+        if not self._reason_to_wait(first.ticket, share, first.size):
             return first
         holders = [each for each in share.waiting if each.ticket.share]
-        if holders and len(holders) == share.jobs and not self._obstacle(holders[0].ticket, share, holders[0].size):
+        if (
+            holders
+            and len(holders) == share.jobs
+            and not self._reason_to_wait(holders[0].ticket, share, holders[0].size)
+        ):
             return holders[0]
         return None
 

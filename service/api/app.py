@@ -17,7 +17,7 @@ from .frigate.listener import FrigateListener
 from .handler_table import HandlerTable
 from .health import add_health_routes
 from .json_log import JsonLog
-from .middleware import Envelope
+from .middleware import RequestMiddleware
 from .model_routes import add_model_routes
 from .oip.routes import add_protocol_routes, lacking_extension
 from .page import add_page
@@ -45,7 +45,7 @@ def create_app(service: Service, settings: Settings, access: Access, log: JsonLo
     state = ServerState(service, settings, log, access.has_several_keys or bool(settings.zmq))
     handlers = HandlerTable(state, app)
     app.state.frigate = FrigateListener(state, handlers, access.has_keys) if settings.zmq else None
-    app.add_middleware(Envelope, state=state, access=access, shortcuts=handlers.by_path)
+    app.add_middleware(RequestMiddleware, state=state, access=access, shortcuts=handlers.by_path)
     add_run_routes(app, state, handlers)
     add_model_routes(app, state, handlers)
     add_tensor_routes(app, state)

@@ -18,7 +18,6 @@ from ..version import __version__
 from ..wire.parameters import parameters_of
 from .access import DEEPSTACK_STATUS, Access
 from .body import Chunks
-from .complaints import Complaints
 from .forms import Parts, file_in, is_form, parts_of
 from .handler_table import HandlerTable
 from .prediction_handler import PredictionHandler
@@ -26,6 +25,7 @@ from .replies import json_reply
 from .request_context import RequestContext, context_of
 from .run_handler import timing_header
 from .server_state import ServerState
+from .throttled_log import ThrottledLog
 
 _LEAST_CONFIDENCE = 0.4
 # Frigate fails on one more.
@@ -72,7 +72,7 @@ class _Routes:
         self._state, self._access, self._handlers = state, access, handlers
         self._catalogue = state.service.catalogue
         self._arriving = 0
-        self._complaints = Complaints("DeepStack")
+        self._faults = ThrottledLog("DeepStack")
         self._uses_gpu = any(engine.device.kind == "gpu" for engine in state.service.engines)
 
     async def _form(self, context: RequestContext) -> Parts:
@@ -119,7 +119,7 @@ class _Routes:
             self._catalogue.models.find(name)
         except ServiceError as error:
             self._state.metrics.count("unknown", error.status)
-            self._complaints.log(error.code, error.message)
+            self._faults.log(error.code, error.message)
             raise
         handler = self._handlers.by_path[f"/v1/models/{name}/predict"]
 
@@ -131,11 +131,11 @@ class _Routes:
                 if not TASKS[reply["task"]].finds_boxes:
                     raise invalid(None, f"The model {name!r} is a classifier, and these routes need boxes.")
             except ServiceError as error:
-                self._complaints.log(error.code, error.message)
+                self._faults.log(error.code, error.message)
                 raise
             if reply["predictions"] and all(each["label"] == str(each["class"]) for each in reply["predictions"]):
                 advice = "Camera software looks for names, such as person. Give `labels` in its description."
-                self._complaints.log("labels", f"The labels of the model {name!r} are numbers. {advice}")
+                self._faults.log("labels", f"The labels of the model {name!r} are numbers. {advice}")
             found = reply["predictions"][: None if "max_detections" in params else _MOST_PREDICTIONS]
             content = self._reply([_prediction(each, reply["image"]) for each in found], reply, context)
             return json_reply(content | {"command": "custom" if file else "detect"}, headers=timing_header(reply))

@@ -19,7 +19,7 @@ class HandlerTable:
         # Held while a model or a pipeline is read and swapped in.
         self.changing = asyncio.Lock()
         self.regions = Regions(state.settings.shared_memory, state.settings.max_regions)
-        # Always this one object, which `Envelope` holds.
+        # Always this one object, which `RequestMiddleware` holds.
         self.by_path: dict[str, RunHandler] = {}
         self.refresh()
 

@@ -20,7 +20,7 @@ logger = logging.getLogger("clserve")
 _WATCH_SECONDS = 0.25
 
 
-class Envelope:
+class RequestMiddleware:
     """`shortcuts` are POST routes to call without the router, whose layers are a tenth of a small request's time."""
 
     def __init__(self, app: ASGIApp, state: ServerState, access: Access, shortcuts: Mapping[str, ASGIApp]) -> None:

@@ -195,7 +195,7 @@ class Compilation:
             better.load(executor)
             self.selection = better
         self._awaited = {
-            spec: cache.wish(spec, wanted.trial, serving.cost_ms - wanted.cost_ms)
+            spec: cache.prefetch(spec, wanted.trial, serving.cost_ms - wanted.cost_ms)
             for serving, wanted in choices
             if wanted and (self.runs >= RUNS_BEFORE_SPECIALISING or not wanted.variant.specialised)
             for spec in wanted.kernels

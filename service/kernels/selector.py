@@ -95,18 +95,18 @@ class Candidate:
         ]
 
     def trial(self, kernel: KernelSpec) -> Trial:
-        """A known answer for one of its kernels, on a miniature of the operation wherever that compiles the same."""
+        """A known answer for one of its kernels, on a small case of the operation wherever that compiles the same."""
         # Streaming stores are an argument, not a constant, and would otherwise be left to large outputs.
         tuning = {**self.tuning, "streams": 1}
-        # Spread over many cores, a miniature would leave each work item too little to go round its loops.
+        # Spread over many cores, a small case would leave each work item too little to go round its loops.
         device = self.device._replace(compute_units=1)
         cases = []
-        for miniature in self.operation.miniatures():
-            if self.variant.refusal(miniature, device) is not None:
+        for small_case in self.operation.small_cases():
+            if self.variant.refusal(small_case, device) is not None:
                 continue
-            if kernel in (case := Candidate.of(miniature, self.variant, device, tuning)).kernels:
+            if kernel in (case := Candidate.of(small_case, self.variant, device, tuning)).kernels:
                 cases.append(case)
-                if not (self.variant.general and miniature.has_modes):
+                if not (self.variant.general and small_case.has_modes):
                     break
         return trial_of(cases or [self])
 

@@ -31,7 +31,7 @@ class WorstCase(NamedTuple):
 class Operation(ABC):
     """Work on buffers of known sizes, free of the request's spelling, with an answer from NumPy."""
 
-    # Its general kernel holds code for several types or modes, and so is checked on every miniature.
+    # Its general kernel holds code for several types or modes, and so is checked on every small case.
     has_modes: ClassVar[bool] = False
 
     @property
@@ -75,7 +75,7 @@ class Operation(ABC):
         return 0.0
 
     @abstractmethod
-    def miniatures(self) -> Iterator[Self]:
+    def small_cases(self) -> Iterator[Self]:
         """Operations to check this one's kernels on, the most searching first; one that compiles the same is used.
 
         They are small enough to check quickly, and large enough to reach the loops that a tiny request would skip,

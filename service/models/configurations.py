@@ -13,7 +13,7 @@ from ..kernels.detection.prepare_photograph import PhotographParameters
 from ..tensor import Shape
 from . import processors, timm_configuration
 from .description import Description, read_labels
-from .evidence import CLASSIFY, FAULTS, Evidence, Obstacle
+from .evidence import CLASSIFY, FAULTS, Evidence, Unimplemented
 from .presets import DETR
 from .processors import Settings, UnimplementedError
 
@@ -68,14 +68,14 @@ def _evidence(path: Path, key: str, line: str, read: Callable[[], Evidence | Non
     except (*FAULTS, SetupError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).replace(str(path), path.name)
         cause = f"Its {path.name} cannot be used: {clipped(fault, 200).rstrip('.')}."
-        return Evidence(path.name, Description(), Obstacle(key, cause, line))
+        return Evidence(path.name, Description(), Unimplemented(key, cause, line))
 
 
 def _preparing(source: str, params: Settings, fault: UnimplementedError | None) -> Evidence:
     validated(PhotographParameters, params)
     line = "`params: {resize: pillow_bicubic}`, if that is near enough,"
-    obstacle = Obstacle("resize", f"Its {source} cannot be followed: {fault}.", line) if fault else None
-    return Evidence(source, Description(params=params), obstacle)
+    unimplemented = Unimplemented("resize", f"Its {source} cannot be followed: {fault}.", line) if fault else None
+    return Evidence(source, Description(params=params), unimplemented)
 
 
 def _labels(config: Settings) -> object:
@@ -112,7 +112,7 @@ def _preprocessor(paths: Sequence[Path], config: Settings) -> Evidence | None:
             return evidence
     if config.get("model_type") in _NEED_PROCESSORS:
         cause = f"It has no {PROCESSOR_FILES[1]}, and models of its family are not all prepared alike."
-        return Evidence(MODEL_FILE, Description(), Obstacle("mean", cause, _WHOLE_PREPARATION))
+        return Evidence(MODEL_FILE, Description(), Unimplemented("mean", cause, _WHOLE_PREPARATION))
     return None
 
 

@@ -36,7 +36,7 @@ class UnstatedError(UnreadableError):
     """Nothing that is said of the model is wrong, but more must be said. So it is loaded, and a request may say it."""
 
 
-class Obstacle(NamedTuple):
+class Unimplemented(NamedTuple):
     # The key or parameter that a user can give to pass it.
     key: str
     cause: str
@@ -46,4 +46,4 @@ class Obstacle(NamedTuple):
 class Evidence(NamedTuple):
     source: str
     says: Description
-    obstacle: Obstacle | None = None
+    unimplemented: Unimplemented | None = None

@@ -22,7 +22,7 @@ from .image_input import TARGET_SIZES, ImageInput
 from .model import Model
 from .prediction_graph import IMAGE, IMAGE_NUMBERS, PredictionGraph
 from .preparation import merged, with_presets
-from .recipe import Recipe
+from .processing import Processing
 
 ROWS = 20
 # Frigate's own decoders use these.
@@ -36,9 +36,9 @@ def _image_input(model: Model) -> ImageInput:
         raise MismatchError("head", f"The model is no detector that Frigate can use. {error.cause}") from None
 
 
-def _own_recipe(model: Model) -> Recipe | None:
+def _own_processing(model: Model) -> Processing | None:
     with suppress(ServiceError):
-        return model.predictor().recipe
+        return model.predictor().processing
     return None
 
 
@@ -53,7 +53,7 @@ def likely_tensors(model: Model) -> list[tuple[str, TensorSpec]]:
     sides = tuple(side if side > 0 else USUAL_SIDE for side in image.sides)
     return [
         (name, spec_for(_as_sent(model, image), sides))
-        for name in fitting_types(_outputs(model, image, sides), sides, _own_recipe(model))
+        for name in fitting_types(_outputs(model, image, sides), sides, _own_processing(model))
     ]
 
 
@@ -77,7 +77,7 @@ class Detector:
         self._white, normalising = _white_of(model, model_type), _normalisation_of(model, image)
         self._sides = sides = sides_of(_as_sent(model, image), spec, self._white)
         outputs = _outputs(model, image, sides)
-        self._reading = reading = reading_of(model_type, outputs, sides, _own_recipe(model))
+        self._reading = reading = reading_of(model_type, outputs, sides, _own_processing(model))
         # Its inputs besides the image.
         self.arrays = image.other_arrays(sides)
         if TARGET_SIZES in self.arrays:

@@ -9,7 +9,7 @@ from ..tensor import Shape
 from .columns import Columns
 from .families import strides_for
 from .frigate_tensors import MismatchError
-from .recipe import Recipe
+from .processing import Processing
 from .wiring import MOST_FINISHED_ROWS
 
 Outputs = Mapping[str, Value]
@@ -41,7 +41,7 @@ def _shapes(outputs: Outputs) -> list[Shape]:
     return [each.shape for each in outputs.values()]
 
 
-def _yolo_generic(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
+def _yolo_generic(outputs: Outputs, sides: Shape, own: Processing | None) -> Head | None:
     if own and own.head.startswith("yolo"):
         # That covers the end-to-end exports too, and anchors that a description gives.
         params = {name: value for name, value in own.params.items() if name in own.pipeline.params}
@@ -59,7 +59,7 @@ def _yolo_generic(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | 
     return None
 
 
-def _yolox(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
+def _yolox(outputs: Outputs, sides: Shape, own: Processing | None) -> Head | None:
     match _shapes(outputs):
         case [(1, rows, columns)] if columns > 5 and strides_for(rows, sides):
             if own is None or own.head == "yolox_detect":
@@ -67,28 +67,28 @@ def _yolox(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
     return None
 
 
-def _dfine(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
+def _dfine(outputs: Outputs, sides: Shape, own: Processing | None) -> Head | None:
     match _shapes(outputs):
         case [(1, _), (1, _, 4), (1, _)]:
             return Head("labelled_detect", dict(zip(["labels", "boxes", "scores"], outputs, strict=True)))
     return None
 
 
-def _rfdetr(outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | None:
+def _rfdetr(outputs: Outputs, sides: Shape, own: Processing | None) -> Head | None:
     match _shapes(outputs):
         case [(1, queries, 4), (1, rows, _)] if rows == queries <= MOST_FINISHED_ROWS:
             return Head("detr_detect", dict(zip(["boxes", "logits"], outputs, strict=True)), {"background": "first"}, 1)
     return None
 
 
-def _yolonas(outputs: Outputs, sides: Shape, own: Recipe | None) -> FinishedRows | None:
+def _yolonas(outputs: Outputs, sides: Shape, own: Processing | None) -> FinishedRows | None:
     match _shapes(outputs):
         case [(_, 7)]:
             return FinishedRows(next(iter(outputs)), 6, 5, slice(1, 5), True)
     return None
 
 
-def _ssd(outputs: Outputs, sides: Shape, own: Recipe | None) -> FinishedRows | None:
+def _ssd(outputs: Outputs, sides: Shape, own: Processing | None) -> FinishedRows | None:
     match _shapes(outputs):
         case [(1, 1, _, 7)]:
             return FinishedRows(next(iter(outputs)), 1, 2, slice(3, 7), False)
@@ -101,7 +101,7 @@ class ModelType(NamedTuple):
     # The brightest level of a tensor of floats. None where models differ.
     white: int | None
     # None if the outputs are not of this type. It is given the input's sides, and what is known of the model.
-    reading: Callable[[Outputs, Shape, Recipe | None], Head | FinishedRows | None]
+    reading: Callable[[Outputs, Shape, Processing | None], Head | FinishedRows | None]
 
 
 # By their names in the protocol.
@@ -115,11 +115,11 @@ MODEL_TYPES = {
 }
 
 
-def fitting_types(outputs: Outputs, sides: Shape, own: Recipe | None) -> list[str]:
+def fitting_types(outputs: Outputs, sides: Shape, own: Processing | None) -> list[str]:
     return [name for name, kind in MODEL_TYPES.items() if kind.reading(outputs, sides, own)]
 
 
-def reading_of(model_type: str, outputs: Outputs, sides: Shape, own: Recipe | None) -> Head | FinishedRows:
+def reading_of(model_type: str, outputs: Outputs, sides: Shape, own: Processing | None) -> Head | FinishedRows:
     if reading := MODEL_TYPES[model_type].reading(outputs, sides, own):
         return reading
     shapes = clipped(", ".join(str(list(shape)) for shape in _shapes(outputs)), 200)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..errors import clipped
 from ..fields import validated
 from .description import Description
-from .evidence import FAULTS, Evidence, Obstacle
+from .evidence import FAULTS, Evidence, Unimplemented
 
 SOURCE = "the file's metadata"
 _LABEL_KEYS = ("names", "labels", "class_names", "classes", "categories", "id2label")
@@ -48,5 +48,5 @@ def read_metadata(texts: Mapping[str, str]) -> Metadata | None:
         stride = int(values["stride"]) if "task" in texts and "stride" in values else None
     except (*FAULTS, MemoryError) as error:
         cause = f"The names, imgsz, kpt_shape or stride in its metadata cannot be read: {clipped(str(error), 100)}."
-        return Metadata(Evidence(SOURCE, Description(), Obstacle("head", cause, "`head: PIPELINE`")))
+        return Metadata(Evidence(SOURCE, Description(), Unimplemented("head", cause, "`head: PIPELINE`")))
     return Metadata(Evidence(SOURCE, says), texts.get("task"), values.get("kpt_shape"), stride)

@@ -24,7 +24,7 @@ from .head_part import HeadPipeline
 from .metadata import read_metadata
 from .model_file import ModelFile
 from .predictor import FirstStep, Predictor
-from .recipe import recipe_of
+from .processing import processing_of
 
 logger = logging.getLogger("clserve")
 
@@ -135,8 +135,8 @@ class Model:
             if (folder := asked.says.configuration) not in (None, *self._unclaimed):
                 raise invalid("params.configuration", "Only a description can name that folder as its configuration.")
             configurations = self._unclaimed[folder] if folder else self._configurations
-            recipe = recipe_of(self.network, own, self._metadata, configurations, self._head)
-            predictor = Predictor(self.network, recipe, self._others)
+            processing = processing_of(self.network, own, self._metadata, configurations, self._head)
+            predictor = Predictor(self.network, processing, self._others)
             with self._lock:
                 self._predictors[key] = predictor
         return predictor
@@ -174,7 +174,7 @@ class Model:
     def typical_inputs(self, guess: int = -1) -> dict[str, TensorSpec] | None:
         """With a batch of one, and an image's usual size. None if another length is free, and has no `guess`."""
         with suppress(ServiceError):
-            image, size = self.predictor().recipe[:2]
+            image, size = self.predictor().processing[:2]
             return image.specs(size) | {image.port.name: TensorSpec(image.port.bare_dtype, image.shape(size))}
         specs = {}
         for port in self.network.inputs:

@@ -15,7 +15,7 @@ from ..kernels.detection.prepare_photograph import SIZES
 from ..tasks.task import Task
 from .evidence import UnreadableError
 from .head_part import DETECTIONS, NETWORK, HeadPart
-from .recipe import Recipe
+from .processing import Processing
 
 IMAGE, THRESHOLDS, IMAGE_NUMBERS = "image", "thresholds", "batch_indices"
 
@@ -33,24 +33,24 @@ class PredictionGraph(Pipeline):
 
 
 def prediction_graph(
-    network: Network, recipe: Recipe, task: Task, models: dict[str, Network], filters: bool
+    network: Network, processing: Processing, task: Task, models: dict[str, Network], filters: bool
 ) -> PredictionGraph:
     """With `filters`, it has a further input: a threshold for each class."""
-    head, image = recipe.pipeline, recipe.input
-    given = {port: f"network.{output}" for port, output in recipe.outputs.items()} | {SIZES: f"preparation.{SIZES}"}
+    head, image = processing.pipeline, processing.input
+    given = {port: f"network.{output}" for port, output in processing.outputs.items()} | {SIZES: f"preparation.{SIZES}"}
     if task.finds_boxes and not (head.outputs.keys() >= set(DETECTIONS) and SIZES in head.inputs):
-        cause = f"A head must take {SIZES} and give {', '.join(DETECTIONS)}, and {recipe.head!r} does not."
+        cause = f"A head must take {SIZES} and give {', '.join(DETECTIONS)}, and {processing.head!r} does not."
         raise UnreadableError(cause)
     if not head.params.keys() >= (needed := task.head_params((1, 1))).keys():
-        cause = f"A head with {task.outputs[-1]} must take {' and '.join(needed)}, and {recipe.head!r} does not."
+        cause = f"A head with {task.outputs[-1]} must take {' and '.join(needed)}, and {processing.head!r} does not."
         raise UnreadableError(cause)
     preparation = {name: field.default for name, field in NetworkInput.model_fields.items()} | {"sizing": None}
     steering: dict[str, Any] = {name: f"${name}" for name in preparation}
     steering |= {"layout": "nhwc", "channels": image.channels}
     if task.finds_boxes and "letterbox" not in head.params:
         # It takes its boxes to be shares of the whole image.
-        if recipe.params.get("letterbox", "stretch") != "stretch":
-            raise invalid("params.letterbox", f"letterbox must be stretch for the head {recipe.head!r}.")
+        if processing.params.get("letterbox", "stretch") != "stretch":
+            raise invalid("params.letterbox", f"letterbox must be stretch for the head {processing.head!r}.")
         steering["letterbox"] = "stretch"
         del preparation["letterbox"]
     if image.port.bare_dtype == "uint8":
@@ -68,10 +68,10 @@ def prediction_graph(
             "name": "network",
             "model": NETWORK,
             "inputs": {image.port.name: "input", **others},
-            "params": {"layout": image.params.layout, "precision": recipe.precision},
+            "params": {"layout": image.params.layout, "precision": processing.precision},
         },
     ]
-    part, filtered = HeadPart.of(head, given, recipe.wired), False
+    part, filtered = HeadPart.of(head, given, processing.wired), False
     for node in part.nodes:
         inputs = node["inputs"]
         if filters and node["primitive"] == "nms" and "classes" in inputs:
@@ -82,13 +82,13 @@ def prediction_graph(
         nodes.append(node)
     if filters and not filtered:
         raise invalid(
-            "params.classes", f"Choosing classes needs a head with nms by class, and {recipe.head!r} has none."
+            "params.classes", f"Choosing classes needs a head with nms by class, and {processing.head!r} has none."
         )
     defaults = preparation | head.params
     wanted = *task.outputs, IMAGE_NUMBERS
     description = {
         "inputs": {IMAGE: None, **dict.fromkeys([*others, *[THRESHOLDS] * filters]), **part.inputs},
-        "params": {name: recipe.params.get(name, default) for name, default in defaults.items()},
+        "params": {name: processing.params.get(name, default) for name, default in defaults.items()},
         "constants": part.constants,
         "nodes": nodes,
         "outputs": {name: value for name, value in part.outputs.items() if name in wanted},
@@ -96,5 +96,5 @@ def prediction_graph(
     graph = PredictionGraph(
         validated(PipelineDescription, description), models | {NETWORK: network}, PRIMITIVES | INTERNAL
     )
-    graph.is_batchable = not task.finds_boxes or (recipe.is_shipped and IMAGE_NUMBERS in graph.outputs)
+    graph.is_batchable = not task.finds_boxes or (processing.is_shipped and IMAGE_NUMBERS in graph.outputs)
     return graph

@@ -24,7 +24,7 @@ from .description import MAX_CLASSES
 from .images import Decoding
 from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph
 from .preparation import sizing_of
-from .recipe import Recipe
+from .processing import Processing
 
 
 def _at_most_one(threshold: float) -> float:
@@ -66,46 +66,50 @@ class FirstStep(NamedTuple):
     step: TaskStep
 
 
-def _task_of(recipe: Recipe) -> Task:
+def _task_of(processing: Processing) -> Task:
     # An SSD's keypoints are there even when it has none.
-    params = recipe.pipeline.params | dict(recipe.params)
-    return task_of(recipe.head, [name for name in recipe.pipeline.outputs if params.get(name) != 0])
+    params = processing.pipeline.params | dict(processing.params)
+    return task_of(processing.head, [name for name in processing.pipeline.outputs if params.get(name) != 0])
 
 
 class Predictor:
     """For any thread."""
 
-    def __init__(self, network: Network, recipe: Recipe, models: dict[str, Network]) -> None:
-        self.recipe, self.task = recipe, _task_of(recipe)
-        self._threshold = recipe.pipeline.params.get("score_threshold")
+    def __init__(self, network: Network, processing: Processing, models: dict[str, Network]) -> None:
+        self.processing, self.task = processing, _task_of(processing)
+        self._threshold = processing.pipeline.params.get("score_threshold")
         # These are ours, and the graph's own score_threshold is the least of those that they give.
         self._own: dict[str, Any] = {"classes": None, "score_threshold": self._threshold, "pixel_range": None}
         self._own |= {name: field.default for name, field in self.task.parameters.model_fields.items()}
-        self._own |= {"stride": 0} if self.task.finds_boxes and max(recipe.input.sides) < 0 else {}
-        plain = recipe._replace(params={name: value for name, value in recipe.params.items() if name not in self._own})
+        self._own |= {"stride": 0} if self.task.finds_boxes and max(processing.input.sides) < 0 else {}
+        plain = processing._replace(
+            params={name: value for name, value in processing.params.items() if name not in self._own}
+        )
         self._graph = partial(prediction_graph, network, plain, self.task, models)
         self.graph = self._graph(False)
         fixed = self.task.head_params((1, 1))
         self._steering = {name: value for name, value in self.graph.description.params.items() if name not in fixed}
         self._numbers: dict[str, list[int]] = {}
-        for number, label in recipe.labels.items():
+        for number, label in processing.labels.items():
             self._numbers.setdefault(label.strip().casefold(), []).append(number)
-        self._defaults = {name: value for name, value in recipe.params.items() if name in self._own}
-        self._classes = self.task.count_classes(recipe.classes, len(recipe.labels))
-        self._sizing = sizing_of(recipe.params)
+        self._defaults = {name: value for name, value in processing.params.items() if name in self._own}
+        self._classes = self.task.count_classes(processing.classes, len(processing.labels))
+        self._sizing = sizing_of(processing.params)
         self._first_steps: dict[bytes, FirstStep] = {}
         self._require_labels_to_fit()
         self.first_step(
-            {name: value for name, value in recipe.params.items() if name != "letterbox"}, self.typical_photograph, True
+            {name: value for name, value in processing.params.items() if name != "letterbox"},
+            self.typical_photograph,
+            True,
         )
 
     def _require_labels_to_fit(self) -> None:
         """A map may name only some of the classes."""
-        labels, classes = self.recipe.labels, self._classes
-        count, source = max(labels, default=-1) + 1, self.recipe.sources["labels"]
+        labels, classes = self.processing.labels, self._classes
+        count, source = max(labels, default=-1) + 1, self.processing.sources["labels"]
         # DETR's kind often has a column to spare, and its labels may or may not name that.
         is_exact = (
-            self.recipe.head not in ("detr_detect", "rtdetr_detect") and self._steering.get("background") != "last"
+            self.processing.head not in ("detr_detect", "rtdetr_detect") and self._steering.get("background") != "last"
         )
         if (
             labels
@@ -114,19 +118,19 @@ class Predictor:
             and count != classes
             and (count > classes or len(labels) == count)
         ):
-            message = f"There are {count} labels, from {source}, but as {self.recipe.head} it has {classes} classes"
+            message = f"There are {count} labels, from {source}, but as {self.processing.head} it has {classes} classes"
             message += ", of which the first is the background." if self._steering.get("background") == "first" else "."
             raise invalid("params.labels", message)
 
     @property
     def typical_photograph(self) -> Shape:
         """One that it is sure to take, and that is not large."""
-        is_any_size = not self._sizing or self.recipe.follows_photograph or self._sizing.crop
-        return *((48, 64) if is_any_size else self.recipe.size), self.decoding({}).channels
+        is_any_size = not self._sizing or self.processing.follows_photograph or self._sizing.crop
+        return *((48, 64) if is_any_size else self.processing.size), self.decoding({}).channels
 
     def decoding(self, params: Params) -> Decoding:
         given = params.get("pixel_range") or self._defaults.get("pixel_range")
-        return Decoding.of(self.recipe.input.channels == 4, given)
+        return Decoding.of(self.processing.input.channels == 4, given)
 
     @cached_property
     def _filtering_graph(self) -> PredictionGraph:
@@ -163,7 +167,7 @@ class Predictor:
         steering = self._steering | rest
         sides = validated(FrameParameters, {name: steering[name] for name in _RGB}, "params").sizes(image)[1:]
         size = self._input_size(sides)
-        if self.recipe.follows_photograph:
+        if self.processing.follows_photograph:
             rest["input_size"] = list(size)
         if choice.stride and steering.get("letterbox") in ("center", "top_left"):
             contents = [content for _, content in fit(sides, size, "center")]
@@ -174,7 +178,7 @@ class Predictor:
                 rest["letterbox"] = "stretch"
         rest |= task.head_params(sides)
         unpadded = self._sizing.placement(sides).shown if self._sizing else None
-        arrays = self.recipe.input.other_arrays(size, unpadded)
+        arrays = self.processing.input.other_arrays(size, unpadded)
         usual, by_class = self._thresholds(given.get("score_threshold"))
         table = None
         if choice.classes is not None:
@@ -184,7 +188,7 @@ class Predictor:
             table = _table(by_class, usual)
         own = validated(task.parameters, {name: given.get(name) for name in task.parameters.model_fields}, "params")
         thresholds = _table({}, usual) if table is None else table
-        read: Read = partial(task.read, TaskRequest(self.recipe.labels, sides, thresholds, own))
+        read: Read = partial(task.read, TaskRequest(self.processing.labels, sides, thresholds, own))
         graph = self.graph
         if task.finds_boxes:
             least = usual if table is None else min(float(table.min()), 1)
@@ -192,26 +196,26 @@ class Predictor:
                 rest["score_threshold"] = least
             if table is not None or (least > -inf and "score_threshold" not in self._steering):
                 graph, arrays = self._filtering_graph, arrays | {THRESHOLDS: thresholds}
-            if steering.get("normalized") is False and "normalized" not in (*rest, *self.recipe.sources):
+            if steering.get("normalized") is False and "normalized" not in (*rest, *self.processing.sources):
                 read = partial(_in_pixels, max(map(truediv, sides, size)), read)
         return FirstStep(sides, decoding, TaskStep(graph, rest, arrays, read))
 
     def _frame_params(self, steering: Params, image: Shape, is_decoded: bool) -> dict[str, Any]:
         """An array that has the network's own channels needs no `image_format`."""
-        channels = self.recipe.input.channels
+        channels = self.processing.input.channels
         wanted = dict(_RGB) if is_decoded else {}
         if (is_decoded or steering["image_format"] == "rgb") and (*image, 1)[2:3] == (channels,) and len(image) <= 3:
             wanted["image_format"] = _OWN_FORMATS[channels]
         return {name: value for name, value in wanted.items() if steering[name] != value}
 
     def _input_size(self, sides: Shape) -> Shape:
-        size = self._sizing.input_size_for(sides) if self._sizing else self.recipe.size
-        if self.recipe.follows_photograph:
-            self.recipe.input.require_fitting(size)
-        elif size != self.recipe.size:
-            cause = f"As {self.recipe.sources['sizing']} has it, this image is prepared at {list(size)}"
+        size = self._sizing.input_size_for(sides) if self._sizing else self.processing.size
+        if self.processing.follows_photograph:
+            self.processing.input.require_fitting(size)
+        elif size != self.processing.size:
+            cause = f"As {self.processing.sources['sizing']} has it, this image is prepared at {list(size)}"
             advice = "Give `letterbox: stretch` or `letterbox: crop`, or export the model with dynamic sides."
-            raise invalid("image", f"{cause}, but the input is {list(self.recipe.size)}. {advice}")
+            raise invalid("image", f"{cause}, but the input is {list(self.processing.size)}. {advice}")
         return size
 
     def _thresholds(self, given: object) -> tuple[float, dict[int, float]]:
@@ -236,9 +240,9 @@ class Predictor:
             if "," in given:
                 return [number for part in given.split(",") if part.strip() for number in self._classes_of(part, field)]
             if not (given.strip().isdecimal() and len(given) < 12):
-                raise invalid(field, unknown_name("label", given, self.recipe.labels.values()))
+                raise invalid(field, unknown_name("label", given, self.processing.labels.values()))
             given = int(given)
-        count = self._classes or (max(self.recipe.labels) + 1 if self.recipe.labels else MAX_CLASSES)
+        count = self._classes or (max(self.processing.labels) + 1 if self.processing.labels else MAX_CLASSES)
         if type(given) is not int or not 0 <= given < count:
             raise invalid(
                 field, f"{field} has {clipped(repr(given))}, which is no label, nor a class from 0 to {count - 1}."

@@ -32,14 +32,14 @@ def _predictions(model: Model) -> dict[str, Any]:
         predictor = model.predictor()
     except ServiceError as error:
         return {"task": None, "problem": error.message}
-    recipe = predictor.recipe
+    processing = predictor.processing
     return {
         "task": predictor.task.name,
-        "head": recipe.head,
-        "outputs": dict(recipe.outputs),
-        "labels": {str(number): label for number, label in sorted(recipe.labels.items())},
+        "head": processing.head,
+        "outputs": dict(processing.outputs),
+        "labels": {str(number): label for number, label in sorted(processing.labels.items())},
         "params": predictor.params,
-        "evidence": dict(recipe.sources),
+        "evidence": dict(processing.sources),
     }
 
 

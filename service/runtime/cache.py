@@ -21,8 +21,8 @@ from .programs import Program
 
 logger = logging.getLogger("clserve")
 
-# Past this, the least of the wishes for a better kernel is dropped; a later request of its kind repeats it.
-MAX_WISHES = 256
+# Past this, the least useful of the background builds is dropped; a later request of its kind repeats it.
+MAX_PREFETCHES = 256
 # A build goes on when its requests have given up, so the queue of requests does not bound these.
 MAX_DEMANDS = 64
 # Until a kernel that failed for what may be a passing cause is built again. The wait doubles each time.
@@ -30,9 +30,9 @@ RETRY_SECONDS = 2.0
 _MAX_RETRY_SECONDS = 3600
 _MAX_FAULTS = 256
 # Built together, since a process that checks them takes about as long to start as one takes to build.
-_WISHES_AT_ONCE = 6
+_PREFETCHES_AT_ONCE = 6
 
-# None for a kernel that was set aside, or whose wish was dropped.
+# None for a kernel that was set aside, or whose background build was dropped.
 Pending = Future[Program | None]
 
 
@@ -44,7 +44,7 @@ class CacheCounts:
     build_seconds: float = 0.0
 
 
-class _Wish(NamedTuple):
+class _Prefetch(NamedTuple):
     saving_ms: float
     make_trial: Callable[[KernelSpec], Trial]
 
@@ -66,10 +66,10 @@ class KernelCache:
         self._programs: LRUCache[KernelSpec, Program] = LRUCache(capacity)
         self._faults: LRUCache[KernelSpec, _Fault] = LRUCache(_MAX_FAULTS)
         self._pending: dict[KernelSpec, Pending] = {}
-        self._wishes: dict[KernelSpec, _Wish] = {}
+        self._prefetches: dict[KernelSpec, _Prefetch] = {}
         self._demands = 0
-        self._granting = self._closed = False
-        # Two threads, so that a request which must wait does not also wait for wishes.
+        self._is_prefetching = self._closed = False
+        # Two threads, so that a request which must wait does not also wait for the background builds.
         self._background = ThreadPoolExecutor(1, "clserve-background-build")
         self._foreground = ThreadPoolExecutor(1, "clserve-build")
 
@@ -105,33 +105,35 @@ class KernelCache:
             verdicts[build.spec] = build.verdict
         return verdicts
 
-    def wish(self, spec: KernelSpec, make_trial: Callable[[KernelSpec], Trial], saving_ms: float) -> Pending:
+    def prefetch(self, spec: KernelSpec, make_trial: Callable[[KernelSpec], Trial], saving_ms: float) -> Pending:
         """Asks for a build in the background. The kernels that would have saved the most time so far go first."""
         with self._lock:
-            if spec in self._wishes:
-                self._wishes[spec] = _Wish(saving_ms + self._wishes[spec].saving_ms, make_trial)
+            if spec in self._prefetches:
+                self._prefetches[spec] = _Prefetch(saving_ms + self._prefetches[spec].saving_ms, make_trial)
             elif spec not in self._pending:
                 self.counts.misses += 1
-                self._pending[spec], self._wishes[spec] = Future(), _Wish(saving_ms, make_trial)
+                self._pending[spec], self._prefetches[spec] = Future(), _Prefetch(saving_ms, make_trial)
             pending = self._pending[spec]
-            if self._closed or len(self._wishes) > MAX_WISHES:
-                self._drop(min(self._wishes, key=lambda wished: self._wishes[wished].saving_ms, default=None))
-            elif not self._granting:
-                self._granting = True
-                self._background.submit(self._grant)
+            if self._closed or len(self._prefetches) > MAX_PREFETCHES:
+                self._drop(min(self._prefetches, key=lambda queued: self._prefetches[queued].saving_ms, default=None))
+            elif not self._is_prefetching:
+                self._is_prefetching = True
+                self._background.submit(self._build_prefetches)
             return pending
 
     def _drop(self, spec: KernelSpec | None) -> None:
         if spec:
-            del self._wishes[spec]
+            del self._prefetches[spec]
             self._pending.pop(spec).set_result(None)
 
-    def _grant(self) -> None:
+    def _build_prefetches(self) -> None:
         while True:
             with self._lock:
-                specs = nlargest(_WISHES_AT_ONCE, self._wishes, key=lambda wished: self._wishes[wished].saving_ms)
-                batch = {spec: self._wishes.pop(spec).make_trial for spec in specs}
-                self._granting = bool(batch)
+                specs = nlargest(
+                    _PREFETCHES_AT_ONCE, self._prefetches, key=lambda queued: self._prefetches[queued].saving_ms
+                )
+                batch = {spec: self._prefetches.pop(spec).make_trial for spec in specs}
+                self._is_prefetching = bool(batch)
             if not batch:
                 return
             self._build(batch, urgent=False)
@@ -142,13 +144,15 @@ class KernelCache:
             if self._closed:
                 raise ServiceError(Code.STOPPING, "The server is stopping; try another.")
             self.counts.misses += len(wanted)
-            batch = {spec: make for spec, make in wanted.items() if spec in self._wishes or spec not in self._pending}
+            batch = {
+                spec: make for spec, make in wanted.items() if spec in self._prefetches or spec not in self._pending
+            }
             if batch:
                 if self._demands >= MAX_DEMANDS:
                     raise ServiceError(Code.OVERLOADED, f"{len(self._pending)} kernels wait to be built; try again.")
                 self._demands += 1
                 for spec in batch:
-                    self._wishes.pop(spec, None)
+                    self._prefetches.pop(spec, None)
                     self._pending.setdefault(spec, Future())
                 self._foreground.submit(self._build, batch, True)
             return [self._pending[spec] for spec in wanted]
@@ -192,7 +196,7 @@ class KernelCache:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for spec in list(self._wishes):
+            for spec in list(self._prefetches):
                 self._drop(spec)
         self._builder.stop()
         self._background.shutdown()

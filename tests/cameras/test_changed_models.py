@@ -35,9 +35,9 @@ class Site(ExitStack):
     def __init__(self, service, app, file):
         super().__init__()
         self.service, self.app, self.listener, self.file = service, app, app.state.frigate, file
-        self.now, self.greetings, self.complaints, self.loop = 1000, 0, [], asyncio.new_event_loop()
-        log = self.listener._complaints.log
-        self.listener._complaints.log = lambda *given: self.complaints.append(given[1]) or log(*given)
+        self.now, self.greetings, self.faults, self.loop = 1000, 0, [], asyncio.new_event_loop()
+        log = self.listener._faults.log
+        self.listener._faults.log = lambda *given: self.faults.append(given[1]) or log(*given)
         greet = self.listener._handshakes.greet
 
         def counted(*given):
@@ -197,7 +197,7 @@ def test_a_refused_file_is_not_stood_in_for(site):
     site.now += 60
     assert not any(each.is_ready for each in site.detectors(2))
     assert not early.detect(TENSOR).any()
-    assert "changed file was refused" in site.complaints[-1]
+    assert "changed file was refused" in site.faults[-1]
     site.change(OLD, 1)
     assert_runs(OLD, site.detector(), early)
 

@@ -94,7 +94,7 @@ def test_a_frame_that_does_not_run_is_freed_without_the_garbage_collector(camera
         return await camera.detect()
 
     # pytest keeps each log record, and so its traceback.
-    monkeypatch.setattr(camera.app.state.frigate._complaints, "log", lambda cause, *_: causes.append(cause))
+    monkeypatch.setattr(camera.app.state.frigate._faults, "log", lambda cause, *_: causes.append(cause))
     gc.disable()
     try:
         assert not asyncio.run(scenario()).any()

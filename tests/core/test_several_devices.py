@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 from clserve import Client, ServiceError, SetupError
@@ -30,6 +31,7 @@ def both(context, tmp_path_factory):
         client = Client.local([str(context.device.index), second], models=model)
     else:
         contexts = [DeviceContext(context.device, context.cache_folder) for _ in range(2)]
+        contexts[1].handle = cl.Context([context.device.handle])
         with patch("clserve.core.service.open_contexts", return_value=(contexts, {})):
             client = Client.local(models=model)
     with client:

@@ -47,9 +47,9 @@ def fuzz_api(examples):
         caps = "--max-examples", str(examples), "--request-timeout", "30", "--suppress-health-check", "all"
         (FOLDER / "schemathesis.toml").write_text(SCHEMATHESIS)
         status = subprocess.run([*command, *checks, *caps], cwd=FOLDER, timeout=3600).returncode
-        complaints = [line for line in server.lines() if line["level"] == "error"]
-        print(*complaints[:5], sep="\n")
-        return status or len(complaints) or server.http.get("/health/ready").is_error
+        faults = [line for line in server.lines() if line["level"] == "error"]
+        print(*faults[:5], sep="\n")
+        return status or len(faults) or server.http.get("/health/ready").is_error
 
 
 def main():

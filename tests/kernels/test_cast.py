@@ -33,5 +33,5 @@ def test_known_values(harness, source, values, target, expected):
 def test_every_pair_of_types(harness, source):
     """On the general kernel, which shares its conversions with the others and takes the types as arguments."""
     for target in DTYPES.keys() - {source}:
-        (miniature,) = Conversion(source, target, 1).miniatures()
-        assert harness.fault(Candidate.of(miniature, CAST_VARIANTS[0], harness.device)) is None, target
+        (small_case,) = Conversion(source, target, 1).small_cases()
+        assert harness.fault(Candidate.of(small_case, CAST_VARIANTS[0], harness.device)) is None, target

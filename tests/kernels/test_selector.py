@@ -68,10 +68,10 @@ def test_the_warmed_kernels_serve_every_request(device):
             assert warmed.issuperset(candidate.kernels)
 
 
-def test_every_miniature_stays_within_its_source():
+def test_every_small_case_stays_within_its_source():
     for name, params, inputs in (case for kind in KINDS[:28] for case in draw(kind, 3)):
         for step in program_of(name, params, inputs).steps:
-            for copy in step.operation.miniatures():
+            for copy in step.operation.small_cases():
                 reaches = [(length - 1) * step for length, step in copy.view.axes]
                 assert copy.view.start + sum(min(reach, 0) for reach in reaches) >= 0
                 assert copy.view.start + sum(max(reach, 0) for reach in reaches) < copy.source_size < 2**24

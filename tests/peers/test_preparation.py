@@ -90,7 +90,7 @@ def prepared(service, folder, sides=("height", "width"), metadata=None, params=N
     def pixels_for(photograph):
         prediction = Prediction.of(model, params, photograph.shape, True)
         call = service.accept(prediction.request(TensorSpec.of(photograph)), perf_counter())
-        size = prediction.step.params.get("input_size", model.predictor(params).recipe.size)
+        size = prediction.step.params.get("input_size", model.predictor(params).processing.size)
         return service.run_here(call, {"image": photograph}).outputs["scores"].reshape(3, *size)
 
     return pixels_for, model.predictor(params).params

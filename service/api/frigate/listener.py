@@ -10,9 +10,9 @@ from ...clock import elapsed_ms
 from ...errors import CLIENT_LEFT, Code, ServiceError, SetupError, clipped, drop_tracebacks
 from ...models.frigate_tensors import MismatchError
 from ...settings import is_loopback
-from ..complaints import Complaints
 from ..handler_table import HandlerTable
 from ..server_state import ServerState
+from ..throttled_log import ThrottledLog
 from ..uploads import largest_upload
 from .detectors import Detectors
 from .handshakes import Handshakes
@@ -42,7 +42,7 @@ class FrigateListener:
         self._largest = min(settings.max_binary_bytes, largest_upload(settings))
         self._router = Router(endpoint, self._largest, self._note_leaving)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._complaints = Complaints("Frigate")
+        self._faults = ThrottledLog("Frigate")
         for cause in _CAUSES:
             state.metrics.frigate_faults.labels(cause)
         state.metrics.frigate_detectors.set_function(lambda: sum(bool(each.model) for each in self._router.peers()))
@@ -66,7 +66,7 @@ class FrigateListener:
 
     def _fault(self, cause: str, text: str, level: int = logging.WARNING) -> None:
         self._state.metrics.frigate_faults.labels(cause).inc()
-        self._complaints.log(cause, text, level)
+        self._faults.log(cause, text, level)
 
     def _note_leaving(self, peer: Peer) -> None:
         """ZeroMQ closes the connection of a message that is too large, and does not say so."""

@@ -54,7 +54,7 @@ class InferenceHandler(RunHandler):
         ]
         targets = {
             name: (self._regions.holding(place, context.owner), place)
-            for name, (_, place) in inference.wishes.items()
+            for name, (_, place) in inference.requested.items()
             if place
         }
         if (shared := sum(place.size for _, _, place in sources)) > (limit := self._state.settings.max_binary_bytes):
@@ -110,18 +110,20 @@ class InferenceHandler(RunHandler):
 
 def _reply_bytes(inference: Inference, call: Call, coding: str | None) -> int:
     """A reply is made whole before it is sent if it is compressed, or if binary follows its JSON."""
-    wishes = inference.wishes
-    if not coding and len(wishes) == 1:
+    requested = inference.requested
+    if not coding and len(requested) == 1:
         return 0
-    specs = {name: output.spec for name, output in call.compilation.program.outputs.items() if not wishes[name].place}
-    in_binary = [spec.nbytes for name, spec in specs.items() if wishes[name].binary]
-    as_text = sum(spec.size * (2 + 6 * spec.width) for name, spec in specs.items() if not wishes[name].binary)
+    specs = {
+        name: output.spec for name, output in call.compilation.program.outputs.items() if not requested[name].place
+    }
+    in_binary = [spec.nbytes for name, spec in specs.items() if requested[name].binary]
+    as_text = sum(spec.size * (2 + 6 * spec.width) for name, spec in specs.items() if not requested[name].binary)
     return 2 * as_text + sum(in_binary) if coding else 2 * as_text * bool(in_binary)
 
 
 def _answers(inference: Inference, result: Result) -> list[Answer]:
     answers = []
-    for name, (binary, place) in inference.wishes.items():
+    for name, (binary, place) in inference.requested.items():
         array = result.outputs[name]
         assert isinstance(array, np.ndarray)
         answers.append(Answer(name, array, binary, place is not None))

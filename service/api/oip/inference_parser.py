@@ -39,7 +39,7 @@ class Place(NamedTuple):
     field: str
 
 
-class Wish(NamedTuple):
+class RequestedOutput(NamedTuple):
     """How an output is to come back."""
 
     binary: bool
@@ -49,14 +49,14 @@ class Wish(NamedTuple):
 class _Translation(NamedTuple):
     outline: Outline
     shared: dict[str, tuple[TensorSpec, Place]]
-    wishes: dict[str, Wish]
+    requested: dict[str, RequestedOutput]
     id: str | None
 
 
 class Inference(NamedTuple):
     parsed: Parsed
     shared: dict[str, tuple[TensorSpec, Place]]
-    wishes: dict[str, Wish]
+    requested: dict[str, RequestedOutput]
     id: str | None
 
 
@@ -132,14 +132,14 @@ class InferenceParser:
                 offset += size
         order = self._in_order({*tensors, *shared})
         options = Options(timeout_ms=min(own.timeout / 1e3, 2.0**31) if own.timeout else None)
-        wishes = _wishes(request, self._source.outputs, own.binary_data_output)
-        outputs = tuple(wishes) if len(wishes) < len(self._source.outputs) else None
+        requested = _requested_outputs(request, self._source.outputs, own.binary_data_output)
+        outputs = tuple(requested) if len(requested) < len(self._source.outputs) else None
         specs = {name: shared[name][0] for name in order if name in shared}
         outline = Outline(
             Request(self._source, params, options, specs, outputs=outputs),
             {name: tensors[name] for name in order if name in tensors},
         )
-        return _Translation(outline, shared, wishes, request.id)
+        return _Translation(outline, shared, requested, request.id)
 
     def _name_of(self, given: InferInput, earlier: Collection[str]) -> str:
         port = self._ports.get(port_of(given.name, self._ports))
@@ -200,13 +200,13 @@ def _place(parameters: InSharedMemory, field: str) -> Place | None:
     return None
 
 
-def _wishes(request: InferRequest, outputs: Collection[str], binary: bool) -> dict[str, Wish]:
-    wishes: dict[str, Wish] = {}
+def _requested_outputs(request: InferRequest, outputs: Collection[str], binary: bool) -> dict[str, RequestedOutput]:
+    requested: dict[str, RequestedOutput] = {}
     for output in request.outputs:
         field, parameters = f"outputs.{clipped(output.name)}", output.parameters
         if output.name not in outputs:
             raise invalid(field, unknown_name("output", output.name, outputs))
-        if output.name in wishes:
+        if output.name in requested:
             raise invalid(field, f"Output {output.name!r} is asked for twice.")
         if parameters.classification:
             raise invalid(field, f"{field} asks for classification, an extension of Triton's that is not supported.")
@@ -214,5 +214,5 @@ def _wishes(request: InferRequest, outputs: Collection[str], binary: bool) -> di
         if place and parameters.binary_data:
             raise invalid(field, f"{field} cannot come back both in shared memory and as binary_data.")
         in_binary = binary if parameters.binary_data is None else parameters.binary_data
-        wishes[output.name] = Wish(in_binary and not place, place)
-    return wishes or dict.fromkeys(outputs, Wish(binary, None))
+        requested[output.name] = RequestedOutput(in_binary and not place, place)
+    return requested or dict.fromkeys(outputs, RequestedOutput(binary, None))

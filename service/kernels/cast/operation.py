@@ -28,7 +28,7 @@ class Conversion(Operation):
     def shape_class(self) -> str:
         return f"cast {self.source} to {self.target}"
 
-    def miniatures(self) -> Iterator["Conversion"]:
+    def small_cases(self) -> Iterator["Conversion"]:
         yield replace(self, count=40_003)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

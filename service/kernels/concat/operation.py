@@ -49,7 +49,7 @@ class Join(Operation):
         """The widest elements that all the runs are made of."""
         return gcd(16, *self.runs)
 
-    def miniatures(self) -> Iterator["Join"]:
+    def small_cases(self) -> Iterator["Join"]:
         runs = tuple(resized(self.runs[part % len(self.runs)], 1 + part**4) for part in range(MAX_PARTS))
         yield replace(self, rows=41, runs=runs)
 

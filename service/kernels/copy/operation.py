@@ -121,7 +121,7 @@ class Copy(Operation):
         offsets = tuple(map(sum, product(*choices)))
         return Fan(offsets, prod(axis.length for axis in axes[last + 1 :]), axes[:first] + axes[last + 1 :])
 
-    def miniatures(self) -> Iterator["Copy"]:
+    def small_cases(self) -> Iterator["Copy"]:
         small = self._shrunk()
         axes, position = list(small.view.axes), len(small.rows().outer)
         length, step = axes[position]

@@ -63,7 +63,7 @@ class RowGather(Operation):
     def shape_class(self) -> str:
         return "gather"
 
-    def miniatures(self) -> Iterator["RowGather"]:
+    def small_cases(self) -> Iterator["RowGather"]:
         yield RowGather(50, 2 * _SAMPLES)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

@@ -35,7 +35,7 @@ class Detection(Operation):
     primitive: "DetectionPrimitive[Any]"
     params: Parameters
     specs: Specs
-    # A miniature's, since few of these primitives do anything with random ones.
+    # A small case's, since few of these primitives do anything with random ones.
     values: Arrays | None = None
 
     @cached_property
@@ -79,7 +79,7 @@ class Detection(Operation):
     def tolerance(self) -> float:
         return self.primitive.tolerance_for(self.params)
 
-    def miniatures(self) -> Iterator["Detection"]:
+    def small_cases(self) -> Iterator["Detection"]:
         for sample in self.primitive.samples(np.random.default_rng(0)):
             params = validated(self.primitive.parameters, sample.params)
             yield Detection(self.primitive, params, sample.specs, sample.inputs)

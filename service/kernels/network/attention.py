@@ -93,7 +93,7 @@ class Attention(SingleKernel):
             "network/attention.cl", device, self.arguments, **({"HALVES": 1} if self.has_halves else {})
         )
 
-    def miniatures(self) -> Iterator["Attention"]:
+    def small_cases(self) -> Iterator["Attention"]:
         reads = [each.is_half for each in (self.source, self.keys, self.values)]
         samples = (replace(each, may_round=self.may_round) for each in ATTENTIONS)
         yield from (each.with_halves(reads, self.target.is_half) for each in samples)

@@ -125,7 +125,7 @@ class Convolution(NetworkOperation):
         own_biases[:, : len(biases) // groups] = biases.reshape(groups, -1)
         return packed
 
-    def miniatures(self) -> Iterator["Convolution"]:
+    def small_cases(self) -> Iterator["Convolution"]:
         yield self._on_small_images()
         yield from HALF_CONVOLUTIONS if self.half_weights or self.has_halves else CONVOLUTIONS
 

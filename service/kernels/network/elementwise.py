@@ -89,7 +89,7 @@ class Elementwise(SingleKernel):
         )
         return grid.dispatch("network/elementwise.cl", device, pack(*fields, halves, quads), **constants)
 
-    def miniatures(self) -> Iterator["Elementwise"]:
+    def small_cases(self) -> Iterator["Elementwise"]:
         return iter(in_halves(CHAINS[:3]) if self.has_halves else CHAINS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

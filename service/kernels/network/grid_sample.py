@@ -72,7 +72,7 @@ class GridSample(SingleKernel):
         arguments = window_arguments(self.source, self.target, Window(), own)
         return grid_of_vectors(self.target, taps**2).dispatch("network/grid_sample.cl", device, arguments)
 
-    def miniatures(self) -> Iterator["GridSample"]:
+    def small_cases(self) -> Iterator["GridSample"]:
         return iter(GRID_SAMPLES)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

@@ -86,7 +86,7 @@ class Gather(TypedOperation):
         arguments = pack(*pieces, *type_fields(self.dtype), *tuples, *accesses)
         return grid.dispatch("network/gather_elements.cl", device, arguments)
 
-    def miniatures(self) -> Iterator["Gather"]:
+    def small_cases(self) -> Iterator["Gather"]:
         return iter(GATHERS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
@@ -134,7 +134,7 @@ class Scatter(TypedOperation):
         )
         return Grid(blocks, ceiling(blocks, 256)).dispatch("network/scatter_rows.cl", device, arguments)
 
-    def miniatures(self) -> Iterator["Scatter"]:
+    def small_cases(self) -> Iterator["Scatter"]:
         return iter(SCATTERS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

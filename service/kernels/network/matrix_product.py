@@ -43,7 +43,7 @@ class MatrixProduct(SingleKernel):
             "network/matrix_product.cl", device, pack(*fields, self.source.steps[-1], self.target.steps[-1])
         )
 
-    def miniatures(self) -> Iterator["MatrixProduct"]:
+    def small_cases(self) -> Iterator["MatrixProduct"]:
         return iter(PRODUCTS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

@@ -56,7 +56,7 @@ class Pool(SingleKernel):
         arguments = window_arguments(self.source, self.target, self.window, own | {"bottom": bottom, "right": right})
         return dispatch_by_vectors("network/pool.cl", device, arguments, self.window.taps, (self.target, self.source))
 
-    def miniatures(self) -> Iterator["Pool"]:
+    def small_cases(self) -> Iterator["Pool"]:
         return iter(in_halves(POOLS) if self.has_halves else POOLS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

@@ -106,7 +106,7 @@ class RangeCheck(TypedOperation):
         )
         return Grid(self._parts, self._parts).dispatch("network/range_check.cl", device, arguments)
 
-    def miniatures(self) -> Iterator["RangeCheck"]:
+    def small_cases(self) -> Iterator["RangeCheck"]:
         return iter(RANGE_CHECKS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

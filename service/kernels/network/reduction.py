@@ -97,7 +97,7 @@ class Reduction(SingleKernel):
         grid = Grid(ceiling(self.source.size, 2**14), ceiling(rows * team, min(256, device.max_group_size)))
         return grid.dispatch("network/reduce_rows.cl", device, arguments, **({"HALVES": 1} if self.has_halves else {}))
 
-    def miniatures(self) -> Iterator["Reduction"]:
+    def small_cases(self) -> Iterator["Reduction"]:
         return iter(HALF_REDUCTIONS if self.has_halves else REDUCTIONS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

@@ -51,7 +51,7 @@ class Resize(SingleKernel):
         arguments = window_arguments(self.source, self.target, Window(), {})
         return dispatch_by_vectors("network/resize.cl", device, arguments, 2, (self.target, self.source))
 
-    def miniatures(self) -> Iterator["Resize"]:
+    def small_cases(self) -> Iterator["Resize"]:
         return iter(in_halves(RESIZES) if self.has_halves else RESIZES)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

@@ -79,7 +79,7 @@ class Scan(_AlongRows):
         grid = Grid(ceiling(self.source.size, 2**14), ceiling(self.rows, 64), 64)
         return grid.dispatch("network/scan_rows.cl", device, arguments)
 
-    def miniatures(self) -> Iterator["Scan"]:
+    def small_cases(self) -> Iterator["Scan"]:
         return iter(SCANS)
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
@@ -115,7 +115,7 @@ class TopK(_AlongRows):
         dispatch = Grid(self.rows, self.rows).dispatch("network/top_k.cl", device, arguments)
         return Stages((Stage(dispatch, (0, 1, 2)),), (TensorSpec("uint64", (dispatch.groups, listed, 2)),))
 
-    def miniatures(self) -> Iterator["TopK"]:
+    def small_cases(self) -> Iterator["TopK"]:
         return iter(TOP_KS)
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:

@@ -89,7 +89,7 @@ class Combination(TypedOperation):
         fields = function_code(self.function), *type_fields(self.dtype), self.output.width
         return grid.dispatch("network/combine.cl", device, pack(*pieces, *fields, *accesses))
 
-    def miniatures(self) -> Iterator["Combination"]:
+    def small_cases(self) -> Iterator["Combination"]:
         return iter(COMBINATIONS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

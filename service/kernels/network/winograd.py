@@ -70,7 +70,7 @@ class Winograd(NetworkOperation):
         blocks = weights.reshape(-1, _BLOCK, weights.shape[1], 9).transpose(0, 3, 2, 1)
         return np.concatenate([(_BOTH_WAYS @ blocks.reshape(len(blocks), 9, -1)).reshape(-1), biases])
 
-    def miniatures(self) -> Iterator["Winograd"]:
+    def small_cases(self) -> Iterator["Winograd"]:
         return iter(WINOGRADS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:

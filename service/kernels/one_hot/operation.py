@@ -48,7 +48,7 @@ class Encoding(Operation):
             form = "planes" if self.inner * self.width % 16 == 0 else "odd planes" if self.inner > 4096 else "odd runs"
         return f"one-hot {self.width}-byte {form}"
 
-    def miniatures(self) -> Iterator["Encoding"]:
+    def small_cases(self) -> Iterator["Encoding"]:
         # Distinct values, since a request's own might be equal and hide every fault.
         on_bits, off_bits = (bits % 256**self.width for bits in (0x0123456789ABCDEF, 0xF0E1D2C3B4A59687))
         inner = shrunk(self.inner, 4200)

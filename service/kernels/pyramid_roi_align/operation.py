@@ -109,7 +109,7 @@ class Pooling(Operation):
     def _laid_out(self, count: int, height: int, width: int) -> tuple[int, ...]:
         return (count, height, width, self.channels) if self.channels_last else (count, self.channels, height, width)
 
-    def miniatures(self) -> Iterator["Pooling"]:
+    def small_cases(self) -> Iterator["Pooling"]:
         count = max(len(self.levels), 4)
         ordinary = replace(
             self,

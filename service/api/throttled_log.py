@@ -11,7 +11,7 @@ _QUIET_SECONDS = 60
 _MAX_FOR_EACH_CAUSE = 16
 
 
-class Complaints:
+class ThrottledLog:
     """Each text is logged once a minute. Causes are the server's own words, and one cannot crowd another out."""
 
     def __init__(self, protocol: str) -> None:

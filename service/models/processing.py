@@ -41,7 +41,7 @@ _CONFIGURED = (CLASSIFY, "detr_detect", "rtdetr_detect", "labelled_detect")
 _TYPICAL_SIDES = (480, 640)
 
 
-class Recipe(NamedTuple):
+class Processing(NamedTuple):
     input: ImageInput
     # The usual size of that input.
     size: Shape
@@ -83,9 +83,9 @@ def _configurations_for(head: str | None, found: Configurations) -> list[Evidenc
 
 def _require_passable(own: Sequence[Evidence], evidence: Sequence[Evidence]) -> None:
     given = {*merged(own).sources, *(["head"] if any(_said(own, "head")) else [])}
-    for obstacle in (each.obstacle for each in evidence if each.obstacle):
-        if obstacle.key not in given:
-            raise UnstatedError(obstacle.cause, obstacle.line)
+    for unimplemented in (each.unimplemented for each in evidence if each.unimplemented):
+        if unimplemented.key not in given:
+            raise UnstatedError(unimplemented.cause, unimplemented.line)
 
 
 class _Sources(NamedTuple):
@@ -218,13 +218,13 @@ def _labels(network: Network, sources: _Sources, head: str, classes: int | None)
     return next(iter(said), ({}, "nowhere"))
 
 
-def recipe_of(
+def processing_of(
     network: Network,
     own: Sequence[Evidence],
     metadata: Metadata | None,
     configurations: Configurations,
     head_named: Callable[[str], HeadPipeline],
-) -> Recipe:
+) -> Processing:
     """`own` is the request and the description."""
     network.require_supported()
     images = ImageInput.candidates(network)
@@ -270,7 +270,7 @@ def recipe_of(
     origins |= {"head": head_source, "outputs": outputs_source, "labels": labels_source}
     precision = next(_said(own, "precision"), (None,))[0]
     size = sources.size(head, *inferred)
-    return Recipe(
+    return Processing(
         image,
         size,
         follows_photograph,
