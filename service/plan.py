@@ -17,7 +17,8 @@ COUNT_SPEC = TensorSpec("uint32", (2,))
 # As in group.cl. A capacity cut candidates; max_detections cut results; and the values show a mistake, in two ways.
 TRUNCATED, LIMITED, WRONG_SCORES, WRONG_SIZES = 1, 2, 4, 8
 # Fills the guards, and everything else before a guarded run, so that a byte left unwritten shows.
-POISON = 0xA5
+# As a float of any width it is huge, so no tolerance takes it for a zero, and a maximum keeps it as it would not a NaN.
+POISON = 0x7B
 # Names the arena in which small results lie side by side, for one download.
 RESULTS = 0
 # It has room for the counts of the largest graph, and for a few thousand boxes.

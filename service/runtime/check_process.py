@@ -33,8 +33,8 @@ class Priority(NamedTuple):
     niceness: int
 
 
-URGENT = Priority(8, 0)
-# Nearly as quick, until something else wants the cores.
+URGENT = Priority(4, 0)
+# As quick as that, until something else wants the cores.
 YIELDING = Priority(4, 15)
 BACKGROUND = Priority(1, 15)
 

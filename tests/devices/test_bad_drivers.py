@@ -108,7 +108,7 @@ def test_nvidia_s_figures_count_once_a_launch_has_failed(context, tmp_path, monk
 
 @pytest.mark.parametrize(("gibibytes", "children"), [(2, 1), (8, 2), (80, 4)])
 def test_a_small_nvidia_gpu_gets_fewer_children(context, tmp_path, monkeypatch, gibibytes, children):
-    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    monkeypatch.setattr("clserve.runtime.builder.usable_cores", lambda: 16)
     monkeypatch.setattr(CheckProcesses, "run", run := Mock(side_effect=lambda checks, _: [Verdict()] * len(checks)))
     traits = context.device.traits._replace(compute_units=16)
     gpu = with_driver(context, NVIDIA, traits=traits, memory_bytes=gibibytes * 2**30)

@@ -9,13 +9,13 @@ import pytest
 from clserve.errors import SetupError
 from clserve.kernels.primitive import Sample
 from clserve.kernels.selector import Candidate
-from clserve.plan import Dispatch, KernelSpec, Launch, Plan, Trial
+from clserve.plan import POISON, Dispatch, KernelSpec, Launch, Plan, Trial
 from clserve.runtime import programs
 from clserve.runtime.builder import Builder
 from clserve.runtime.context import DeviceContext
 from clserve.runtime.devices import list_devices, matching_devices
 from clserve.runtime.executor import Executor
-from clserve.tensor import TensorSpec
+from clserve.tensor import DTYPES, FLOAT_TYPES, TensorSpec
 from tests.harness import program_of, sample_candidates
 
 
@@ -46,6 +46,12 @@ def test_the_check_catches_stray_and_missing_writes(context, tmp_path, body, fau
     (build,) = Builder(context).build(written_kernel(tmp_path, body))
     assert (build.program is None) == bool(fault)
     assert (build.verdict.fault or "").startswith(fault or "")
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_a_float_left_unwritten_does_not_pass_for_a_small_one(dtype):
+    unwritten = np.full(8, POISON, np.uint8).view(DTYPES[dtype])
+    assert Trial(None, {}, {"output": np.zeros_like(unwritten)}, 100).fault({"output": unwritten})
 
 
 def test_a_pass_does_not_speak_for_another_install(context, tmp_path, monkeypatch):

@@ -110,10 +110,9 @@ class Strided(NamedTuple):
         return self.within(buffer).astype(np.float32) if self.is_half else self.within(buffer)
 
     def laid_out(self, values: Array) -> Array:
-        """The whole buffer. Elsewhere it has a check's untouched bytes, or zeros, which as floats they are close to."""
-        buffer = np.zeros(self.extent, np.float32 if values.dtype.kind == "f" else values.dtype)
-        if self.is_half:
-            buffer = np.full(2 * self.extent, POISON, np.uint8).view(np.float16)
+        """The whole buffer. Elsewhere it has a check's untouched bytes."""
+        dtype = np.dtype(self.buffer.dtype) if values.dtype.kind == "f" else values.dtype
+        buffer = np.full(self.extent * dtype.itemsize, POISON, np.uint8).view(dtype)
         self.within(buffer)[...] = values
         return buffer
 
