@@ -5,10 +5,10 @@ Specialising builds a kernel for each layer in the background, which few tests a
 
 from math import inf
 
-from clserve.core import compilation, model_loader
+from clserve.core import compilation, service
 
-# Importing the loader first leaves it the real number, by which it counts a warm-up as many runs.
-RUNS_BEFORE_SPECIALISING = model_loader.RUNS_BEFORE_SPECIALISING
+# The service and its parts are imported first, so that they keep the real number, which they add to counts of runs.
+RUNS_BEFORE_SPECIALISING = service.RUNS_BEFORE_SPECIALISING
 
 
 def never_specialise():

@@ -178,6 +178,7 @@ def test_a_staged_input_is_read_where_it_lies(monkeypatch, context):
         assert service.first.executor.memory.use()["host"].idle_bytes < 3 * given.nbytes
 
 
+@pytest.mark.usefixtures("specialising")
 def test_an_unfamiliar_gpu_times_its_layers_and_keeps_the_winners(monkeypatch, context, tmp_path):
     pretend(monkeypatch, context, INTEGRATED)
     monkeypatch.setattr("clserve.core.tuner._LAYER_CANDIDATES", 2)
