@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
@@ -56,6 +57,12 @@ class Model(BaseModel):
     @classmethod
     def _known_fields(cls, fields: object) -> object:
         return known_fields(cls, fields)
+
+
+@cache
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    """Callers share it, and must not change it."""
+    return model.model_json_schema()
 
 
 def known_fields(model: type[BaseModel], fields: object) -> object:

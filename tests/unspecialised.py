@@ -5,10 +5,10 @@ Specialising builds a kernel for each layer in the background, which few tests a
 
 from math import inf
 
-from clserve.core import compilation, service
+from clserve.core import compilation, engine, service  # noqa: F401
 
 # The service and its parts are imported first, so that they keep the real number, which they add to counts of runs.
-RUNS_BEFORE_SPECIALISING = service.RUNS_BEFORE_SPECIALISING
+RUNS_BEFORE_SPECIALISING = engine.RUNS_BEFORE_SPECIALISING
 
 
 def never_specialise():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..compiler.network import free_shape
 from ..errors import Code, ServiceError, unknown_name
+from ..fields import schema_of
 from ..graph.nodes import SingleNode, Source
 from ..graph.pipeline import Pipeline
 from ..models.model import Model
@@ -99,7 +100,7 @@ def describe_primitive(source: SingleNode) -> dict[str, Any]:
     return {
         "summary": primitive.summary,
         **describe_ports(source),
-        "params": primitive.parameters.model_json_schema(),
+        "params": schema_of(primitive.parameters),
         "variants": [
             {"name": variant.name, "summary": variant.summary, "made_for": list(variant.made_for)}
             for variant in primitive.variants

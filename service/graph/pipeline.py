@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ..errors import ServiceError, clipped, invalid, unknown_name
-from ..fields import validated
+from ..fields import schema_of, validated
 from ..kernels import PRIMITIVES
 from ..kernels.primitive import Input, Primitive, port_of
 from ..tensor import DTYPES, TensorSpec
@@ -259,7 +259,7 @@ class Pipeline:
         for node in reversed(self._nodes):
             for name, value in node.params.items():
                 if (parameter := _parameter_of(value)) is not None:
-                    schemas[parameter] = self._primitives[node.name].parameters.model_json_schema()["properties"][name]
+                    schemas[parameter] = schema_of(self._primitives[node.name].parameters)["properties"][name]
         return {
             name: schemas.get(name, {}) | {"title": name, "default": default}
             for name, default in self.description.params.items()

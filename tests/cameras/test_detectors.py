@@ -102,3 +102,9 @@ def test_a_frame_that_does_not_run_is_freed_without_the_garbage_collector(camera
         wait_until(lambda: staged_bytes() == 0, 10)
     finally:
         gc.enable()
+
+
+def test_a_greeting_that_fails_is_still_answered_as_one(camera, monkeypatch):
+    monkeypatch.setattr(camera.app.state.frigate._handshakes, "greet", lambda *given: 1 / 0)
+    reply = asyncio.run(camera._send({"model_request": True, "model_name": "yolo"}))
+    assert json.loads(reply) == {"model_available": False, "model_loaded": False}

@@ -80,7 +80,9 @@ def test_the_benchmark_command(model_server, tmp_path, monkeypatch):
     monkeypatch.setattr(import_module("clserve.cli.benchmark"), "_MOST_WARMING_SECONDS", 0)
     (path := tmp_path / "a.jpg").write_bytes(jpeg(0))
     command = ["benchmark", "yolo", "--seconds", "0.1", "--url", model_server.url, "--api-key", "key"]
-    result = json.loads(CliRunner().invoke(app, [*command, str(path), "--json"]).stdout)
+    finished = CliRunner().invoke(app, [*command, str(path), "--json"], catch_exceptions=False)
+    assert finished.exit_code == 0, finished.stderr
+    result = json.loads(finished.stdout)
     assert (result["image"], result["is_warm"]) == ({"height": 60, "width": 90}, False)
     assert list(result["shares"]) == ["decoding", "upload", "network", "reply"]
     assert sum(result["shares"].values()) == pytest.approx(1)

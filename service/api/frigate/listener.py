@@ -88,9 +88,11 @@ class FrigateListener:
                 case _ if message.is_abandoned():
                     self._note_abandoned()
                 case Greeting(file):
+                    # Should this fail, Frigate must still get the kind of reply that it reads.
+                    reply = Greeting.reply(False)
                     reply = Greeting.reply(await self._handshakes.greet(message, self._catalogue.name_of(file)))
                 case Upload(file, content):
-                    name = self._catalogue.name_of(file)
+                    reply, name = Upload.reply(False), self._catalogue.name_of(file)
                     reply = Upload.reply(await self._handshakes.upload(message.peer, name, content))
                 case Detection() as detection:
                     reply = await self._detect(message, detection)

@@ -1,6 +1,7 @@
 """One inference request, from its first byte to its last."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,12 @@ class InferenceHandler(RunHandler):
     def __init__(self, state: ServerState, regions: Regions, entry: Entry) -> None:
         super().__init__(state, entry.label)
         self._regions = regions
-        self._parser = InferenceParser(entry)
-        self._name = entry.name
+        self._entry, self._name = entry, entry.name
+
+    @cached_property
+    def _parser(self) -> InferenceParser:
+        """Most pipelines are never called this way, and describing them all would delay a server's start."""
+        return InferenceParser(self._entry)
 
     async def _run(self, context: RequestContext) -> Response:
         try:
