@@ -172,7 +172,25 @@ def starting(options: argparse.Namespace) -> Iterator[dict]:
             yield {"work": f"clserve {work}", "seconds": seconds}
 
 
+def new_shapes(options: argparse.Namespace) -> Iterator[dict]:
+    name, precision = f"{NAME}-free", _flags(options)[-1]
+    with Client.local(options.device, models=model(options, name), precision=precision) as client:
+
+        def extra_ms(side: int) -> float:
+            call = partial(client.model, name, {"images": np.zeros((1, 3, side, side), np.float32)})
+            times = []
+            for _ in range(3):
+                began = time.perf_counter()
+                call()
+                times.append((time.perf_counter() - began) * 1e3)
+            return times[0] - min(times[1:])
+
+        ms = float(np.median([extra_ms(side) for side in range(256, 640, 32)][2:]))
+    yield {"work": "The first request of a new shape, beyond its run", "ms": ms}
+
+
 if __name__ == "__main__":
-    parser = parser_for(__doc__, PARTS := {"http": over_http, "folder": from_a_folder, "start": starting})
+    PARTS = {"http": over_http, "folder": from_a_folder, "start": starting, "shapes": new_shapes}
+    parser = parser_for(__doc__, PARTS)
     parser.add_argument("--peer-batches", nargs="*", type=int, default=[8, 32], help="for Ultralytics on the folder")
     run_parts(parser.parse_args(), PARTS)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, model_validator
@@ -59,10 +58,12 @@ class Model(BaseModel):
         return known_fields(cls, fields)
 
 
-@cache
+_schemas: dict[type[BaseModel], dict[str, Any]] = {}
+
+
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     """Callers share it, and must not change it."""
-    return model.model_json_schema()
+    return _schemas.get(model) or _schemas.setdefault(model, model.model_json_schema())
 
 
 def known_fields(model: type[BaseModel], fields: object) -> object:
