@@ -43,25 +43,21 @@ INLINE float4 activated_quad(float4 values, uint function, float alpha, float be
         corners[load] = POSITION(arguments.source, pixel.image, tops[load], lefts[load]) + group * SHAPE(source_channels); \
     }
 
-INLINE float4 residual_at(const Window arguments, __global const float *residual, Pixel pixel, uint group, uint channel) {
-    if (!SHAPE(adds)) return 0.0f;
-    return load_quad(residual, AT(arguments.residual, pixel) + group * SHAPE(channels) + channel, 1,
-                     SHAPE(channels) - channel, SHAPE(aligned_results), SHAPE(half_residual));
-}
+#define RESIDUAL(pixel, channel) \
+    (SHAPE(adds) ? load_quad(residual, AT(arguments.residual, pixel) + group * channels + (channel), 1, channels - (channel), \
+                             SHAPE(aligned_results), SHAPE(half_residual)) \
+                 : (float4)0.0f)
 
-// `sum` includes the bias, and `added` is the residual.
-INLINE void finish(const Window arguments, __global float *target, float4 sum, float4 added, Pixel pixel, uint group,
-                   uint channel) {
-    if (SHAPE(adds) == 1) sum += added;
-    sum = activated_quad(sum, SHAPE(activation), arguments.alpha, arguments.beta);
-    if (SHAPE(adds) == 2) sum += added;
-    store_quad(sum, target, AT(arguments.target, pixel) + group * SHAPE(channels) + channel, 1, SHAPE(channels) - channel,
-               SHAPE(aligned_results), SHAPE(half_target));
-}
+#define FINISH_WITH(biased, residual_quad, pixel, channel) { \
+        const float4 added = residual_quad; \
+        float4 result = biased; \
+        if (SHAPE(adds) == 1) result += added; \
+        result = activated_quad(result, SHAPE(activation), arguments.alpha, arguments.beta); \
+        if (SHAPE(adds) == 2) result += added; \
+        store_quad(result, target, AT(arguments.target, pixel) + group * channels + (channel), 1, channels - (channel), \
+                   SHAPE(aligned_results), SHAPE(half_target)); \
+    }
 
-INLINE void add_bias_and_finish(const Window arguments, __global const float *biases, __global const float *residual,
-                                __global float *target, float4 sum, Pixel pixel, uint group, uint channel) {
-    if (channel >= (uint)SHAPE(channels)) return;
-    const float4 added = residual_at(arguments, residual, pixel, group, channel);
-    finish(arguments, target, sum + *(__global const float4 *)(biases + channel), added, pixel, group, channel);
-}
+#define FINISH(sum, pixel, channel) \
+    if ((channel) < channels) \
+        FINISH_WITH((sum) + *(__global const float4 *)(biases + (channel)), RESIDUAL(pixel, channel), pixel, channel)

@@ -103,7 +103,6 @@ KERNEL convolution_registers(__global const float *restrict source, __global con
     EACH_PLACE {
         const uint number = first_pixel + 32 * place;
         const Pixel pixel = pixel_at(number, arguments.height, arguments.width);
-        if (number < arguments.pixels) EACH_PART
-            add_bias_and_finish(arguments, biases, residual, target, sums[place][part], pixel, group, first_channel + 4 * part);
+        if (number < arguments.pixels) EACH_PART FINISH(sums[place][part], pixel, first_channel + 4 * part)
     }
 }

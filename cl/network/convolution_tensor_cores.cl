@@ -180,7 +180,7 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
             const uint number = first_pixel + row / 16 * WARP_PIXELS + 16 * fragment + row % 16;
             pixels[load] = SHAPE(even_results) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
             is_wanted[load] = FITS(index, PASS_QUADS) && number < arguments.pixels && channel < channels;
-            residuals[load] = is_wanted[load] ? residual_at(arguments, residual, pixels[load], group, channel) : (float4)0.0f;
+            residuals[load] = is_wanted[load] ? RESIDUAL(pixels[load], channel) : (float4)0.0f;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (uint eight = 0; eight < 2 * BLOCKS; eight++) {
@@ -196,7 +196,7 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
             float4 sum = bias;
             UNROLL for (uint other = 0; other < SLICES; other++)
                 sum += quads[(other * DOWN * 16 + row) * SUM_ROW + LANE % TILE_QUADS];
-            finish(arguments, target, sum, residuals[load], pixels[load], group, channel);
+            FINISH_WITH(sum, residuals[load], pixels[load], channel)
         }
     }
 }

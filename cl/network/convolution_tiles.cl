@@ -105,8 +105,7 @@ KERNEL convolution_tiles(__global const float *restrict source, __global const f
         const Pixel pixel = pixel_at(number, arguments.height, arguments.width);
         if (number < arguments.pixels) {
             UNROLL for (uint part = 0; part < ITEM_QUADS; part++)
-                add_bias_and_finish(arguments, biases, residual, target, sums[place][part], pixel, group,
-                                    first_channel + 4 * (column + part * ACROSS));
+                FINISH(sums[place][part], pixel, first_channel + 4 * (column + part * ACROSS))
         }
     }
 #else
@@ -122,8 +121,7 @@ KERNEL convolution_tiles(__global const float *restrict source, __global const f
         UNROLL for (uint other = 1; other < SLICES; other++) sum += shared[other * TILE_PIXELS * TILE_QUADS + index];
         const uint number = first_pixel + index / TILE_QUADS;
         const Pixel pixel = pixel_at(number, arguments.height, arguments.width);
-        if (number < arguments.pixels)
-            add_bias_and_finish(arguments, biases, residual, target, sum, pixel, group, first_channel + 4 * (index % TILE_QUADS));
+        if (number < arguments.pixels) FINISH(sum, pixel, first_channel + 4 * (index % TILE_QUADS))
     }
 #endif
 }
