@@ -4,6 +4,7 @@ python -m benchmarks.service
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from functools import partial
 from io import BytesIO
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import simplejpeg
@@ -32,6 +34,7 @@ NAME = "yolov8n"
 SIDES = (640, 480), (1920, 1080), (4000, 3000)
 CLIENTS, CLIENT_PROCESSES = 32, 4
 FOLDER_LENGTH = 2000
+ENVIRONMENT = dict(os.environ)
 
 PLAIN_SCRIPT = """
 import sys, numpy, onnxruntime
@@ -161,7 +164,8 @@ def starting(options: argparse.Namespace) -> Iterator[dict]:
         with servers.clserve(*_flags(options), "--models", path, "--cache-dir", cache) as server:
             return server.seconds_to_ready
 
-    with tempfile.TemporaryDirectory() as folder:
+    # Opening a device has pointed the drivers at this process's cache, which the children must not share.
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, ENVIRONMENT, clear=True):
         (photograph := Path(folder, "photograph.jpg")).write_bytes(jpeg_of(SIDES[0]))
         predict = partial(_predict_seconds, options, photograph, "--cache-dir", Path(folder, "command"))
         for work, start in ("predict", predict), ("serve", partial(server_seconds, Path(folder, "server"))):

@@ -74,6 +74,10 @@ def invalid(field: str | None, message: str) -> ServiceError:
     return ServiceError(Code.INVALID, message, field)
 
 
+def stopping() -> ServiceError:
+    return ServiceError(Code.STOPPING, "The server is stopping; try another.")
+
+
 def too_late() -> ServiceError:
     return ServiceError(Code.DEADLINE, "The deadline passed before the work could start.", "options.timeout_ms")
 

@@ -76,7 +76,7 @@ def _origin(text: str) -> str:
 
 
 Entries = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_entries)]
-Devices = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_device_names)]
+Devices = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], NoDecode, BeforeValidator(_device_names)]
 Origins = Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], NoDecode, BeforeValidator(_entries)]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_key_pattern)], ...], NoDecode, BeforeValidator(_entries)]
 Size = Annotated[ByteSize, BeforeValidator(_size)]

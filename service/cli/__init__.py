@@ -118,7 +118,7 @@ def benchmark(
         Path | None, typer.Argument(metavar="IMAGE", help="A typical photograph. [default: a made-up one of 1920x1080]")
     ] = None,
     seconds: Annotated[
-        float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="How long each of the two measurements runs.")
+        float, typer.Option("--seconds", min=0.1, max=3600, metavar="SECONDS", help="How long each measurement runs.")
     ] = 2,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, instead of a table.")] = False,
     param: _Params = None,

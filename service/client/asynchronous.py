@@ -48,7 +48,7 @@ class AsyncClient:
     __init__ = _opening(Client)
 
     @classmethod
-    def local(cls, device: str | Sequence[str] | None = None, **settings: Any) -> Self:
+    def local(cls, device: int | str | Sequence[int | str] | None = None, **settings: Any) -> Self:
         client = cls.__new__(cls)
         client._adopt(Client.local(device, **settings))
         return client

@@ -82,9 +82,10 @@ class Local:
         for name in settings.keys() - ServiceSettings.model_fields.keys():
             raise SetupError(unknown_name("setting", name, ServiceSettings.model_fields))
         for name in "models", "device":
-            if isinstance(given := settings.get(name), str | os.PathLike | list | tuple):
+            if isinstance(given := settings.get(name), int | str | os.PathLike | list | tuple):
                 # A name may have a comma, which only the variable takes to be between two.
-                settings = {**settings, name: list(map(str, given if isinstance(given, list | tuple) else [given]))}
+                names = list(map(str, given if isinstance(given, list | tuple) else [given]))
+                settings = {**settings, name: None if names == [""] and name == "device" else names}
         try:
             checked = validated(ServiceSettings, {name: value for name, value in settings.items() if value is not None})
         except ServiceError as error:

@@ -54,7 +54,9 @@ class Client:
 
     @classmethod
     def local(
-        cls, device: str | Sequence[str] | None = None, **settings: int | _Location | Sequence[_Location] | None
+        cls,
+        device: int | str | Sequence[int | str] | None = None,
+        **settings: int | _Location | Sequence[_Location] | None,
     ) -> Self:
         """The settings are flags of `clserve serve`, such as `models`, `pipelines` and `max_store_bytes`."""
         from .local import Local
@@ -107,7 +109,7 @@ class Client:
     ) -> Generator[Predictions, None, None]:
         """In the order of `images`, several of which are under way at once. One that fails raises in its turn."""
 
-        if isinstance(images, str | bytes | os.PathLike):
+        if isinstance(images, str | bytes | os.PathLike) or getattr(images, "ndim", None) == 3:
             raise TypeError("predict_many takes several images, such as a list of paths. For one, use predict.")
 
         def predicted(given: tuple[Photograph | Path, dict[str, Any]]) -> Predictions:

@@ -77,6 +77,8 @@ class Batcher:
         self._engine = engine
         # The event loop adds and removes, and the device's threads read copies.
         self.waiting: dict[Job[Result], Member] = {}
+        # The builds that are then stopped are no fault to log.
+        self.is_closing = False
         self._compiler = ThreadPoolExecutor(1, "clserve-batch-plan")
 
     def run(self, leader: Member) -> Result:
@@ -125,7 +127,8 @@ class Batcher:
             batch.compilation.runs += RUNS_BEFORE_SPECIALISING
             self._engine.load(batch)
         except ServiceError as error:
-            logger.info("Requests cannot run in batches of %d: %s", size, error)
+            if not self.is_closing:
+                logger.info("Requests cannot run in batches of %d: %s", size, error)
             if error.code == Code.OVERLOADED:
                 call.compilation.batches.pop(size, None)
                 call.compilation.batches_from_run = call.compilation.runs + _RUNS_ALONE

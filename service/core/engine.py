@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -74,6 +75,7 @@ class Engine:
             raise SetupError(f"No kernel works on {self.device}. The first failed because {cause}")
 
     def close(self) -> None:
+        self._batcher.is_closing = True
         self.cache.close()
         self.queue.close()
         self._batcher.close()
@@ -162,7 +164,11 @@ class Engine:
             self._batcher.waiting[job] = member
         small = sum(compilation.schedule.memory) + compilation.constant_bytes <= SMALL_JOB_BYTES
         # Requests that arrive in one turn of the loop would otherwise each start before the next was seen.
-        self.queue.offer(job, small, call.owner, ends_turn=is_on_loop and bool(member))
+        try:
+            self.queue.offer(job, small, call.owner, ends_turn=is_on_loop and bool(member))
+        except ServiceError:
+            self._batcher.waiting.pop(job, None)
+            raise
         return job
 
     def _builds(self, call: Call) -> Iterator[list[Pending]] | tuple[()]:
@@ -207,7 +213,9 @@ class Engine:
         compilation.runs += 1
         if compilation.claim_look():
             if compilation.has_network:
-                self._improver.submit(self._improve, compilation)
+                # It refuses once the engine is closing.
+                with suppress(RuntimeError):
+                    self._improver.submit(self._improve, compilation)
             else:
                 compilation.improve(self.cache, executor)
         selection = compilation.selection

@@ -17,6 +17,8 @@ from time import perf_counter
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
+from ..errors import stopping
+
 Value = TypeVar("Value")
 
 
@@ -88,6 +90,7 @@ class FairQueue:
         # True for each job, and False for each thread to end.
         self._signals: SimpleQueue[bool] = SimpleQueue()
         self._choosing = threading.Lock()
+        self._is_closed = False
         self._began = [inf] * threads
         self._threads = [
             threading.Thread(target=self._serve, args=(number,), name=f"clserve-{name}", daemon=True)
@@ -99,6 +102,8 @@ class FairQueue:
     def offer(self, job: Job[Any], small: bool, owner: bytes = b"", ends_turn: bool = False) -> None:
         """With `ends_turn`, a thread is woken once the event loop has dealt with all that is ready now."""
         with self._choosing:
+            if self._is_closed:
+                raise stopping()
             self._unanswered.add(job)
             key = self._keys[owner]
             key.seconds_used = max(key.seconds_used, self._seconds_used)
@@ -156,7 +161,10 @@ class FairQueue:
             del job
 
     def close(self) -> None:
+        with self._choosing:
+            self._is_closed = True
         for _ in self._threads:
             self._signals.put(False)
         for thread in self._threads:
             thread.join()
+        self.abandon(stopping)

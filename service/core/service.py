@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ..compiler.duration import worst_seconds
 from ..compiler.samples import network_steps, sample_steps
-from ..errors import Code, ServiceError, invalid
+from ..errors import Code, ServiceError, invalid, stopping
 from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.primitive import Arrays, Specs
 from ..runtime.block import Block
@@ -111,7 +111,7 @@ class Service:
         """For the readiness probe. A server that is stopping still serves whatever reaches it."""
         self.require_ready()
         if self.stopping:
-            raise ServiceError(Code.STOPPING, "The server is stopping; try another.")
+            raise stopping()
 
     def accept(self, request: Request, arrived: float, owner: bytes = b"", gone: Callable[[], bool] = bool) -> Call:
         """Checks all that can be checked before any tensor is allocated. That takes long if it must compile."""

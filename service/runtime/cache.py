@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from ..errors import Code, ServiceError
+from ..errors import Code, ServiceError, stopping
 from ..plan import KernelSpec, KernelState, Trial
 from .builder import STOPPED, Build, Builder, Wanted
 from .check_process import BACKGROUND, URGENT, YIELDING
@@ -67,7 +67,7 @@ class KernelCache:
         self._faults: LRUCache[KernelSpec, _Fault] = LRUCache(_MAX_FAULTS)
         self._pending: dict[KernelSpec, Pending] = {}
         self._prefetches: dict[KernelSpec, _Prefetch] = {}
-        self._demands = 0
+        self._demands = self._pinning = 0
         self._is_prefetching = self._closed = False
         # Two threads, so that a request which must wait does not also wait for the background builds.
         self._background = ThreadPoolExecutor(1, "clserve-background-build")
@@ -78,7 +78,7 @@ class KernelCache:
 
     @property
     def building(self) -> int:
-        return len(self._pending)
+        return len(self._pending) + self._pinning
 
     def faults(self) -> dict[KernelSpec, str]:
         with self._lock:
@@ -100,7 +100,12 @@ class KernelCache:
         """Builds kernels, on the caller's thread, that are never evicted. If it `yields`, other work goes first."""
         lacking = {spec: make for spec, make in wanted.items() if spec not in self._pinned}
         verdicts = {spec: STOPPED if spec in lacking else Verdict() for spec in wanted}
-        for build in self._builder.build(lacking, YIELDING if yields else URGENT):
+        self._pinning = len(lacking)
+        try:
+            builds = self._builder.build(lacking, YIELDING if yields else URGENT)
+        finally:
+            self._pinning = 0
+        for build in builds:
             self._record(build, pinned=True)
             verdicts[build.spec] = build.verdict
         return verdicts
@@ -142,7 +147,7 @@ class KernelCache:
         """Builds that all who need them share, and so must not cancel."""
         with self._lock:
             if self._closed:
-                raise ServiceError(Code.STOPPING, "The server is stopping; try another.")
+                raise stopping()
             self.counts.misses += len(wanted)
             batch = {
                 spec: make for spec, make in wanted.items() if spec in self._prefetches or spec not in self._pending
@@ -187,7 +192,7 @@ class KernelCache:
                 self._faults[spec] = _Fault(fault or "", wait, inf if is_permanent else monotonic() + wait)
         if program:
             logger.debug("Built %s in %.2f s.", spec, seconds)
-        else:
+        elif not self._closed:
             # A small GPU meets its limits at every start, and a smaller form of the kernel serves.
             level = logging.INFO if is_over_limits else logging.ERROR
             duration = "" if is_permanent else f" for {wait:g} s"

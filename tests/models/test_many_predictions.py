@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from io import BytesIO
 from itertools import count, islice
@@ -11,7 +13,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from clserve import AsyncClient, ServiceError
+from clserve import AsyncClient, Client, ServiceError
 from clserve.cli import app
 from clserve.client.in_order import in_flight
 from tests.models.building import photograph
@@ -63,9 +65,24 @@ def test_a_bad_image_raises_after_those_before_it(either, bad, error):
         next(results)
 
 
-def test_one_path_is_not_taken_for_its_letters(local):
+@pytest.mark.parametrize("image", ["photograph.jpg", photograph()])
+def test_one_image_is_not_taken_for_several(local, image):
     with pytest.raises(TypeError, match="use predict"):
-        next(local.predict_many("yolo", "photograph.jpg"))
+        next(local.predict_many("yolo", image))
+
+
+def test_a_prediction_that_reaches_a_closed_client_s_queue_fails_and_does_not_hang(folder, monkeypatch):
+    client, arrived, closed = Client.local(models=folder / "yolo.onnx"), threading.Barrier(3), threading.Event()
+    engine = client._backend._service.first
+    client.predict("yolo", jpeg(0))
+    build = engine.build
+    monkeypatch.setattr(engine, "build", lambda call: (arrived.wait(60), closed.wait(60), build(call))[-1])
+    with ThreadPoolExecutor(2) as threads:
+        calls = [threads.submit(client.predict, "yolo", jpeg(0)) for _ in range(2)]
+        arrived.wait(60)
+        client.close()
+        closed.set()
+        assert "stopping" in [getattr(each.exception(60), "code", None) for each in calls]
 
 
 def test_with_asyncio(model_server, local):
