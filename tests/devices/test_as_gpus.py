@@ -182,7 +182,7 @@ def test_a_staged_input_is_read_where_it_lies(monkeypatch, context):
 def test_an_unfamiliar_gpu_times_its_layers_and_keeps_the_winners(monkeypatch, context, tmp_path):
     pretend(monkeypatch, context, INTEGRATED)
     monkeypatch.setattr("clserve.core.tuner._LAYER_CANDIDATES", 2)
-    monkeypatch.setattr("clserve.core.service.TuningStore", lambda device, _: TuningStore(device, tmp_path))
+    monkeypatch.setattr("clserve.core.engine.TuningStore", lambda device, _: TuningStore(device, tmp_path))
     build = building.Builder()
     model = build.model({"y": build.conv(build.input("x", [1, 16, 24, 24]), 16, 16, 3)})
     inputs, path = inputs_for(model), saved(model, tmp_path / "layer.onnx")
