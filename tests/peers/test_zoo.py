@@ -3,8 +3,11 @@
 import warnings
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 from skimage import data
 
@@ -83,6 +86,18 @@ def test_agreement_as_a_small_gpu(monkeypatch, context, zoo_file, name, traits):
     assert_agrees(zoo_file, name)
 
 
+def in_float64(file, inputs):
+    model = onnx.load(file)
+    constants = (each.t for node in model.graph.node for each in node.attribute if each.HasField("t"))
+    for tensor in (*model.graph.initializer, *constants):
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+    for target in (each for node in model.graph.node for each in node.attribute if each.name == "to"):
+        target.i = onnx.TensorProto.DOUBLE if target.i == onnx.TensorProto.FLOAT else target.i
+    outputs = ReferenceEvaluator(model).run(None, {name: array.astype(np.float64) for name, array in inputs.items()})
+    return [each.astype(np.float32) for each in outputs]
+
+
 def assert_agrees(zoo_file, name):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -95,7 +110,9 @@ def assert_agrees(zoo_file, name):
     with Client.local(models=zoo_file(name)) as client:
         for photograph in (data.astronaut(), data.coffee()):
             inputs = inputs_for(session, photograph)
-            found, expected = client.model(name, inputs).outputs.values(), session.run(None, inputs)
+            # On this one, ONNX Runtime's own rounding takes half of the tolerance.
+            expected = in_float64(zoo_file(name), inputs) if name == "dinov2" else session.run(None, inputs)
+            found = client.model(name, inputs).outputs.values()
             errors = [error_of(name, *pair) for pair in zip(found, expected, strict=True)]
             assert max(errors) < tolerance, errors
             firsts.append(expected[0])
