@@ -161,8 +161,9 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
 
     def warm_up() -> None:
         try:
+            expects_models = settings.allow_model_upload or (settings.allow_reload and bool(settings.models))
             # Frigate cannot be told to come back later.
-            service.warm_up(settings.allow_model_upload, yields=bool(settings.zmq))
+            service.warm_up(expects_models, yields=bool(settings.zmq))
         except Exception as failure:
             failures.append(failure)
             server.should_exit = True

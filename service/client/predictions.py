@@ -65,7 +65,7 @@ class Predictions:
 
     def draw(self) -> "Image.Image":
         """The photograph, with the predictions on it."""
-        from ..models.images import pixels_to_show
+        from ..models.photograph_file import pixels_to_show
         from ..tasks import TASKS
 
         return TASKS[self.task].draw(pixels_to_show(self._photograph), self.predictions)

@@ -117,8 +117,7 @@ class Batcher:
 
     def _call_of(self, calls: Sequence[Call], compiles: bool) -> Call | None:
         request = _request_of(calls)
-        found = self._engine.executables.find(request, request.specs, compiles)
-        return found and Call(self._engine, *found, request.specs, request, perf_counter())
+        return self._engine.accept(request, request.specs, perf_counter(), compiles)
 
     def _prepare(self, call: Call, size: int) -> bool:
         try:

@@ -35,10 +35,10 @@ class Call(NamedTuple):
     request: Request
     # On the clock of `perf_counter`.
     arrived: float
-    residents: Mapping[str, Block] = MappingProxyType({})
-    owner: bytes = b""
+    residents: Mapping[str, Block]
+    owner: bytes
     # Whether whoever asked has left.
-    gone: Callable[[], bool] = bool
+    gone: Callable[[], bool]
     # What fetches each input that is stored on another device.
     elsewhere: Mapping[str, Callable[[], Array]] = MappingProxyType({})
     booking: Booking | None = None

@@ -3,17 +3,20 @@
 import asyncio
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
+from math import inf
 from time import perf_counter
+from types import MappingProxyType
 from typing import Any
 
 from ..clock import elapsed_ms
+from ..compiler.duration import worst_seconds
 from ..compiler.samples import candidates_for
 from ..errors import CLIENT_LEFT, Code, ServiceError, SetupError, too_late
-from ..kernels.primitive import Arrays, Step
+from ..kernels.primitive import Arrays, Specs, Step
 from ..runtime.block import Block
 from ..runtime.builder import Builder
 from ..runtime.cache import KernelCache, Pending
@@ -29,6 +32,7 @@ from .compilation import RUNS_BEFORE_SPECIALISING, Compilation
 from .executables import Executables
 from .fair_queue import FairQueue, Job
 from .fitting import check_fitted
+from .requests import Request
 from .store import TensorStore
 from .tuning_store import TuningStore
 
@@ -39,6 +43,8 @@ SMALL_JOB_BYTES = 2**22
 # Waking another thread and being woken by it takes longer than a run this brief, so its own thread watches it.
 _BRIEF_MS = 0.2 if hasattr(os, "sched_yield") else 0.0
 _WATCHING_SECONDS = 0.001
+# What a request's estimated time may take of the kernel time-out. The rest allows for a slower processor.
+_SHARE_OF_TIMEOUT = 0.5
 
 
 class Engine:
@@ -56,6 +62,8 @@ class Engine:
         self.cache = KernelCache(Builder(context, settings.max_cache_bytes, is_server), settings.max_kernels)
         self.executor = Executor(context, settings.pool_bytes)
         self.queue = FairQueue("device", self.executor.runs_at_once)
+        # How long the device may take over one job.
+        self.kernel_timeout = inf
         self._store = store
         self._tuning = TuningStore(self.device, context.cache_folder)
         self.executables = Executables(self.device, self._tuning.measurements(), settings, catalogue.networks)
@@ -86,6 +94,37 @@ class Engine:
 
     def holds(self, block: Block) -> bool:
         return self.executor.memory.holds(block)
+
+    def accept(
+        self,
+        request: Request,
+        specs: Specs,
+        arrived: float,
+        compiles: bool = True,
+        residents: Mapping[str, Block] = MappingProxyType({}),
+        owner: bytes = b"",
+        gone: Callable[[], bool] = bool,
+    ) -> Call | None:
+        """None only if it is not compiled yet, and was not to be."""
+        if (found := self.executables.find(request, specs, compiles)) is None:
+            return None
+        call = Call(self, *found, specs, request, arrived, residents, owner, gone)
+        if call.compilation.worst_seconds > self.kernel_timeout * _SHARE_OF_TIMEOUT:
+            self._require_time(call)
+        return call
+
+    def _require_time(self, call: Call) -> None:
+        program, on_host = call.compilation.program, {*call.request.specs, *call.compilation.graph.constants}
+        seconds = worst_seconds(program, self.device.traits, on_host)
+        total, limit = sum(seconds.values()), self.kernel_timeout * _SHARE_OF_TIMEOUT
+        if total > limit:
+            heaviest = max(seconds, key=seconds.__getitem__)
+            own = (step.operation.worst_case for step in program.steps if "+".join(step.nodes) == heaviest)
+            raise ServiceError(
+                Code.TOO_LARGE,
+                f"This request could hold the device for about {total:.3g} s, and the limit is {limit:g} s, which is "
+                f"half of --kernel-timeout. Its heaviest node is {heaviest!r}. {max(own).remedy}, or raise the flag.",
+            )
 
     async def stage(self, spec: TensorSpec) -> Array:
         """Uninitialised memory for an input, of the kind that the device reads fastest."""

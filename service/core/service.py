@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
-from math import inf
 from typing import Any, TypeVar
 
-from ..compiler.duration import worst_seconds
 from ..compiler.samples import network_steps, sample_steps
 from ..errors import Code, ServiceError, invalid, stopping
 from ..kernels import INTERNAL, PRIMITIVES
@@ -32,9 +30,6 @@ logger = logging.getLogger("clserve")
 
 Value = TypeVar("Value")
 
-# What a request's estimated time may take of the kernel time-out. The rest allows for a slower processor.
-_SHARE_OF_TIMEOUT = 0.5
-
 
 class Service:
     """Its coroutines belong to one event loop. The other methods are for any thread, and some block it."""
@@ -54,7 +49,6 @@ class Service:
         self.queue_depth = 0
         self._depths_by_key: Counter[bytes] = Counter()
         self.stopping = self._warm = False
-        self._kernel_timeout = inf
 
     def warm_up(self, expects_models: bool = False, yields: bool = False) -> None:
         """Builds what the models need. With none, that is every general kernel. If it `yields`, others go first."""
@@ -86,7 +80,7 @@ class Service:
         """A server's limits on the memory of its pools, and on how long a device may take over one job."""
         for engine in self.engines:
             engine.executor.memory.bound(memory_bytes // len(self.engines), lambda: self.store.usage()["bytes"])
-        self._kernel_timeout = kernel_seconds
+            engine.kernel_timeout = kernel_seconds
 
     @property
     def is_lost(self) -> bool:
@@ -94,10 +88,10 @@ class Service:
 
     def require_live(self) -> None:
         for engine in self.engines:
-            if not engine.executor.lost and engine.queue.busy_seconds() > self._kernel_timeout:
+            if not engine.executor.lost and engine.queue.busy_seconds() > engine.kernel_timeout:
                 engine.executor.lost = True
                 message = "The device has not finished a job in %g s, and is taken to be lost: %s."
-                logger.error(message, self._kernel_timeout, engine.device)
+                logger.error(message, engine.kernel_timeout, engine.device)
                 engine.queue.abandon(device_lost)
             if engine.executor.lost:
                 raise device_lost()
@@ -162,29 +156,12 @@ class Service:
         gone: Callable[[], bool],
         compiles: bool,
     ) -> Call | None:
-        if (found := engine.executables.find(request, specs, compiles)) is None:
-            return None
-        call, keep = Call(engine, *found, specs, request, arrived, blocks, owner, gone), request.options.keep
-        if call.compilation.worst_seconds > self._kernel_timeout * _SHARE_OF_TIMEOUT:
-            self._require_time(call)
-        if keep and not self.store.has_room(call.compilation.output_bytes, len(keep)):
+        call, keep = engine.accept(request, specs, arrived, compiles, blocks, owner, gone), request.options.keep
+        if call and keep and not self.store.has_room(call.compilation.output_bytes, len(keep)):
             kept = {ref: call.compilation.program.outputs[name] for name, ref in keep.items()}
             least = {ref: spec.with_rows(0) if rows else spec for ref, (_, spec, rows) in kept.items()}
             self.store.require_room(least, owner)
         return call
-
-    def _require_time(self, call: Call) -> None:
-        program, on_host = call.compilation.program, {*call.request.specs, *call.compilation.graph.constants}
-        seconds = worst_seconds(program, call.engine.device.traits, on_host)
-        total, limit = sum(seconds.values()), self._kernel_timeout * _SHARE_OF_TIMEOUT
-        if total > limit:
-            heaviest = max(seconds, key=seconds.__getitem__)
-            own = (step.operation.worst_case for step in program.steps if "+".join(step.nodes) == heaviest)
-            raise ServiceError(
-                Code.TOO_LARGE,
-                f"This request could hold the device for about {total:.3g} s, and the limit is {limit:g} s, which is "
-                f"half of --kernel-timeout. Its heaviest node is {heaviest!r}. {max(own).remedy}, or raise the flag.",
-            )
 
     async def run(self, call: Call, inputs: Arrays) -> Result:
         """The caller gives up those of the inputs that it staged."""

@@ -204,13 +204,9 @@ def as_photograph(image: Image.Image) -> bytes | Array:
     return file.getvalue()
 
 
-def pixels_to_show(photograph: bytes | Array) -> Array:
-    """In RGB, to draw on. An image with no range of its own is shown from its least value to its greatest."""
-    if not isinstance(photograph, bytes):
-        # A frame's fourth channel is often no alpha.
-        return photograph[..., :3] if photograph.shape[2:] in ((3,), (4,)) else np.atleast_3d(photograph)[..., [0] * 3]
-    image, ends = open_image(photograph), None
-    if is_deep(image) and _own_range(image) is None:
-        levels = np.nan_to_num(np.asarray(image))
-        ends = float(levels.min()), float(levels.min()) + (float(np.ptp(levels)) or 1)
-    return pixels_of(image, Decoding(pixel_range=ends))
+def range_to_show(image: Image.Image) -> tuple[float, float] | None:
+    """An image with no range of its own is shown from its least value to its greatest."""
+    if not is_deep(image) or _own_range(image):
+        return None
+    levels = np.nan_to_num(np.asarray(image))
+    return float(levels.min()), float(levels.min()) + (float(np.ptp(levels)) or 1)

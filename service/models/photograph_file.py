@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 
 from ..tensor import Array, Shape, TensorSpec
-from .images import AS_RGB, MAX_PIXELS, Decoding, open_image, pixels_of, turn_of, upright_shape
+from .images import AS_RGB, MAX_PIXELS, Decoding, open_image, pixels_of, range_to_show, turn_of, upright_shape
 
 Allocate = Callable[[TensorSpec], Array]
 
@@ -98,3 +98,11 @@ class PhotographFile:
             return pixels
         np.copyto(placed := allocate(TensorSpec.of(pixels)), pixels)
         return placed
+
+
+def pixels_to_show(photograph: bytes | Array) -> Array:
+    """In RGB, to draw on."""
+    if not isinstance(photograph, bytes):
+        # A frame's fourth channel is often no alpha.
+        return photograph[..., :3] if photograph.shape[2:] in ((3,), (4,)) else np.atleast_3d(photograph)[..., [0] * 3]
+    return PhotographFile(photograph).pixels(Decoding(pixel_range=range_to_show(open_image(photograph))))

@@ -156,6 +156,18 @@ def test_an_index_out_of_range_fails_only_its_own_request(service, faulty):
     assert_as_alone(service, work, results)
 
 
+def test_a_batch_that_could_outlast_the_kernel_timeout_is_not_run(service, monkeypatch):
+    work = raw(service, "rows", 4)
+    alone = service.accept(work[0][0], perf_counter()).compilation.worst_seconds
+    monkeypatch.setattr(service.first, "kernel_timeout", 2.01 * alone)
+    try:
+        results = together(service, work)
+    finally:
+        service.first.executables.clear()
+    assert not any("batch" in each.report for each in results)
+    assert_as_alone(service, work, results)
+
+
 def test_a_lone_request_runs_alone(service):
     assert "batch" not in together(service, raw(service, "rows", 1))[0].report
 

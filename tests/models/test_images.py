@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from clserve import ServiceError
 from clserve.cli import app
-from clserve.models.images import Decoding, as_photograph, open_image, pixels_of, pixels_to_show, upright_shape
-from clserve.models.photograph_file import PhotographFile
+from clserve.models.images import Decoding, as_photograph, open_image, pixels_of, upright_shape
+from clserve.models.photograph_file import PhotographFile, pixels_to_show
 from tests.models.building import photograph
 
 PIXELS = photograph(22, 39)
