@@ -160,6 +160,8 @@ def test_a_batch_that_could_outlast_the_kernel_timeout_is_not_run(service, monke
     work = raw(service, "rows", 4)
     alone = service.accept(work[0][0], perf_counter()).compilation.worst_seconds
     monkeypatch.setattr(service.first, "kernel_timeout", 2.01 * alone)
+    # Holding the device's threads, as `together` does, would count as a job that never ends.
+    monkeypatch.setattr(service.first.queue, "busy_seconds", lambda: 0)
     try:
         results = together(service, work)
     finally:
