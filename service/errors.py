@@ -1,6 +1,7 @@
 """The one error that users see, and its stable codes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import StrEnum
 
@@ -72,6 +73,15 @@ class SetupError(Exception):
 
 def invalid(field: str | None, message: str) -> ServiceError:
     return ServiceError(Code.INVALID, message, field)
+
+
+@contextmanager
+def as_setup_error(preface: str) -> Iterator[None]:
+    """For checks that are made for requests, on what comes from a user's file."""
+    try:
+        yield
+    except ServiceError as error:
+        raise SetupError(f"{preface} {error}") from None
 
 
 def stopping() -> ServiceError:

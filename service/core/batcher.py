@@ -153,14 +153,12 @@ class Batcher:
         outputs, report = self._engine.run_here(batch, {name: inputs[name] for name in batch.specs})
         single.device_ms = (batch.compilation.device_ms or 0) / count
         source = members[0].call.request.source
-        is_prediction = isinstance(source, PredictionGraph)
-        if report.keys() & {"truncated", "limited"} and not (
-            isinstance(source, PredictionGraph) and source.ignores_limits
-        ):
+        graph = source if isinstance(source, PredictionGraph) else None
+        if report.keys() & {"truncated", "limited"} and not (graph and graph.ignores_limits):
             # These do not say which image they are about.
             single.batches_from_run = single.runs + _RUNS_ALONE
             return None
-        has_detections = is_prediction and IMAGE_NUMBERS in outputs
+        has_detections = graph is not None and IMAGE_NUMBERS in outputs
         shares = _shares(cast(Arrays, outputs), count, has_detections)
         return [
             Result(

@@ -11,7 +11,7 @@ import orjson
 
 from ..compiler.lower import lower
 from ..compiler.network import Network
-from ..errors import Code, ServiceError, SetupError, clipped, invalid, unknown_name
+from ..errors import Code, ServiceError, SetupError, as_setup_error, clipped, invalid, unknown_name
 from ..graph.files import blaming, pipeline_files, read_pipeline
 from ..graph.format import PipelineDescription
 from ..graph.nodes import SingleNode
@@ -147,13 +147,11 @@ class Catalogue:
         with blaming(path):
             pipeline = self.inline(read_pipeline(path))
         if example := pipeline.description.example:
-            try:
+            with as_setup_error(f"The example in the pipeline file of {path.stem!r} does not work:"):
                 request = Parser(pipeline).read(orjson.dumps(example)).request
                 graph = pipeline.graph(request.params, {**request.specs, **request.refs})
                 if not request.refs:
                     lower(graph, request.specs)
-            except ServiceError as error:
-                raise SetupError(f"The example in the pipeline file of {path.stem!r} does not work: {error}") from None
         return pipeline
 
     def set_pipeline(self, name: str, entry: Entry | None) -> None:

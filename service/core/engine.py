@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
@@ -19,7 +19,7 @@ from ..errors import CLIENT_LEFT, Code, ServiceError, SetupError, too_late
 from ..kernels.primitive import Arrays, Specs, Step
 from ..runtime.block import Block
 from ..runtime.builder import Builder
-from ..runtime.cache import KernelCache, Pending
+from ..runtime.cache import KernelCache
 from ..runtime.context import DeviceContext
 from ..runtime.executor import Executor, device_lost
 from ..settings import ServiceSettings
@@ -134,7 +134,7 @@ class Engine:
     async def run(self, call: Call, inputs: Arrays, is_alone: bool) -> Result:
         """The caller gives up those of the inputs that it staged."""
         compilation, timing, waited = call.compilation, {"decode_ms": elapsed_ms(call.arrived)}, None
-        for pending in self._builds(call):
+        for pending in call.compilation.builds(self.cache):
             waited = waited or perf_counter()
             # Unlike a plain await, this leaves the shared builds alone when the request gives up.
             await asyncio.wait(list(map(asyncio.wrap_future, pending)), timeout=call.seconds_left())
@@ -202,21 +202,18 @@ class Engine:
         if member:
             self._batcher.waiting[job] = member
         small = sum(compilation.schedule.memory) + compilation.constant_bytes <= SMALL_JOB_BYTES
-        # Requests that arrive in one turn of the loop would otherwise each start before the next was seen.
         try:
+            # Requests that arrive in one turn of the loop would otherwise each start before the next was seen.
             self.queue.offer(job, small, call.owner, ends_turn=is_on_loop and bool(member))
         except ServiceError:
             self._batcher.waiting.pop(job, None)
             raise
         return job
 
-    def _builds(self, call: Call) -> Iterator[list[Pending]] | tuple[()]:
-        return call.compilation.builds(self.cache) if call.compilation.selection is None else ()
-
     def build(self, call: Call) -> float | None:
         """Blocks until it has working kernels. Gives the time at which it began to wait, if it did."""
         waited = None
-        for pending in self._builds(call):
+        for pending in call.compilation.builds(self.cache):
             waited = waited or perf_counter()
             if wait(pending, call.seconds_left()).not_done:
                 raise too_late()

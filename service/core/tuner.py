@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower_primitive
-from ..errors import ServiceError, SetupError
+from ..errors import SetupError, as_setup_error
 from ..kernels import PRIMITIVES
 from ..kernels.measurements import Measurement
 from ..kernels.network.convolution import Convolution
@@ -54,10 +54,8 @@ class Tuner:
         """Its convolutions that have a choice and are yet to be measured, the heaviest first."""
         if (specs := model.typical_inputs()) is None:
             raise SetupError(f"The model {model.origin} has free lengths. Give an input_size in its description.")
-        try:
+        with as_setup_error(f"The model {model.origin} cannot be used."):
             program = lower_primitive(model.network, {}, specs, self._device)
-        except ServiceError as error:
-            raise SetupError(f"The model {model.origin} cannot be used. {error}") from None
         steps = {
             step.operation.shape_class: step
             for step in with_half_storage(program, self._device).steps

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
-from ..errors import ServiceError, SetupError
+from ..errors import SetupError, as_setup_error
 from ..fields import Whole, validated
 from ..graph.files import read_document
 from .dataset import AnnotatedImage, Annotation, DetectionDataset, listed, portable_path, require_files
@@ -54,10 +54,8 @@ class _File(_Entry):
 def _validated(path: Path) -> _File:
     if not isinstance(document := read_document(path, "annotation file"), dict):
         raise SetupError(f"{path} is no COCO annotation file, which is an object with images and annotations.")
-    try:
+    with as_setup_error(f"{path} is not a valid COCO annotation file:"):
         file = validated(_File, document)
-    except ServiceError as error:
-        raise SetupError(f"{path} is not a valid COCO annotation file: {error}") from None
     for kind, entries in (("images", file.images), ("categories", file.categories)):
         if repeated := [key for key, count in Counter(each.id for each in entries).items() if count > 1]:
             raise SetupError(f"In {path}, several {kind} have the id {listed(repeated)}.")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from ..errors import ServiceError, SetupError, clipped
+from ..errors import SetupError, as_setup_error, clipped
 from ..fields import validated
 from ..graph.files import read_document
 from ..models.description import MAX_CLASSES
@@ -42,10 +42,8 @@ def _validated(path: Path) -> tuple[_DataFile, dict[int, str]]:
     """With the names of the classes."""
     if not isinstance(document := read_document(path, "dataset file"), dict):
         raise SetupError(f"{path} is no Ultralytics data.yaml, which has the keys val and names.")
-    try:
+    with as_setup_error(f"{path} is not a valid Ultralytics data.yaml:"):
         file = validated(_DataFile, document)
-    except ServiceError as error:
-        raise SetupError(f"{path} is not a valid Ultralytics data.yaml: {error}") from None
     if not (names := file.names or {number: str(number) for number in range(file.nc or 0)}):
         raise SetupError(f"{path} needs the key names, with the name of each class.")
     if file.nc not in (None, len(names)):

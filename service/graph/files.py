@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import orjson
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from ..errors import ServiceError, SetupError
+from ..errors import ServiceError, SetupError, as_setup_error
 from ..fields import validated
 from ..wire.document import finite, without_repeats
 from .format import PipelineDescription
@@ -73,12 +72,8 @@ def read_pipeline(path: Path) -> PipelineDescription:
         return validated(PipelineDescription, read_document(path, "pipeline file"), "pipeline")
 
 
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ServiceError as error:
-        raise SetupError(f"The pipeline file {path} is not valid: {error}") from None
+def blaming(path: Path) -> AbstractContextManager[None]:
+    return as_setup_error(f"The pipeline file {path} is not valid:")
 
 
 def _has_nodes(path: Path) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import ServiceError, SetupError, invalid
+from ..errors import SetupError, as_setup_error, invalid
 from ..fields import Model, Precision, validated
 from ..graph.files import parse_document, read_document
 
@@ -55,10 +55,8 @@ def read_description(model: Path) -> Description:
     fields = description_fields(model)
     if isinstance(fields, dict) and isinstance(labels := fields.get("labels"), str):
         fields["labels"] = read_labels(model.parent / expanduser(labels))
-    try:
+    with as_setup_error(f"The description of {model} is not valid:"):
         return validated(Description, fields)
-    except ServiceError as error:
-        raise SetupError(f"The description of {model} is not valid: {error}") from None
 
 
 def parse_description(content: bytes) -> Description:

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from ..graph.format import PipelineDescription
 from ..graph.values import Value
+from ..tasks.detect import Detect
 from .wiring import index_to_rank
 
 # The head's own names get this, so that none is one of the larger pipeline's.
 PREFIX = "head/"
 # What the larger pipeline calls its network. No model can have this name.
 NETWORK = "/"
-DETECTIONS = ("boxes", "scores", "classes")
+DETECTIONS = Detect.outputs
 
 
 class HeadPipeline(NamedTuple):
