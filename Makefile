@@ -49,7 +49,7 @@ test-drivers: $(VENV)/.test $(VENV)/drivers
 	.ci/drivers intel -m pytest -n 2 tests/devices/test_as_gpus.py -k "yolo or doctor and not 128" $(ARGS)
 	POCL_WORK_GROUP_METHOD=cbs .ci/drivers pocl7 -m pytest -n 2 tests/devices/test_as_gpus.py \
 		-k "(yolo or doctor) and integrated" $(ARGS)
-	CLSERVE_DEVICE=bundled SECOND_DEVICE=debian $(BIN)/pytest tests/core/test_several_devices.py $(ARGS)
+	CLSERVE_DEVICE=bundled SECOND_DEVICE=debian $(BIN)/pytest tests/engine/test_several_devices.py $(ARGS)
 	$(BIN)/python -m tests.devices.offline_compilers
 
 $(VENV)/drivers: | $(BIN)/python

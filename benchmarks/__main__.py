@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.chart import draw_kernels, draw_networks
-from clserve.core.device_setup import find_device
+from clserve.engine.device_setup import find_device
 from clserve.settings import DeviceSettings
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.workloads import RoiAlign, Workload
 from clserve.compiler.lower import lower_primitive
-from clserve.core.stopwatch import Stopwatch
-from clserve.core.tuning_store import TuningStore
+from clserve.engine.stopwatch import Stopwatch
+from clserve.engine.tuning_store import TuningStore
 from clserve.fields import validated
 from clserve.kernels import PRIMITIVES
 from clserve.kernels.primitive import OUTPUT

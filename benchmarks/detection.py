@@ -16,7 +16,7 @@ from benchmarks.peers import numpy_tails
 from benchmarks.peers.worker import Peer
 from benchmarks.timing import median_ms, report, summarise, take_turns
 from clserve.client import Client, Handle, Result
-from clserve.core.device_setup import find_device
+from clserve.engine.device_setup import find_device
 from clserve.settings import DeviceSettings
 
 

@@ -13,7 +13,7 @@ from benchmarks.contenders import Contenders
 from benchmarks.peers.worker import Peer, fingerprint
 from benchmarks.timing import report, summarise, take_turns
 from benchmarks.workloads import OneHot, RoiAlign, Workload, headline, sweep
-from clserve.core.device_setup import open_context
+from clserve.engine.device_setup import open_context
 from clserve.runtime.context import DeviceContext
 from clserve.settings import DeviceSettings
 

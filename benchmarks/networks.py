@@ -33,7 +33,7 @@ def specialise(call: Callable[[], object]) -> None:
 
 
 def never_specialised(timer: Callable[[], float]) -> Callable[[], float]:
-    return patch("clserve.core.compilation.RUNS_BEFORE_SPECIALISING", inf)(lambda: timer())
+    return patch("clserve.engine.compilation.RUNS_BEFORE_SPECIALISING", inf)(lambda: timer())
 
 
 class Contest:

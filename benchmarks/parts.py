@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from benchmarks.timing import report, summarise, take_turns
-from clserve.core.device_setup import find_device
+from clserve.engine.device_setup import find_device
 from clserve.settings import DeviceSettings
 
 Parts = Mapping[str, Callable[[argparse.Namespace], Iterator[dict]]]

@@ -14,7 +14,7 @@ from benchmarks.peers.worker import Peer
 from benchmarks.timing import median_ms, report, summarise, take_turns
 from benchmarks.workloads import Reorg, RoiAlign
 from clserve.client import Client
-from clserve.core.device_setup import find_device
+from clserve.engine.device_setup import find_device
 from clserve.settings import DeviceSettings
 
 KEEP = {"output": "result"}

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from clserve import Client
-from clserve.core.service import Service
+from clserve.engine.service import Service
 from tests.models.building import Builder, saved
 
 random = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from clserve.client import Client
-from clserve.core.device_setup import open_context
+from clserve.engine.device_setup import open_context
 from clserve.runtime import programs
 from clserve.runtime.context import DeviceContext
 from clserve.settings import DeviceSettings
@@ -56,7 +56,7 @@ def general_kernels():
 @pytest.fixture
 def specialising(monkeypatch):
     """For a test of the kernels that replace a network's general ones."""
-    monkeypatch.setattr("clserve.core.compilation.RUNS_BEFORE_SPECIALISING", unspecialised.RUNS_BEFORE_SPECIALISING)
+    monkeypatch.setattr("clserve.engine.compilation.RUNS_BEFORE_SPECIALISING", unspecialised.RUNS_BEFORE_SPECIALISING)
 
 
 @pytest.fixture(scope="session", autouse=True)

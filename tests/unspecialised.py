@@ -5,7 +5,7 @@ Specialising builds a kernel for each layer in the background, which few tests a
 
 from math import inf
 
-from clserve.core import compilation, engine, service  # noqa: F401
+from clserve.engine import compilation, engine, service  # noqa: F401
 
 # The service and its parts are imported first, so that they keep the real number, which they add to counts of runs.
 RUNS_BEFORE_SPECIALISING = engine.RUNS_BEFORE_SPECIALISING

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match
 
-from ..core.service import Service
+from ..engine.service import Service
 from ..errors import Code, ServiceError, clipped, unknown_name
 from ..settings import Settings
 from ..version import __version__

@@ -4,8 +4,8 @@ import asyncio
 
 from fastapi import FastAPI
 
-from ..core.catalogue import ModelChange
-from ..core.parser import Parser
+from ..engine.catalogue import ModelChange
+from ..engine.parser import Parser
 from .oip.inference_handler import VERSION, InferenceHandler
 from .oip.regions import Regions
 from .prediction_handler import PredictionHandler

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..core.fair_queue import FairQueue
 from ..cores import usable_cores
+from ..engine.fair_queue import FairQueue
 from ..errors import Code, ServiceError
 
 # Less JSON than this is read sooner than a thread could be woken for it.

@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.requests import ClientDisconnect
 
-from ..core.service import Service
+from ..engine.service import Service
 from ..errors import CLIENT_LEFT, ServiceError
 from .admission import Admission
 from .json_log import JsonLog

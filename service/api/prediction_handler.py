@@ -6,9 +6,9 @@ from typing import Any
 
 from starlette.responses import Response
 
-from ..core.calls import Call
-from ..core.parser import Parser
-from ..core.predictions import PHOTOGRAPH, Prediction
+from ..engine.calls import Call
+from ..engine.parser import Parser
+from ..engine.predictions import PHOTOGRAPH, Prediction
 from ..graph.nodes import require_inputs
 from ..models.images import FIELD
 from ..models.model import Model

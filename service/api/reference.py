@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from ..core.catalogue import Catalogue
-from ..core.parser import RunRequest
+from ..engine.catalogue import Catalogue
+from ..engine.parser import RunRequest
 from ..kernels import PRIMITIVES
 from ..kernels.primitive import Input
 from ..wire.inference import InferRequest

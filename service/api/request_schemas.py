@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, create_model
 
-from ..core.requests import NO_OPTIONS, Options
+from ..engine.requests import NO_OPTIONS, Options
 from ..fields import Model
 from ..graph.format import MAX_NODES
 from ..kernels.primitive import Input, Primitive

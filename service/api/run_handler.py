@@ -9,9 +9,9 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..clock import elapsed_ms
-from ..core.calls import Call, Result
-from ..core.parser import Parsed, Parser
-from ..core.requests import Request as RunRequest
+from ..engine.calls import Call, Result
+from ..engine.parser import Parsed, Parser
+from ..engine.requests import Request as RunRequest
 from ..errors import ServiceError
 from ..tensor import Array
 from .body import Body

@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..core.entries import Section
-from ..core.parser import RunRequest
+from ..engine.entries import Section
+from ..engine.parser import RunRequest
 from ..kernels import PRIMITIVES
 from .handler_table import HandlerTable
 from .metrics import Metrics

@@ -17,7 +17,7 @@ from types import FrameType
 
 import uvicorn
 
-from ..core.service import Service
+from ..engine.service import Service
 from ..errors import SetupError
 from ..settings import Settings
 from .access import Access

@@ -1,6 +1,6 @@
 """What all of a server's routes share."""
 
-from ..core.service import Service
+from ..engine.service import Service
 from ..settings import Settings
 from .admission import Admission
 from .host_work import HostWork

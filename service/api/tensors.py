@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..core.requests import Upload
+from ..engine.requests import Upload
 from ..errors import Code, ServiceError
 from ..fields import validated
 from ..tensor import Array

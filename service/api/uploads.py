@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from ..core.catalogue import ModelChange
-from ..core.entries import ModelEntry
-from ..core.model_loader import NoRoomError
+from ..engine.catalogue import ModelChange
+from ..engine.entries import ModelEntry
+from ..engine.model_loader import NoRoomError
 from ..errors import Code, ServiceError, SetupError, clipped, invalid
 from ..graph.format import MAX_NAME_LENGTH
 from ..graph.onnx.file import MAX_FILE_BYTES

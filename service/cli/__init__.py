@@ -165,7 +165,7 @@ def devices(settings: DeviceSettings) -> None:
 
     A star marks each that --device chooses.
     """
-    from ..core.device_setup import find_devices, open_contexts
+    from ..engine.device_setup import find_devices, open_contexts
 
     chosen = [context.device.index for context in open_contexts(settings)[0]]
     for device in find_devices(settings):

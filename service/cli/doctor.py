@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..core.device_setup import open_contexts
-from ..core.doctor import Finding, examine
-from ..core.peaks import measure_peaks
+from ..engine.device_setup import open_contexts
+from ..engine.doctor import Finding, examine
+from ..engine.peaks import measure_peaks
 from ..errors import SetupError
 from ..runtime.context import DeviceContext
 from ..runtime.devices import Device, list_devices

@@ -19,7 +19,7 @@ from ..tensor import DTYPES
 from .clients import open_client, with_model
 
 if TYPE_CHECKING:
-    from ..core.peaks import Peaks
+    from ..engine.peaks import Peaks
 
 _PROFILED_RUNS = 5
 _SPECIALISING_SECONDS = 120
@@ -108,8 +108,8 @@ def _profile(console: Console, client: Client, entry: Mapping[str, Any], peaks: 
 
 
 def _peaks(settings: PipelineSettings) -> "Peaks":
-    from ..core.device_setup import open_context
-    from ..core.peaks import measure_peaks
+    from ..engine.device_setup import open_context
+    from ..engine.peaks import measure_peaks
 
     return measure_peaks(open_context(settings))
 
@@ -118,7 +118,7 @@ def inspect(settings: PipelineSettings, model: str, url: str | None, api_key: st
     console, name = Console(), model
     if url is None:
         # This needs no device, and shows even a model that cannot be served.
-        from ..core.catalogue import Catalogue
+        from ..engine.catalogue import Catalogue
 
         settings, name = with_model(settings, model)
         entry = Catalogue(settings.pipelines, settings.models, settings.precision).models.find(name).description

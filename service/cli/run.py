@@ -92,8 +92,8 @@ def _entry(client: Client, name: str, settings: PipelineSettings) -> dict[str, A
         return entries[name]
     if not Path(name).is_file():
         raise SetupError(unknown_name("primitive, pipeline, model or file", name, entries))
-    from ..core.catalogue import Catalogue
-    from ..core.entries import describe_pipeline
+    from ..engine.catalogue import Catalogue
+    from ..engine.entries import describe_pipeline
 
     return describe_pipeline(Catalogue(None, settings.models).read_file(Path(name)))
 

@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from ..core.catalogue import Catalogue
-from ..core.device_setup import open_contexts
-from ..core.tuner import Tuner
-from ..core.tuning_store import TuningStore
+from ..engine.catalogue import Catalogue
+from ..engine.device_setup import open_contexts
+from ..engine.tuner import Tuner
+from ..engine.tuning_store import TuningStore
 from ..models.model import Model
 from ..runtime.context import DeviceContext
 from ..settings import PipelineSettings

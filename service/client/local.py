@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from ..core.calls import Call
-from ..core.predictions import Prediction
-from ..core.requests import NO_OPTIONS, Options, Request, Upload, list_entries, port_named
-from ..core.service import Service
+from ..engine.calls import Call
+from ..engine.predictions import Prediction
+from ..engine.requests import NO_OPTIONS, Options, Request, Upload, list_entries, port_named
+from ..engine.service import Service
 from ..errors import ServiceError, SetupError, invalid, unknown_name
 from ..fields import validated
 from ..graph.format import PipelineDescription

@@ -5,8 +5,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from clserve.core.requests import NO_OPTIONS, Request
-from clserve.core.service import Service
+from clserve.engine.requests import NO_OPTIONS, Request
+from clserve.engine.service import Service
 from clserve.models.frigate_detector import Detector
 from clserve.settings import ServiceSettings
 from clserve.tensor import TensorSpec

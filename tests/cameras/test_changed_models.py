@@ -14,7 +14,7 @@ from benchmarks.frigate_client import FrigateClient
 from clserve.api.access import Access
 from clserve.api.app import create_app
 from clserve.api.frigate import handshakes
-from clserve.core.service import Service
+from clserve.engine.service import Service
 from clserve.settings import Settings
 from tests.cameras.frigate_models import HEIGHT, MODELS, WIDTH, expected_rows, tensor_for
 from tests.serving import wait_until

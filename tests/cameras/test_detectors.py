@@ -13,7 +13,7 @@ import pytest
 from clserve.api.access import Access
 from clserve.api.app import create_app
 from clserve.api.frigate.router import Message, Peer
-from clserve.core.service import Service
+from clserve.engine.service import Service
 from clserve.settings import Settings
 from tests.cameras.frigate_models import expected_rows, tensor_for
 from tests.serving import wait_until
@@ -46,7 +46,7 @@ class Camera:
 
 @pytest.fixture
 def camera(camera_models, monkeypatch):
-    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 0)
+    monkeypatch.setattr("clserve.engine.engine._BRIEF_MS", 0)
     settings = Settings(models=[str(camera_models / "yolo.onnx")], zmq="tcp://127.0.0.1:0", max_queue=1)
     with closing(Service(settings)) as service:
         service.warm_up()

@@ -80,9 +80,9 @@ def test_doctor_passes_every_variant_that_the_device_might_get(context, tmp_path
 def test_doctor_fails_on_a_miscompiled_kernel(monkeypatch):
     source_of = programs.source_of
     monkeypatch.setattr(programs, "source_of", lambda spec: source_of(spec).replace("? (int)index :", "? 0 :"))
-    monkeypatch.setattr("clserve.core.doctor.PRIMITIVES", {"one_hot": PRIMITIVES["one_hot"]})
-    monkeypatch.setattr("clserve.core.doctor.INTERNAL", {})
-    monkeypatch.setattr("clserve.core.doctor.NETWORK_OPERATIONS", {})
+    monkeypatch.setattr("clserve.engine.doctor.PRIMITIVES", {"one_hot": PRIMITIVES["one_hot"]})
+    monkeypatch.setattr("clserve.engine.doctor.INTERNAL", {})
+    monkeypatch.setattr("clserve.engine.doctor.NETWORK_OPERATIONS", {})
     result = CliRunner().invoke(app, ["doctor"])
     assert (result.exit_code, "FAILED" in result.output, "passed" in result.output) == (1, True, False)
 

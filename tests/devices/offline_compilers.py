@@ -15,8 +15,8 @@ from pathlib import Path
 from clserve.compiler.half_storage import with_half_storage
 from clserve.compiler.lower import lower_primitive
 from clserve.compiler.samples import candidates_for, network_steps, sample_steps
-from clserve.core.catalogue import Catalogue
-from clserve.core.tuner import has_choice
+from clserve.engine.catalogue import Catalogue
+from clserve.engine.tuner import has_choice
 from clserve.kernels.measurements import Measurements
 from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.kernels.selector import rank

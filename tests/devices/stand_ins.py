@@ -14,5 +14,5 @@ DISCRETE = DeviceTraits("gpu", 2, 256, 2**16)
 def pretend(monkeypatch, context, traits):
     traits = traits._replace(has_half_arithmetic=context.device.traits.has_half_arithmetic)
     device = replace(context.device, traits=traits)
-    monkeypatch.setattr("clserve.core.device_setup.list_devices", lambda: [device])
+    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [device])
     return device

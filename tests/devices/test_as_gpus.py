@@ -10,9 +10,9 @@ import pytest
 from clserve import Client
 from clserve.client.calls import Arguments
 from clserve.client.local import request_of
-from clserve.core.doctor import examine
-from clserve.core.service import Service
-from clserve.core.tuning_store import TuningStore
+from clserve.engine.doctor import examine
+from clserve.engine.service import Service
+from clserve.engine.tuning_store import TuningStore
 from clserve.errors import ServiceError
 from clserve.runtime.context import DeviceContext
 from clserve.runtime.replay import replay
@@ -100,7 +100,9 @@ def test_doctor_passes(monkeypatch, context, traits):
 @pytest.mark.parametrize("largest", [128, 64])
 def test_doctor_passes_every_general_kernel_with_smaller_groups(monkeypatch, context, largest):
     limited = DeviceContext(limit_groups(monkeypatch, context, largest), context.cache_folder)
-    monkeypatch.setattr("clserve.core.doctor._in_short", lambda every: [each for each in every if each.variant.general])
+    monkeypatch.setattr(
+        "clserve.engine.doctor._in_short", lambda every: [each for each in every if each.variant.general]
+    )
     findings = list(examine(limited, is_full=False))
     assert failures(findings) == {}
     assert next(each for each in findings if each.operation == "attention").kernels
@@ -181,8 +183,8 @@ def test_a_staged_input_is_read_where_it_lies(monkeypatch, context):
 @pytest.mark.usefixtures("specialising")
 def test_an_unfamiliar_gpu_times_its_layers_and_keeps_the_winners(monkeypatch, context, tmp_path):
     pretend(monkeypatch, context, INTEGRATED)
-    monkeypatch.setattr("clserve.core.tuner._LAYER_CANDIDATES", 2)
-    monkeypatch.setattr("clserve.core.engine.TuningStore", lambda device, _: TuningStore(device, tmp_path))
+    monkeypatch.setattr("clserve.engine.tuner._LAYER_CANDIDATES", 2)
+    monkeypatch.setattr("clserve.engine.engine.TuningStore", lambda device, _: TuningStore(device, tmp_path))
     build = building.Builder()
     model = build.model({"y": build.conv(build.input("x", [1, 16, 24, 24]), 16, 16, 3)})
     inputs, path = inputs_for(model), saved(model, tmp_path / "layer.onnx")

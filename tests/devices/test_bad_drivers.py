@@ -12,8 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 from clserve.cli import app
-from clserve.core.device_setup import open_context
-from clserve.core.service import Service
+from clserve.engine.device_setup import open_context
+from clserve.engine.service import Service
 from clserve.errors import SetupError
 from clserve.runtime import programs
 from clserve.runtime.builder import Builder
@@ -138,7 +138,7 @@ def test_what_a_child_cannot_check_on_nvidia_is_checked_in_the_server(context, t
 
 @pytest.mark.parametrize("is_server", [True, False])
 def test_a_server_s_own_builds_run_apart_on_nvidia(context, monkeypatch, tmp_path, is_server):
-    monkeypatch.setattr("clserve.core.service.open_contexts", lambda *_: ([with_driver(context, NVIDIA)], {}))
+    monkeypatch.setattr("clserve.engine.service.open_contexts", lambda *_: ([with_driver(context, NVIDIA)], {}))
     monkeypatch.setattr(CheckProcesses, "run", lambda *_: [Verdict("it ran apart", True)])
     monkeypatch.setattr("clserve.runtime.checks.Passes.has", lambda *_: False)
     with closing(Service(ServiceSettings(), is_server)) as service:
@@ -158,7 +158,7 @@ def test_passes_go_with_nvidia_s_cache(tmp_path):
 
 def test_auto_passes_over_a_device_that_cannot_run_kernels(context, monkeypatch, caplog):
     broken = replace(context.device, name="Broken", traits=MALI._replace(local_memory_bytes=-1))
-    monkeypatch.setattr("clserve.core.device_setup.list_devices", lambda: [context.device, broken])
+    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [context.device, broken])
     assert open_context(DeviceSettings(device="auto")).device == context.device
     assert "Passing over Broken" in caplog.text
     assert "local memory" in caplog.text
@@ -171,7 +171,7 @@ def break_kernels(monkeypatch, word):
 
 def test_a_device_that_copies_but_cannot_convolve_is_passed_over_and_fails_doctor(context, monkeypatch, tmp_path):
     broken = replace(context.device, name="Broken")
-    monkeypatch.setattr("clserve.core.device_setup.list_devices", lambda: [broken, context.device])
+    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [broken, context.device])
     monkeypatch.setattr(command := import_module("clserve.cli.doctor"), "examine", lambda *_: [])
     monkeypatch.setattr(command, "measure_peaks", lambda _: MALI)
     break_kernels(monkeypatch, "convolution")
@@ -183,7 +183,7 @@ def test_a_device_that_copies_but_cannot_convolve_is_passed_over_and_fails_docto
 
 def test_a_server_tries_again_a_device_that_has_passed_before(context, monkeypatch):
     other = replace(context.device, name="Other")
-    monkeypatch.setattr("clserve.core.device_setup.list_devices", lambda: [context.device, other])
+    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [context.device, other])
     assert open_context(DeviceSettings(device="auto")).device == context.device
     monkeypatch.setattr("clserve.runtime.checks.Passes.discard", lambda *_: None)
     monkeypatch.setattr("clserve.runtime.check_process.CheckProcesses.run", lambda *_: [Verdict("it crashed")])

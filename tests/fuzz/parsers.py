@@ -17,8 +17,8 @@ with atheris.instrument_imports(include=["clserve"]):
     from clserve.api.oip.inference_parser import InferenceParser
     from clserve.compiler.lower import lower, lower_primitive
     from clserve.compiler.network import Network
-    from clserve.core.catalogue import Catalogue
-    from clserve.core.parser import Parser
+    from clserve.engine.catalogue import Catalogue
+    from clserve.engine.parser import Parser
     from clserve.errors import ServiceError, SetupError
     from clserve.graph.onnx.file import parse_onnx
     from clserve.graph.shipped import SHIPPED

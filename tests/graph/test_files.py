@@ -3,7 +3,7 @@ import json
 import orjson
 import pytest
 
-from clserve.core.catalogue import Catalogue
+from clserve.engine.catalogue import Catalogue
 from clserve.errors import SetupError
 
 # As the first release read it. Never edit this: later formats get a file of their own.

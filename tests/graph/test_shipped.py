@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clserve.core.catalogue import Catalogue
+from clserve.engine.catalogue import Catalogue
 from clserve.graph.shipped import SHIPPED, shipped_pipeline
 
 

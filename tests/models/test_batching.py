@@ -10,10 +10,10 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from clserve.core.device_setup import open_contexts
-from clserve.core.predictions import Prediction
-from clserve.core.requests import NO_OPTIONS, Options, Request
-from clserve.core.service import Service
+from clserve.engine.device_setup import open_contexts
+from clserve.engine.predictions import Prediction
+from clserve.engine.requests import NO_OPTIONS, Options, Request
+from clserve.engine.service import Service
 from clserve.errors import Code, ServiceError
 from clserve.settings import ServiceSettings
 from clserve.tensor import TensorSpec
@@ -90,7 +90,7 @@ def service(request, tmp_path_factory, cache_folder):
     for name, model in models.items():
         building.saved(model, folder / f"{name}.onnx")
     with (
-        patch("clserve.core.service.open_contexts", opened),
+        patch("clserve.engine.service.open_contexts", opened),
         closing(Service(ServiceSettings(models=[str(folder)]))) as service,
     ):
         yield service

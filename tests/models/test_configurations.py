@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from clserve import Client, ServiceError, SetupError
-from clserve.core.catalogue import Catalogue
+from clserve.engine.catalogue import Catalogue
 from tests.models import building
 from tests.models.building import Builder, photograph, saved
 from tests.models.test_classifiers import PHOTOGRAPH, SIDE, network, pixels, probe

@@ -13,7 +13,7 @@ from huggingface_hub import close_session, constants
 from huggingface_hub.utils import _cache_assets, _http
 
 from clserve import SetupError
-from clserve.core.catalogue import Catalogue
+from clserve.engine.catalogue import Catalogue
 from clserve.models import hub as fetching
 from tests.models import building
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from clserve import Client, ServiceError, SetupError
-from clserve.core import compilation, executables
+from clserve.engine import compilation, executables
 from clserve.graph.files import read_document
 from tests.harness import define
 from tests.models import building

@@ -12,8 +12,8 @@ import pytest
 from clserve.api import admission as module
 from clserve.api.admission import Admission, Ticket
 from clserve.api.host_work import HostWork
-from clserve.core import fair_queue as queue_module
-from clserve.core.fair_queue import FairQueue
+from clserve.engine import fair_queue as queue_module
+from clserve.engine.fair_queue import FairQueue
 from clserve.errors import ServiceError
 from clserve.runtime.pool import Pool
 from clserve.settings import Settings

@@ -14,8 +14,8 @@ from PIL import Image
 from transformers.models.auto import image_processing_auto, modeling_auto
 
 from clserve import Client, ServiceError
-from clserve.core.predictions import Prediction
-from clserve.core.requests import NO_OPTIONS, Request
+from clserve.engine.predictions import Prediction
+from clserve.engine.requests import NO_OPTIONS, Request
 from clserve.models.model import ModelParts
 from clserve.models.model_file import ModelFile
 from clserve.models.processors import preparation_of

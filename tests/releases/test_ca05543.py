@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from clserve import Client
-from clserve.core.tuning_store import TuningStore
+from clserve.engine.tuning_store import TuningStore
 
 RELEASE = Path(__file__).with_name("ca05543")
 BOXES = np.float32([[0, 0, 9, 9], [1, 1, 9, 9], [20, 20, 30, 30], [21, 20, 30, 30]])

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from cachetools import LRUCache
 
-from ...core.requests import NO_OPTIONS, Request
+from ...engine.requests import NO_OPTIONS, Request
 from ...errors import Code, ServiceError
 from ...kernels.primitive import Arrays
 from ...models.frigate_detector import Detector, likely_tensors

@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 from starlette.responses import Response
 
-from ...core.calls import Call, Result
-from ...core.entries import Entry
+from ...engine.calls import Call, Result
+from ...engine.entries import Entry
 from ...errors import Code, ServiceError, invalid
 from ...tensor import Array
 from ...wire.inference import Answer, frame_response, write_response

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from ...core.entries import Entry, ModelEntry
-from ...core.parser import Outline, Parsed
-from ...core.requests import Options, Request
+from ...engine.entries import Entry, ModelEntry
+from ...engine.parser import Outline, Parsed
+from ...engine.requests import Options, Request
 from ...errors import ServiceError, clipped, invalid, unknown_name
 from ...fields import validated
 from ...graph.format import MAX_NODES

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...core.entries import Entry
+from ...engine.entries import Entry
 from ...wire.inference import DATATYPES
 from ..metrics import Totals
 from .inference_handler import VERSION

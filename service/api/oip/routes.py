@@ -9,8 +9,8 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...core.catalogue import ModelChange
-from ...core.entries import Entry
+from ...engine.catalogue import ModelChange
+from ...engine.entries import Entry
 from ...errors import Code, ServiceError, clipped, invalid
 from ...fields import Flag, Model, ModelType, validated
 from ...models.model import ModelParts

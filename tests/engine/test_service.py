@@ -18,8 +18,8 @@ from clserve.api.app import create_app
 from clserve.api.request_context import RequestContext
 from clserve.client.calls import Arguments
 from clserve.client.local import request_of
-from clserve.core import compilation
-from clserve.core.service import Service
+from clserve.engine import compilation
+from clserve.engine.service import Service
 from clserve.errors import Code, ServiceError
 from clserve.graph.format import PipelineDescription
 from clserve.runtime import builder, cache, programs, run
@@ -213,7 +213,7 @@ def test_while_the_device_is_busy_the_loop_runs_deadlines_pass_and_the_queue_fil
         return start(*arguments)
 
     monkeypatch.setattr(service.first.executor, "start", held)
-    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 0)
+    monkeypatch.setattr("clserve.engine.engine._BRIEF_MS", 0)
 
     async def scenario():
         waiting = [asyncio.create_task(step_through(service, 2, "general")) for _ in range(8)]
@@ -235,7 +235,7 @@ def test_while_the_device_is_busy_the_loop_runs_deadlines_pass_and_the_queue_fil
 def test_a_heavy_job_that_follows_a_brief_one_runs_once_and_leaves_the_loop_free(service, monkeypatch):
     threads, enqueue = [], run._enqueue
     monkeypatch.setattr(run, "_enqueue", lambda *given: threads.append(threading.current_thread()) or enqueue(*given))
-    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 1e9)
+    monkeypatch.setattr("clserve.engine.engine._BRIEF_MS", 1e9)
     for _ in range(2):
         asyncio.run(step_through(service, 2, "general"))
     assert [thread is threading.main_thread() for thread in threads] == [False, True]
@@ -293,7 +293,7 @@ def test_driver_errors(service, monkeypatch):
         reply = call(service, "POST", "/v1/primitives/one_hot", REQUEST)
         return reply.status_code, reply.json().get("code"), call(service, "GET", "/health/live").status_code
 
-    monkeypatch.setattr("clserve.core.engine._BRIEF_MS", 0)
+    monkeypatch.setattr("clserve.engine.engine._BRIEF_MS", 0)
     # A kernel that is being checked would meet the errors first.
     assert status_after() == (200, None, 200)
     wait_until(lambda: not service.first.cache.building)

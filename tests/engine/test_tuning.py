@@ -6,10 +6,10 @@ from typer.testing import CliRunner
 
 from clserve import Client
 from clserve.cli import app
-from clserve.core.requests import NO_OPTIONS, Request
-from clserve.core.service import Service
-from clserve.core.tuner import Tuner
-from clserve.core.tuning_store import TuningStore
+from clserve.engine.requests import NO_OPTIONS, Request
+from clserve.engine.service import Service
+from clserve.engine.tuner import Tuner
+from clserve.engine.tuning_store import TuningStore
 from clserve.kernels import PRIMITIVES
 from clserve.kernels.measurements import Measurement, Measurements, shipped_defaults
 from clserve.kernels.primitive import Workload
@@ -28,7 +28,7 @@ CLASS = "one-hot 4-byte shallow rows"
 
 @pytest.fixture
 def one_class(monkeypatch):
-    monkeypatch.setattr("clserve.core.tuner.PRIMITIVES", {"one_hot": ONE_HOT})
+    monkeypatch.setattr("clserve.engine.tuner.PRIMITIVES", {"one_hot": ONE_HOT})
     monkeypatch.setattr(type(ONE_HOT), "workloads", lambda self, batch: iter([WORKLOAD]))
 
 

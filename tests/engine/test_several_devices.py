@@ -13,7 +13,7 @@ import pyopencl as cl
 import pytest
 
 from clserve import Client, ServiceError, SetupError
-from clserve.core.requests import NO_OPTIONS, Options, Request
+from clserve.engine.requests import NO_OPTIONS, Options, Request
 from clserve.runtime.context import DeviceContext
 from clserve.runtime.devices import matching_devices
 from clserve.settings import DeviceSettings
@@ -32,7 +32,7 @@ def both(context, tmp_path_factory):
     else:
         contexts = [DeviceContext(context.device, context.cache_folder) for _ in range(2)]
         contexts[1].handle = cl.Context([context.device.handle])
-        with patch("clserve.core.service.open_contexts", return_value=(contexts, {})):
+        with patch("clserve.engine.service.open_contexts", return_value=(contexts, {})):
             client = Client.local(models=model)
     with client:
         assert len(client._backend._service.engines) == 2

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from clserve.core import store as module
-from clserve.core.store import Resident, TensorStore
+from clserve.engine import store as module
+from clserve.engine.store import Resident, TensorStore
 from clserve.errors import ServiceError
 from clserve.tensor import TensorSpec
 
