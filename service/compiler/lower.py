@@ -173,7 +173,7 @@ def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits =
         {name: constant for name, constant in lowering.constants.items() if name in needed},
         outputs,
         {name: node for name, node in lowering.counters.items() if name in written},
-        {name: step for step in steps if step.refusal for name in step.writes if name},
+        {name: step for step in steps if step.assertion for name in step.writes if name},
         tuple(typed),
         tuple(each for each in typed if each.node.name in live and given.keys() & each.node.reads.values()),
         tuple(node.name for node in graph.nodes if node.name not in live),

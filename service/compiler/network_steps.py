@@ -276,7 +276,7 @@ class _Steps:
         self._findings[value] = target = self._new(findings.shape).buffer
         operation = RangeCheck(source.layout, findings, value.spec.dtype, layer.domain, layer.rows)
         self._add(operation, [source.buffer, layer.count], target)
-        self.steps[-1] = self.steps[-1]._replace(refusal=layer.refusal)
+        self.steps[-1] = self.steps[-1]._replace(assertion=layer)
 
     def _operands(self, value: Value, target: Location) -> list[Location]:
         """A constant one lies as the target does."""

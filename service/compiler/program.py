@@ -52,7 +52,7 @@ class Program(NamedTuple):
     def check_findings(self, fetched: Arrays) -> None:
         """Raises the first fault, since later ones may only follow from it."""
         for buffer, step in self.assertions.items():
-            if step.refusal and (error := step.refusal(fetched[buffer])):
+            if step.assertion and (error := step.assertion.refusal(fetched[buffer])):
                 node = self._named(step.nodes[0]).node
                 if ELSEWHERE in (node.origins or ()):
                     # No field of a prediction's request is to blame for what its network computes.

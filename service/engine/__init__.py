@@ -1,1 +1,1 @@
-"""The facade that joins the primitives to the runtime. HTTP and the command line call only this."""
+"""The engines that run graphs on devices, and the facade over them that every transport calls."""

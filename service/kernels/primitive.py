@@ -1,10 +1,10 @@
 """What a graph's nodes compute. The ones in the package's table have routes, and any others are internal."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -53,8 +53,16 @@ def rows_of(name: str) -> str:
     return f"\0rows of {name}"
 
 
+class Assertion(Protocol):
+    def refusal(self, findings: Array) -> ServiceError | None:
+        """The fault that a step's output shows, if any."""
+
+
 class Step(NamedTuple):
-    """An operation, the variants that may do it, and the named buffers that it reads and writes."""
+    """An operation, the variants that may do it, and the named buffers that it reads and writes.
+
+    It is stored with its plan, so all but its constants must be tuples, frozen dataclasses and plain values.
+    """
 
     operation: Operation
     variants: tuple[Variant[Any], ...]
@@ -68,8 +76,8 @@ class Step(NamedTuple):
     layer: str | None = None
     # Its place among its node's steps.
     number: int = 0
-    # For a step that checks values. The host reads its output after the run, and this gives the fault that it shows.
-    refusal: Callable[[Array], ServiceError | None] | None = None
+    # For a step that checks values, whose output the host reads after the run.
+    assertion: Assertion | None = None
     # The outputs of the steps that check its inputs. Its kernel does not read them, but they are needed if it is.
     checked_by: tuple[str, ...] = ()
 

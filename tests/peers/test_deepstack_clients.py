@@ -3,8 +3,8 @@
 from io import BytesIO
 
 import pytest
-from codeprojectai.engine import CodeProjectAIObject
-from deepstack.engine import DeepstackException, DeepstackObject
+from codeprojectai.core import CodeProjectAIObject
+from deepstack.core import DeepstackException, DeepstackObject
 from PIL import Image
 from skimage import data
 
