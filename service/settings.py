@@ -97,7 +97,7 @@ class DeviceSettings(BaseSettings):
     )
     cache_dir: Location = Field(
         default_factory=lambda: user_cache_path("clserve"),
-        description="The folder for compiled kernels and tuning results.",
+        description="The folder for compiled kernels, plans and tuning results.",
     )
     max_cache_bytes: Size = Field(ByteSize(2**28), description="The most disk space that compiled kernels may take.")
     log_level: LogLevel = Field("info", description="How much to log: debug, info, warning or error.")
@@ -125,6 +125,9 @@ class ServiceSettings(PipelineSettings):
     max_store_tensors: int = Field(4096, ge=0, description="How many tensors may be stored on the device.")
     max_queue: int = Field(256, ge=1, description="How many requests may wait in a queue, for each API key.")
     max_kernels: int = Field(256, ge=1, description="How many tuned kernels are kept in memory.")
+    max_plan_bytes: Size = Field(
+        ByteSize(2**32), description="The most disk space for models' plans and prepared weights. 0 stores none."
+    )
     pool_bytes: Size = Field(ByteSize(2**30), description="The most idle memory that each buffer pool keeps.")
 
 

@@ -16,7 +16,8 @@ from tests.serving import running_server
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(request):
-    """Kept between runs, since compiling is most of the tests' time."""
+    """Kept between runs, since compiling is most of the tests' time. A stored plan would hide the compiler."""
+    os.environ.setdefault("CLSERVE_MAX_PLAN_BYTES", "0")
     return os.environ.setdefault("CLSERVE_CACHE_DIR", str(request.config.cache.mkdir("kernels")))
 
 

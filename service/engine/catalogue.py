@@ -11,6 +11,7 @@ import orjson
 
 from ..compiler.lower import lower
 from ..compiler.network import Network
+from ..disk_cache import DiskCache
 from ..errors import Code, ServiceError, SetupError, as_setup_error, clipped, invalid, unknown_name
 from ..graph.files import blaming, pipeline_files, read_pipeline
 from ..graph.format import PipelineDescription
@@ -38,8 +39,10 @@ class ModelChange(NamedTuple):
 class Catalogue:
     """A change replaces whole sections, so that other threads see one state or the other."""
 
-    def __init__(self, folder: Path | None, models: Sequence[str] = (), precision: str = "model") -> None:
-        self._precision = precision
+    def __init__(
+        self, folder: Path | None, models: Sequence[str] = (), precision: str = "model", cache: DiskCache | None = None
+    ) -> None:
+        self._precision, self._cache = precision, cache
         self._folder = folder
         # Always this one object, which the models hold.
         self.networks: dict[str, Network] = {}
@@ -74,7 +77,7 @@ class Catalogue:
         self.everything = Section("model", {**self.primitives.entries, **pipelines, **self.models.entries})
 
     def model_of(self, parts: ModelParts) -> Model:
-        return Model(parts, self.head, self.networks, self._precision)
+        return Model(parts, self.head, self.networks, self._precision, self._cache)
 
     def change_of(self, name: str, model: Model | None) -> ModelChange:
         """Refuses one that would break a pipeline."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 from operator import is_
 from time import monotonic
@@ -13,10 +13,11 @@ from ..compiler.duration import worst_seconds
 from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower
 from ..compiler.network import Network
+from ..compiler.program import Program as Lowered
 from ..compiler.program import Typed
 from ..compiler.schedule import Schedule, Timing, schedule
 from ..errors import ServiceError, invalid
-from ..graph.nodes import Node, SingleNode, Source
+from ..graph.nodes import Graph, Node, SingleNode, Source
 from ..kernels import PRIMITIVES
 from ..kernels.measurements import Measurements
 from ..kernels.primitive import Specs, Views
@@ -28,6 +29,7 @@ from ..plan import DeviceTraits, KernelSpec, KernelState
 from ..runtime.cache import KernelCache, Pending
 from ..runtime.executor import Executor
 from ..runtime.programs import Program
+from .plan_store import PlanEntry, StoredPlan
 from .requests import Request, require_keepable
 from .selection import NO_CHANGES, Changes, Selection
 
@@ -52,11 +54,21 @@ def _is_batchable(source: Source) -> bool:
     return isinstance(source, PredictionGraph) and source.is_batchable and networks == 1
 
 
+def _lowered(graph: Graph, specs: Specs, fuses: bool, device: DeviceTraits) -> Lowered:
+    return with_half_storage(lower(graph, specs, fuses, device), device)
+
+
 class Compilation:
     """Making one checks all that shapes can show, and touches no device. Threads that race only repeat some work."""
 
     def __init__(
-        self, request: Request, specs: Specs, scalars: Sequence[str], device: DeviceTraits, measurements: Measurements
+        self,
+        request: Request,
+        specs: Specs,
+        scalars: Sequence[str],
+        device: DeviceTraits,
+        measurements: Measurements,
+        entry: PlanEntry | None = None,
     ) -> None:
         source, options = request.source, request.options
         self.uses = source.uses
@@ -69,9 +81,11 @@ class Compilation:
                     "options.variant", "variant is for a single primitive, and not for a pipeline or a model."
                 )
             require_known_variant(options.variant, graph.primitive.variants)
+
         # Asked for by itself, even a slice that takes everything runs its kernel.
-        program = lower(self.graph, specs, graph.primitive is None, device)
-        self.program = program = with_half_storage(program, device)
+        lowered = partial(_lowered, self.graph, specs, graph.primitive is None, device)
+        stored = entry and entry.read(self.graph, lowered)
+        self.program = program = stored.program if stored else lowered()
         self.rankings = [rank(step, device, measurements, options.variant) for step in program.steps]
         self._keep = tuple(options.keep)
         self._timing: Timing = "launches" if options.profile else "whole" if source.resizable else "networks"
@@ -79,7 +93,15 @@ class Compilation:
         self._first = [
             min(each.candidates, key=lambda candidate: candidate.variant.specialised) for each in self.rankings
         ]
-        self.schedule = schedule(program, self._first, self._keep, self._timing)
+        self._own_scalars = stored.scalars if stored else scalars
+        # Tuning may have changed those since.
+        variants = [(each.variant.name, dict(each.tuning)) for each in self._first]
+        if stored and stored.variants == variants:
+            self.schedule = stored.schedule
+        else:
+            self.schedule = schedule(program, self._first, self._keep, self._timing)
+            if entry:
+                entry.write(StoredPlan(program, self._own_scalars, variants, self.schedule))
 
         buffers = [output.buffer for output in program.outputs.values()]
         # The outputs that share a buffer with an earlier one.
@@ -104,7 +126,6 @@ class Compilation:
         # Each camera may have its own size of frame, and its own threshold.
         self._changes: dict[bytes, Changes] = {}
         self._bound: dict[bytes, _Bound] = {}
-        self._own_scalars = scalars
         self._awaited: dict[KernelSpec, Pending] = {}
         self._next_look: float | None = 0.0
 

@@ -32,6 +32,7 @@ from .compilation import RUNS_BEFORE_SPECIALISING, Compilation
 from .executables import Executables
 from .fair_queue import FairQueue, Job
 from .fitting import check_fitted
+from .plan_store import PlanStore
 from .requests import Request
 from .store import TensorStore
 from .tuning_store import TuningStore
@@ -56,6 +57,7 @@ class Engine:
         settings: ServiceSettings,
         catalogue: Catalogue,
         store: TensorStore,
+        plans: PlanStore,
         is_server: bool,
     ) -> None:
         self.device = context.device
@@ -66,7 +68,7 @@ class Engine:
         self.kernel_timeout = inf
         self._store = store
         self._tuning = TuningStore(self.device, context.cache_folder)
-        self.executables = Executables(self.device, self._tuning.measurements(), settings, catalogue.networks)
+        self.executables = Executables(self.device, self._tuning.measurements(), settings, catalogue.networks, plans)
         self._batcher = Batcher(self)
         self._improver = ThreadPoolExecutor(1, "clserve-improve")
         self._tuner = None if self.device.traits.is_familiar else BackgroundTuner(context, self._tuning)

@@ -13,6 +13,7 @@ from ..kernels.primitive import Specs
 from ..runtime.devices import Device
 from ..settings import ServiceSettings
 from .compilation import Compilation
+from .plan_store import PlanStore
 from .requests import Request
 from .selection import Changes
 
@@ -54,9 +55,15 @@ class Executables:
     """For any thread."""
 
     def __init__(
-        self, device: Device, measurements: Measurements, settings: ServiceSettings, networks: Mapping[str, Network]
+        self,
+        device: Device,
+        measurements: Measurements,
+        settings: ServiceSettings,
+        networks: Mapping[str, Network],
+        plans: PlanStore,
     ) -> None:
         self._networks = networks
+        self._plans = plans
         self._retired: WeakSet[Network] = WeakSet()
         self._device = device
         self._measurements = measurements
@@ -96,7 +103,8 @@ class Executables:
         if compilation is None:
             if not compiles:
                 return None
-            compilation = Compilation(request, specs, scalars, self._device.traits, self._measurements)
+            entry = self._plans.entry(key, source, self._device)
+            compilation = Compilation(request, specs, scalars, self._device.traits, self._measurements, entry)
             self._require_room(compilation)
             with self._lock:
                 if source.uses.isdisjoint(self._retired):

@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from ..compiler.samples import network_steps, sample_steps
+from ..disk_cache import DiskCache
 from ..errors import Code, ServiceError, invalid, stopping
 from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.primitive import Arrays, Specs
@@ -22,6 +23,7 @@ from .catalogue import Catalogue
 from .device_setup import open_contexts
 from .engine import SMALL_JOB_BYTES, Engine
 from .model_loader import ModelLoader
+from .plan_store import PlanStore
 from .requests import Request, require_keepable
 from .scheduler import Scheduler
 from .store import Resident, TensorStore
@@ -36,12 +38,16 @@ class Service:
 
     def __init__(self, settings: ServiceSettings, is_server: bool = False) -> None:
         self.settings = settings
-        self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision)
+        cache = DiskCache(settings.cache_dir / "plans", settings.max_plan_bytes) if settings.max_plan_bytes else None
+        self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision, cache)
+        self._plans = PlanStore(cache)
         for name in self.catalogue.models.entries:
             self.catalogue.model(name).require_usable()
         contexts, self._passed_over = open_contexts(settings, is_server)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
-        self.engines = [Engine(context, settings, self.catalogue, self.store, is_server) for context in contexts]
+        self.engines = [
+            Engine(context, settings, self.catalogue, self.store, self._plans, is_server) for context in contexts
+        ]
         # It gets the tensors that are uploaded, so that those can be used together without a copy.
         self.first = self.engines[0]
         self._scheduler = Scheduler(self.engines)
@@ -74,6 +80,7 @@ class Service:
     def close(self) -> None:
         for engine in self.engines:
             engine.close()
+        self._plans.flush()
         self.store.close()
 
     def bound(self, memory_bytes: int, kernel_seconds: float) -> None:

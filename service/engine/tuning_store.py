@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ..errors import SetupError
+from ..files import write_atomically
 from ..kernels.measurements import Classes, Measurement, Measurements, TuningFile, shipped_defaults
 from ..runtime.devices import Device
-from ..runtime.files import write_atomically
 from ..runtime.programs import kernel_files, source_digest
 
 logger = logging.getLogger("clserve")

@@ -60,7 +60,7 @@ class Pipeline:
             node.name: chosen.get(node.name) or UnchosenModel(node, description) for node in description.nodes
         }
         self.uses = frozenset([*chosen.values(), *self._known[0].values()])
-        self.key = hashlib.sha256(repr(description).encode()).digest(), self.uses
+        self.key = hashlib.sha256(repr(description).encode()).digest(), *chosen.values(), *self._known[0].values()
         self._values = {name: values_of(name, primitive) for name, primitive in self._primitives.items()}
         self._reads = {node.name: self._wired(node) for node in description.nodes}
         self._nodes = self._in_order()

@@ -174,7 +174,9 @@ def _with_head(
     description: dict[str, Any], head: PipelineDescription, reading: Head, outputs: Outputs, sides: Shape
 ) -> dict[str, Any]:
     given = {port: f"network.{output}" for port, output in reading.outputs.items()}
-    part = HeadPart.of(head, given | {SIZES: SIZES}, {port: outputs[name] for port, name in reading.outputs.items()})
+    part = HeadPart.of(
+        head, given | {SIZES: SIZES}, {port: outputs[name].shape for port, name in reading.outputs.items()}
+    )
     for node in part.nodes:
         if node["primitive"] == "nms":
             node["params"] |= {"iou_threshold": _MOST_OVERLAP, "class_agnostic": True, "max_detections": ROWS}

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..graph.format import PipelineDescription
-from ..graph.values import Value
 from ..tasks.detect import Detect
+from ..tensor import Shape
 from .wiring import index_to_rank
 
 # The head's own names get this, so that none is one of the larger pipeline's.
@@ -30,12 +30,12 @@ class HeadPart(NamedTuple):
     outputs: dict[str, str]
 
     @classmethod
-    def of(cls, head: PipelineDescription, given: Mapping[str, str], wired: Mapping[str, Value]) -> "HeadPart":
-        """`given` names the value that feeds each of the head's inputs. `wired` has those that are the network's."""
+    def of(cls, head: PipelineDescription, given: Mapping[str, str], wired: Mapping[str, Shape]) -> "HeadPart":
+        """`given` names the value that feeds each of the head's inputs. `wired` has the shapes of the network's."""
         given, slices = dict(given), []
-        for port, value in wired.items():
+        for port, own in wired.items():
             shape = getattr(head.inputs.get(port), "shape", None)
-            if shape and (index := index_to_rank(value.shape, len(shape))):
+            if shape and (index := index_to_rank(own, len(shape))):
                 inputs, given[port] = {"data": given[port]}, f"rank/{port}"
                 slices.append(
                     {"name": given[port], "primitive": "strided_slice", "inputs": inputs, "params": {"index": index}}

@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from os.path import expanduser
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from cachetools import LRUCache
 
 from ..compiler.network import Network
+from ..disk_cache import DiskCache
 from ..errors import ServiceError, SetupError, invalid
 from ..fields import validated
 from ..graph.nodes import Params
 from ..graph.onnx.file import OnnxFile, read_onnx
+from ..plain_data import as_json, from_json
 from ..tasks import task_with_head
 from ..tensor import Shape, TensorSpec
 from .configurations import MODEL_FILE, Configurations, has_configurations, read_configurations
@@ -24,7 +26,7 @@ from .head_part import HeadPipeline
 from .metadata import read_metadata
 from .model_file import ModelFile
 from .predictor import FirstStep, Predictor
-from .processing import processing_of
+from .processing import Processing, processing_of
 
 logger = logging.getLogger("clserve")
 
@@ -82,6 +84,7 @@ class Model:
         head_named: Callable[[str], HeadPipeline],
         others: dict[str, Network],
         precision: str,
+        cache: DiskCache | None = None,
     ) -> None:
         """`others` is the networks that a head may use."""
         self.name, self.origin, self.description = parts.name, parts.origin, parts.description
@@ -90,6 +93,7 @@ class Model:
         self._configurations, self._unclaimed = parts.configurations, parts.unclaimed
         self._head_named = head_named
         self._others = others
+        self._cache = cache if parts.file.digest else None
         self._lock = threading.Lock()
         self._predictors: LRUCache[str, Predictor] = LRUCache(_MAX_PREDICTORS)
 
@@ -135,11 +139,22 @@ class Model:
             if (folder := asked.says.configuration) not in (None, *self._unclaimed):
                 raise invalid("params.configuration", "Only a description can name that folder as its configuration.")
             configurations = self._unclaimed[folder] if folder else self._configurations
-            processing = processing_of(self.network, own, self._metadata, configurations, self._head)
-            predictor = Predictor(self.network, processing, self._others)
+            predictor = Predictor(self.network, self._processing(own, configurations), self._others)
             with self._lock:
                 self._predictors[key] = predictor
         return predictor
+
+    def _processing(self, own: list[Evidence], configurations: Configurations) -> Processing:
+        """It is stored, since working it out means translating the network. A head may have changed since."""
+        cache, key = self._cache, (self.network.file.digest, own, configurations)
+        if cache and (text := cache.read(key)):
+            stored, head = from_json(text)
+            if repr(now := self._head(stored.head)) == head:
+                return cast(Processing, stored._replace(pipeline=now.description))
+        processing = processing_of(self.network, own, self._metadata, configurations, self._head)
+        if cache:
+            cache.write(key, as_json((processing._replace(pipeline=None), repr(self._head(processing.head)))))  # type: ignore[arg-type]
+        return processing
 
     def _head(self, name: str) -> HeadPipeline:
         task = task_with_head(name)

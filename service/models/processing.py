@@ -9,7 +9,7 @@ import numpy as np
 from ..compiler.network import Network
 from ..errors import ServiceError, invalid
 from ..graph.format import PipelineDescription
-from ..graph.values import LayerGraph, Value
+from ..graph.values import LayerGraph
 from ..tasks import task_with_head
 from ..tensor import Shape
 from . import families
@@ -51,8 +51,8 @@ class Processing(NamedTuple):
     pipeline: PipelineDescription
     is_shipped: bool
     outputs: Mapping[str, str]
-    # What feeds each of the head's inputs, at the usual size.
-    wired: Mapping[str, Value]
+    # The shape of what feeds each of the head's inputs, at the usual size.
+    wired: Mapping[str, Shape]
     labels: Labels
     # None where the shapes do not show it.
     classes: int | None
@@ -278,7 +278,7 @@ def processing_of(
         pipeline,
         is_shipped,
         wiring,
-        wired,
+        {port: value.shape for port, value in wired.items()},
         labels,
         classes,
         precision,

@@ -16,7 +16,7 @@ from . import programs
 from .check_process import URGENT, CheckProcesses, Priority
 from .checks import Check, Checker, Passes, Verdict
 from .context import DeviceContext
-from .disk import discard_kernel, prune
+from .disk import discard_kernel, prune_kernels
 
 logger = logging.getLogger("clserve")
 
@@ -74,7 +74,7 @@ class Builder:
             again = [self._check_of(spec, make(spec)) for spec, make in wanted.items() if spec.entry in suspects]
             verdicts |= self._verdicts(again, priority, built)
         if checks and self._max_disk_bytes is not None:
-            prune(self._context.cache_folder, self._max_disk_bytes)
+            prune_kernels(self._context.cache_folder, self._max_disk_bytes)
         for fault in (each.fault or "" for each in verdicts.values()):
             if fault.startswith("it crashed") and "link" in fault.lower() and self._context.device.compiles_at_launch:
                 raise SetupError(_LINKER_ADVICE + fault)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from ..errors import ServiceError, clipped
+from ..files import write_atomically
 from ..plan import KernelSpec, Trial
 from .context import DeviceContext
 from .disk import discard_programs, driver_files, pocl_folder
 from .executor import Executor
-from .files import write_atomically
 from .programs import Program
 
 logger = logging.getLogger("clserve")

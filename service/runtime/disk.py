@@ -13,6 +13,7 @@ from pathlib import Path
 from time import time
 
 from ..errors import SetupError
+from ..files import prune, remove
 
 logger = logging.getLogger("clserve")
 
@@ -20,7 +21,6 @@ logger = logging.getLogger("clserve")
 _LEAST_FREE_BYTES = 2**25
 # A younger entry may be some process's build under way.
 _SETTLED_SECONDS = 120
-_BLOCK_BYTES = 4096
 
 
 def _require_room(folder: Path) -> None:
@@ -78,32 +78,16 @@ def driver_files(folder: Path, entry: str, built_after: float) -> list[Path]:
     return files
 
 
-def _remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):
-        path.unlink()
-
-
-def prune(folder: Path, limit: int) -> None:
-    """The least recently used go first. PoCL compiles again what a running process then misses."""
-    entries = []
-    for entry in _entries(folder):
-        with suppress(OSError):
-            files = [path.stat() for path in (entry, *entry.rglob("*"))]
-            size = sum(max(file.st_size, _BLOCK_BYTES) for file in files)
-            entries.append((max(file.st_mtime for file in files), size, entry))
-    excess = sum(size for _, size, _ in entries) - limit
-    for used, size, entry in sorted(entries):
-        if excess > 0 and used < time() - _SETTLED_SECONDS:
-            _remove(entry)
-            excess -= size
+def prune_kernels(folder: Path, limit: int) -> None:
+    """PoCL compiles again what a running process then misses."""
+    prune(_entries(folder), limit, _SETTLED_SECONDS)
 
 
 def discard_programs(files: Iterable[Path]) -> None:
     """Those that `driver_files` gave these files for."""
     for file in files:
         if file.name == "program.bc":
-            _remove(file.parent)
+            remove(file.parent)
 
 
 def discard_kernel(folder: Path, entry: str) -> None:
@@ -112,8 +96,8 @@ def discard_kernel(folder: Path, entry: str) -> None:
         with suppress(OSError):
             is_unfinished = not any(program.glob("*/")) and program.stat().st_mtime < time() - _SETTLED_SECONDS
             if (program / entry).exists() or is_unfinished:
-                _remove(program)
+                remove(program)
     if stored := list(folder.glob("nvidia/*")):
         # Its files do not say which kernel they hold. One that still had its pass would be compiled in the server.
         for path in (*stored, *folder.glob("passed/*")):
-            _remove(path)
+            remove(path)

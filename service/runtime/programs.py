@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from ..files import write_atomically
 from ..plan import KernelSpec
 from .devices import Device
-from .files import write_atomically
 from .invokers import share_invokers
 
 logger = logging.getLogger("clserve")

@@ -58,7 +58,7 @@ def test_the_least_recently_used_kernels_are_pruned(tmp_path):
             os.utime(tmp_path / path, (used, used))
 
     def left_within(limit):
-        disk.prune(tmp_path, limit)
+        disk.prune_kernels(tmp_path, limit)
         return sorted(path.parent.name for path in tmp_path.rglob("*") if path.is_file())
 
     assert left_within(250_000) == ["BUILDING", "USED", "tuning"]

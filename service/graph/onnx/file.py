@@ -4,8 +4,10 @@ import os
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
+from hashlib import sha256
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ...errors import SetupError, clipped
-from ...tensor import DTYPES, MAX_RANK, Array
+from ...tensor import DTYPES, MAX_RANK, Array, as_bytes
 from ..values import Value, constant
 from .operator import Branch, OnnxNode
 from .types import COMPUTED_TYPES, STORED_TYPES
@@ -48,6 +50,8 @@ class OnnxFile(NamedTuple):
     weights: Mapping[str, Value]
     metadata: Mapping[str, str]
     opset: int
+    # Of all its bytes. None for an upload, of which nothing is to stay on disk.
+    digest: bytes | None = None
 
     @property
     def weight_bytes(self) -> int:
@@ -82,7 +86,12 @@ def parse_onnx(content: bytes, name: str, folder: Path | None = None) -> OnnxFil
     """With no folder, it may not have external data."""
     try:
         _require_small(len(content))
-        return _read(_parsed(content), folder)
+        if folder is None:
+            return _read(_parsed(content), _Weights(None, secrets.token_bytes(32)))
+        with ThreadPoolExecutor(1) as thread:
+            hashed = thread.submit(sha256, content)
+            model, weights = _parsed(content), _Weights(folder, hashed.result().digest())
+        return _read(model, weights)._replace(digest=weights.digest.digest())
     except (ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise SetupError(f"The model {name} cannot be used: {clipped(str(error), 500)}.") from None
 
@@ -185,9 +194,9 @@ def _require_few_nodes(model: "onnx.ModelProto") -> None:
     )
 
 
-def _read(model: "onnx.ModelProto", folder: Path | None) -> OnnxFile:
+def _read(model: "onnx.ModelProto", reader: "_Weights") -> OnnxFile:
     graph, opset = model.graph, _opset(model)
-    whole = _graph(graph, opset, folder)
+    whole = _graph(graph, opset, reader)
     inputs = {each.name: _port(each) for each in graph.input if each.name not in whole.weights}
     outputs = {each.name: _port(each) for each in graph.output}
     if not all(isinstance(name, str) and name and "\0" not in name for name in (*inputs, *outputs)):
@@ -198,11 +207,11 @@ def _read(model: "onnx.ModelProto", folder: Path | None) -> OnnxFile:
     return OnnxFile(inputs, outputs, whole.nodes, whole.weights, metadata, opset)
 
 
-def _graph(graph: "onnx.GraphProto", opset: int, folder: Path | None) -> Branch:
-    weights = {tensor.name: _weights(tensor, folder) for tensor in graph.initializer}
+def _graph(graph: "onnx.GraphProto", opset: int, reader: "_Weights") -> Branch:
+    weights = {tensor.name: reader.read(tensor) for tensor in graph.initializer}
     nodes = []
     for node in graph.node:
-        attributes = {each.name: _attribute(each, opset, folder) for each in node.attribute}
+        attributes = {each.name: _attribute(each, opset, reader) for each in node.attribute}
         if not all(isinstance(text, str) for text in (node.op_type, node.domain, *attributes)):
             raise ValueError("a name in it is not in UTF-8")
         captured = {name for each in attributes.values() if isinstance(each, Branch) for name in each.captured}
@@ -238,40 +247,50 @@ def _port(described: "onnx.ValueInfoProto") -> Port:
     return Port(STORED_TYPES[tensor.elem_type], tuple(lengths) if tensor.HasField("shape") else None)
 
 
-def _attribute(attribute: "onnx.AttributeProto", opset: int, folder: Path | None) -> Any:
+def _attribute(attribute: "onnx.AttributeProto", opset: int, reader: "_Weights") -> Any:
     from onnx.helper import get_attribute_value
 
     if attribute.type == attribute.GRAPH:
-        return _graph(attribute.g, opset, folder)
+        return _graph(attribute.g, opset, reader)
     if attribute.type == attribute.TENSOR:
-        return _weights(attribute.t, folder)
+        return reader.read(attribute.t)
     if attribute.type in (attribute.INT, attribute.INTS, attribute.FLOAT, attribute.FLOATS):
         return get_attribute_value(attribute)
     return attribute.s.decode(errors="replace")
 
 
-def _weights(tensor: "onnx.TensorProto", folder: Path | None) -> Value:
-    from onnx.numpy_helper import to_array
+class _Weights:
+    """A tensor's key is the digest of the file, of the external data so far, and of its place among the tensors."""
 
-    name = repr(clipped(str(tensor.name)))
-    if tensor.data_type not in STORED_TYPES:
-        raise ValueError(f"the tensor {name} is {_type_name(tensor.data_type)}, which is not supported")
-    if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK:
-        raise ValueError(f"the tensor {name} has a negative length, or more than {MAX_RANK} axes")
-    dtype = STORED_TYPES[tensor.data_type]
-    if tensor.data_location == tensor.EXTERNAL:
-        if folder is None:
-            raise ValueError(f"the tensor {name} names external data, but an upload must be one whole file")
-        array = _external(
-            name, {each.key: each.value for each in tensor.external_data}, folder, dtype, prod(tensor.dims)
-        )
-    else:
-        try:
-            array = to_array(tensor)
-        except ValueError:
-            raise ValueError(f"the tensor {name} does not have the values that its shape needs") from None
-    # Hashing every weight would take longer than reading it.
-    return constant(array.reshape(tensor.dims).astype(COMPUTED_TYPES[dtype], copy=False), secrets.token_bytes(32))
+    def __init__(self, folder: Path | None, file_digest: bytes) -> None:
+        from onnx import __version__
+
+        self._folder = folder
+        # Its version converter has a say in what an old file means.
+        self.digest = sha256(file_digest + __version__.encode())
+
+    def read(self, tensor: "onnx.TensorProto") -> Value:
+        from onnx.numpy_helper import to_array
+
+        name = repr(clipped(str(tensor.name)))
+        if tensor.data_type not in STORED_TYPES:
+            raise ValueError(f"the tensor {name} is {_type_name(tensor.data_type)}, which is not supported")
+        if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK:
+            raise ValueError(f"the tensor {name} has a negative length, or more than {MAX_RANK} axes")
+        dtype = STORED_TYPES[tensor.data_type]
+        if tensor.data_location == tensor.EXTERNAL:
+            if self._folder is None:
+                raise ValueError(f"the tensor {name} names external data, but an upload must be one whole file")
+            fields = {each.key: each.value for each in tensor.external_data}
+            array = _external(name, fields, self._folder, dtype, prod(tensor.dims))
+            self.digest.update(as_bytes(array).data)
+        else:
+            try:
+                array = to_array(tensor)
+            except ValueError:
+                raise ValueError(f"the tensor {name} does not have the values that its shape needs") from None
+        self.digest.update(b"next")
+        return constant(array.reshape(tensor.dims).astype(COMPUTED_TYPES[dtype], copy=False), self.digest.digest())
 
 
 def _external(name: str, fields: Mapping[str, str], folder: Path, dtype: str, count: int) -> Array:
