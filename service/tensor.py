@@ -60,7 +60,7 @@ class TensorSpec(NamedTuple):
         if self.nbytes > MAX_TENSOR_BYTES:
             message = f"{what}, {self}, takes {self.nbytes} bytes, and the limit for one tensor is {MAX_TENSOR_BYTES}."
             raise ServiceError(Code.TOO_LARGE, message, field)
-        if prod(length or 1 for length in self.shape) >= 2**60:
+        if 0 in self.shape and prod(length or 1 for length in self.shape) >= 2**60:
             raise invalid(field, f"{what}, {self}, is empty, but its other dimensions must multiply to under 2^60.")
 
 

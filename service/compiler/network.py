@@ -10,7 +10,7 @@ from ..graph.counted_rows import MixedRowsError, counted_outputs
 from ..graph.expressions import transpose
 from ..graph.layers import CHANNELS_FIRST
 from ..graph.onnx.file import OnnxFile, Port
-from ..graph.onnx.translation import translate, unsupported
+from ..graph.onnx.translation import Folds, translate, unsupported
 from ..graph.unchosen_model import ModelParameters
 from ..graph.values import LayerGraph, Value
 from ..kernels.primitive import Arrays, Input, Primitive, Specs, Step, Types
@@ -71,6 +71,7 @@ class Network(Primitive[ModelParameters]):
         self.edges = 64 + len(file.nodes)
         self.unsupported = unsupported(file)
         self.weight_bytes = file.weight_bytes
+        self._folds: Folds = {}
         # Inferring and lowering each need the layers.
         self._last: tuple[object, LayerGraph] | None = None
 
@@ -91,8 +92,11 @@ class Network(Primitive[ModelParameters]):
                 for name, value in inputs.items()
             }
             self._require_as_declared({name: value.shape for name, value in own.items()})
+            # A copy, since other threads may be translating too.
+            folds = self._folds.copy()
             with limited(self.weight_bytes):
-                graph = LayerGraph(inputs, translate(self.file, own))
+                graph = LayerGraph(inputs, translate(self.file, own, folds))
+            self._folds = folds
             try:
                 counted_outputs(graph)
             except MixedRowsError as error:

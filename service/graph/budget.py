@@ -23,10 +23,14 @@ def limited(weight_bytes: int) -> Iterator[None]:
         _left.reset(token)
 
 
-def spend(size: int) -> None:
+def bytes_left() -> int:
+    return _left.get() or 0
+
+
+def spend(size: int, overhead: int = _LEAST_BYTES) -> None:
     """Before making that many bytes, or doing work that takes as long."""
     if (left := _left.get()) is not None:
-        if size + _LEAST_BYTES > left:
+        if size + overhead > left:
             limit = f"{_FREE_BYTES >> 20} MiB and {_TIMES_THE_WEIGHTS} times its weights"
             raise ServiceError(Code.TOO_LARGE, f"Working out the network's constants takes more than {limit}.")
-        _left.set(left - size - _LEAST_BYTES)
+        _left.set(left - size - overhead)

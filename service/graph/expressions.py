@@ -1,6 +1,8 @@
 """Short ways to write layers, which leave out those that would do nothing."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from hashlib import sha256
 from math import inf, prod
 from typing import Literal
 
@@ -10,7 +12,7 @@ from ..kernels.network.functions import Function
 from ..kernels.network.reduction import Mode
 from ..kernels.network.window import Window
 from ..scalars import integer_range
-from ..tensor import DTYPES
+from ..tensor import DTYPES, Array, TensorSpec
 from .budget import spend
 from .layers import (
     Broadcasting,
@@ -32,8 +34,18 @@ from .values import Value, apply, constant
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
 
 
+@lru_cache(256)
+def _repeated(element: bytes, spec: TensorSpec) -> tuple[Array, bytes]:
+    """With its key. It takes the memory of one element."""
+    spec.require_within_limits("Its result")
+    array = np.broadcast_to(np.frombuffer(element, DTYPES[spec.dtype]).reshape(()), spec.shape)
+    return array, sha256(f"{TensorSpec.of(array)} of ".encode() + element).digest()
+
+
 def filled(shape: Sequence[int], number: float, dtype: str = "float32") -> Value:
-    return broadcast(constant(np.array(number, DTYPES[dtype])), shape)
+    array, key = _repeated(np.array(number, DTYPES[dtype]).tobytes(), TensorSpec(dtype, tuple(shape)))
+    spend(array.size)
+    return constant(array, key)
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -1,7 +1,7 @@
 """The layers that networks are reduced to. Axes are in ONNX's order, wherever the elements lie in memory."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -31,9 +31,13 @@ def require(condition: object, rule: str) -> None:
 
 
 def one_type(specs: tuple[TensorSpec, ...]) -> str:
-    dtypes = dict.fromkeys(spec.dtype for spec in specs)
-    require(len(dtypes) == 1, f"its inputs must have one type, and they have {' and '.join(dtypes)}")
+    if len(dtypes := {spec.dtype: None for spec in specs}) > 1:
+        raise ValueError(f"its inputs must have one type, and they have {' and '.join(dtypes)}")
     return specs[0].dtype
+
+
+# NumPy takes microseconds, and a network repeats a few shapes.
+broadcast_shapes = lru_cache(256)(np.broadcast_shapes)
 
 
 class MovingLayer(Layer):
@@ -46,8 +50,8 @@ class MovingLayer(Layer):
 class ViewLayer(MovingLayer):
     """It only says where its input's elements are, so it needs no launch."""
 
-    @abstractmethod
-    def view(self, layout: Strided) -> Strided | None: ...
+    def view(self, layout: Strided) -> Strided | None:
+        raise NotImplementedError
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         """It makes nothing, unless it is a reshape that must copy. Whatever reads it still takes time."""
@@ -75,8 +79,8 @@ class Reshaping(ViewLayer):
     shape: Shape
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
-        fits = min(self.shape, default=0) >= 0 and prod(self.shape) == specs[0].size
-        require(fits, f"{specs[0]} cannot have the shape {list(self.shape)}")
+        if min(self.shape, default=0) < 0 or prod(self.shape) != specs[0].size:
+            raise ValueError(f"{specs[0]} cannot have the shape {list(self.shape)}")
         return TensorSpec(specs[0].dtype, self.shape)
 
     def define(self, *arrays: Array) -> Array:
@@ -92,7 +96,8 @@ class Slicing(ViewLayer):
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         for taken, length in zip(self.ranges, specs[0].shape, strict=True):
-            require(not taken or (0 <= taken[0] < length and 0 <= taken[-1] < length), f"it reaches outside {specs[0]}")
+            if taken and not (0 <= taken[0] < length and 0 <= taken[-1] < length):
+                raise ValueError(f"it reaches outside {specs[0]}")
         return TensorSpec(specs[0].dtype, tuple(map(len, self.ranges)))
 
     def define(self, *arrays: Array) -> Array:
@@ -109,7 +114,7 @@ class Broadcasting(ViewLayer):
     shape: Shape
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
-        require(np.broadcast_shapes(specs[0].shape, self.shape) == self.shape, f"{specs[0]} does not broadcast")
+        require(broadcast_shapes(specs[0].shape, self.shape) == self.shape, f"{specs[0]} does not broadcast")
         return TensorSpec(specs[0].dtype, self.shape)
 
     def define(self, *arrays: Array) -> Array:
@@ -125,8 +130,8 @@ class Joining(MovingLayer):
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         axis, first = self.axis, specs[0].shape
-        others = {(len(shape), shape[:axis], shape[axis + 1 :]) for _, shape in specs}
-        require(len(others) == 1, f"only axis {axis} may differ among {', '.join(map(str, specs[:8]))}")
+        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for _, shape in specs}) > 1:
+            raise ValueError(f"only axis {axis} may differ among {', '.join(map(str, specs[:8]))}")
         return TensorSpec(one_type(specs), (*first[:axis], sum(each.shape[axis] for each in specs), *first[axis + 1 :]))
 
     def define(self, *arrays: Array) -> Array:
@@ -170,7 +175,7 @@ class Chain(Layer):
     functions: tuple[Function, ...]
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
-        return TensorSpec(one_type(specs), np.broadcast_shapes(*(spec.shape for spec in specs)))
+        return TensorSpec(one_type(specs), broadcast_shapes(*[spec.shape for spec in specs]))
 
     def define(self, *arrays: Array) -> Array:
         return apply_chain(self.functions, arrays[0], arrays[1:])
@@ -194,16 +199,13 @@ class Convolving(Layer):
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         source, weights, _, biases = specs[:4]
         channels, depth = weights.shape[:2]
-        fits = (
-            self.groups > 0 and depth * self.groups == source.shape[self.channel_axis] and channels % self.groups == 0
-        )
-        require(
-            fits and biases.shape == (channels,), f"weights of {weights} and biases of {biases} do not fit {source}"
-        )
+        fits = self.groups > 0 and depth * self.groups == source.shape[self.channel_axis]
+        if not fits or channels % self.groups or biases.shape != (channels,):
+            raise ValueError(f"weights of {weights} and biases of {biases} do not fit {source}")
         if self.window is None:
             return TensorSpec(one_type(specs), (*source.shape[:-1], channels))
-        sides = self.window.sides(source.shape[2:])
-        require(min(sides) > 0, f"its window is larger than {source} with its padding")
+        if min(sides := self.window.sides(source.shape[2:])) <= 0:
+            raise ValueError(f"its window is larger than {source} with its padding")
         return TensorSpec(one_type(specs), (source.shape[0], channels, *sides))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
@@ -307,7 +309,7 @@ class Multiplying(Layer):
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         left, right = specs
         require(left.shape[-1] == right.shape[-2], f"{left} cannot be multiplied by {right}")
-        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
         return TensorSpec(one_type(specs), (*batch, left.shape[-2], right.shape[-1]))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..kernels.detection.values import IndexSpec
 from ..kernels.network.indexing import gather, scatter
 from ..kernels.network.range_check import NOT_ZERO, Domain
@@ -12,7 +10,7 @@ from ..kernels.network.scans import Gives, ranked, scan
 from ..kernels.network.typed import COMPARISONS, combine
 from ..kernels.primitive import Parameters, Primitive, Specs
 from ..tensor import Array, TensorSpec
-from .layers import MovingLayer, one_type, require
+from .layers import MovingLayer, broadcast_shapes, one_type, require
 from .values import Layer, Precondition
 
 
@@ -34,7 +32,7 @@ class Combining(_TypedLayer):
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         dtype = one_type(specs[:2])
         require(all(each.dtype == "bool" for each in specs[2:]), "its condition must be bool")
-        shape = np.broadcast_shapes(*(each.shape for each in specs))
+        shape = broadcast_shapes(*(each.shape for each in specs))
         return TensorSpec("bool" if self.function in COMPARISONS else dtype, shape)
 
     def precondition(self, *specs: TensorSpec) -> Precondition | None:
@@ -56,7 +54,7 @@ class Gathering(MovingLayer):
         _require_indices(tuples)
         *leading, depth = tuples.shape
         require(depth and len(leading) + depth == len(source.shape), "its indices do not fit its data")
-        shape = np.broadcast_shapes(source.shape[:-depth], tuple(leading))
+        shape = broadcast_shapes(source.shape[:-depth], tuple(leading))
         require(source.size or 0 in shape, "it has nothing to choose from")
         return TensorSpec(source.dtype, shape)
 

@@ -1,19 +1,18 @@
 """A network whose shapes are all known, as values that each come from one layer."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from hashlib import sha256
-from itertools import chain
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ..kernels.network.range_check import Domain
 from ..kernels.network.strided import Strided
-from ..tensor import DTYPES, Array, Shape, TensorSpec, as_bytes
+from ..tensor import DTYPES, MAX_RANK, Array, Shape, TensorSpec, as_bytes
 from .budget import spend
 
 
@@ -24,8 +23,8 @@ class Precondition(NamedTuple):
     domain: Domain
 
 
-class Layer(ABC):
-    """Its `repr` says all that it does."""
+class Layer:
+    """Its `repr` says all that it does. It is no `ABC`, whose `isinstance` is several times slower."""
 
     # Its kernel writes a whole buffer of its own, and so cannot write into a part of another.
     writes_whole: ClassVar[bool] = False
@@ -43,13 +42,13 @@ class Layer(ABC):
         """In bytes, or in the bytes that could be made in the same time."""
         return result.nbytes
 
-    @abstractmethod
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         """Raises a ValueError that says what does not fit."""
+        raise NotImplementedError
 
-    @abstractmethod
     def define(self, *arrays: Array) -> Array:
         """The meaning, in NumPy. It folds constants and checks passes, and never sees a request's values."""
+        raise NotImplementedError
 
 
 @dataclass(eq=False, slots=True)
@@ -65,18 +64,19 @@ class Value:
     key: bytes = b""
     # For a layer's result, `name` is that of its ONNX node, and this is the node's operator.
     operator: str = ""
+    shape: Shape = field(init=False)
+    is_constant: bool = field(init=False)
 
-    @property
-    def shape(self) -> Shape:
-        return self.spec.shape
+    def __post_init__(self) -> None:
+        self.shape, self.is_constant = self.spec.shape, self.array is not None
 
     @property
     def rank(self) -> int:
-        return len(self.spec.shape)
+        return len(self.shape)
 
-    @property
-    def is_constant(self) -> bool:
-        return self.array is not None
+    def computed_by(self, layer: Layer | None, inputs: tuple["Value", ...]) -> "Value":
+        """The same result, in another way."""
+        return Value(self.spec, layer, inputs, self.name, operator=self.operator)
 
     @property
     def known(self) -> Array:
@@ -100,20 +100,32 @@ def require_allowed(value: Value, domain: Domain) -> None:
             raise ValueError(domain.fault(place := int(allowed.argmin()), int(array.flat[place])))
 
 
+# By key. It keeps nothing alive: it only lets the plans for several shapes share the weights that any of them holds.
+_folded: WeakValueDictionary[bytes, Array] = WeakValueDictionary()
+
+
 def apply(layer: Layer, *inputs: Value) -> Value:
     """Whatever does not depend on the network's inputs is folded here, since later shapes may depend on it."""
-    spec = layer.infer(*(each.spec for each in inputs))
+    specs = [each.spec for each in inputs]
+    spec = layer.infer(*specs)
     spec.require_within_limits("Its result")
-    if precondition := layer.precondition(*(each.spec for each in inputs)):
+    if precondition := layer.precondition(*specs):
         require_allowed(inputs[precondition.place], precondition.domain)
-    folds = spec.size and layer.folds and all(each.is_constant for each in inputs)
-    spend(64 * len(inputs) + (layer.folding_cost(spec, *(each.spec for each in inputs)) if folds else 0))
-    if not spec.size:
+    arrays = [each.array for each in inputs if each.array is not None]
+    is_empty = 0 in spec.shape
+    folds = len(arrays) == len(inputs) and layer.folds and not is_empty
+    spend(64 * len(inputs) + (layer.folding_cost(spec, *specs) if folds else 0))
+    if is_empty:
         return constant(np.empty(spec.shape, DTYPES[spec.dtype]))
     if not folds:
         return Value(spec, layer, inputs)
-    key = sha256(repr(layer).encode() + b"".join(each.key for each in inputs)).digest()
-    return constant(layer.define(*(each.known for each in inputs)), key)
+    if spec.dtype == "int64" and spec.size <= MAX_RANK:
+        # A length is keyed by its value, so that what follows from it is known again under other shapes.
+        return constant(layer.define(*arrays))
+    key = sha256(repr(layer).encode() + b"".join([each.key for each in inputs])).digest()
+    if (array := _folded.get(key)) is None:
+        array = _folded[key] = np.asarray(layer.define(*arrays))
+    return constant(array, key)
 
 
 class Location(NamedTuple):
@@ -121,48 +133,57 @@ class Location(NamedTuple):
     layout: Strided
 
 
-class LayerGraph(NamedTuple):
-    inputs: Mapping[str, Value]
-    outputs: Mapping[str, Value]
+Readers = Counter[Value]
+
+
+class LayerGraph:
     # Once layouts are chosen: for each computed value, its axes from the outermost in memory to the innermost.
     orders: Mapping[Value, Shape] = MappingProxyType({})
     # Once copies are removed: the values that are written straight into a part of another, or into an output.
     locations: Mapping[Value, Location] = MappingProxyType({})
 
-    def layers(self) -> list[Value]:
-        """The values of the layers that the outputs need, each after its inputs."""
-        order: list[Value] = []
-        seen: set[Value] = set()
+    def __init__(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self._order: list[Value] = []
+        counts: dict[Value, int] = {}
         # Each value on the way down, with the inputs that it has yet to visit.
-        path: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(self.outputs.values()))]
+        path: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(outputs.values()))]
         while path:
             for value in path[-1][1]:
-                if value.layer is not None and value not in seen:
-                    seen.add(value)
+                if value in counts:
+                    counts[value] += 1
+                    continue
+                counts[value] = 1
+                if value.layer is not None:
                     path.append((value, iter(value.inputs)))
                     break
             else:
                 if (finished := path.pop()[0]) is not None:
-                    order.append(finished)
-        return order
+                    self._order.append(finished)
+        # How often each value is read. Being an output counts.
+        self.readers = Readers(counts)
 
-    def readers(self, layers: Iterable[Value] | None = None) -> Counter[Value]:
-        """How often each value is read. Being an output counts. A caller that has `layers` spares it a walk."""
-        return Counter(chain(self.outputs.values(), *(value.inputs for value in layers or self.layers())))
+    def layers(self, kind: type[Layer] = Layer) -> list[Value]:
+        """The values of the layers that the outputs need, each after its inputs."""
+        return [value for value in self._order if isinstance(value.layer, kind)]
 
-    def rewritten(self, rule: Callable[[Value, Counter[Value]], Value | None]) -> "LayerGraph":
-        """`rule` sees each value with its inputs rewritten, and how often those are read, and may give its equal."""
-        layers = self.layers()
-        readers, new = self.readers(layers), dict[Value, Value]()
-        for old in layers:
-            inputs = tuple(map(new.get, old.inputs, old.inputs))
-            value = old if inputs == old.inputs else replace(old, inputs=inputs)
-            value = rule(value, readers) or value
+    def rewritten(self, kind: type[Layer], rule: Callable[[Value, Readers], Value | None]) -> "LayerGraph":
+        """`rule` sees each of these layers in order, with its inputs rewritten, and may give its equal."""
+        readers, new = self.readers.copy(), dict[Value, Value]()
+        replaced = new.keys()
+        for old in self._order:
+            value = old
+            if new and not replaced.isdisjoint(old.inputs):
+                value = old.computed_by(old.layer, tuple(map(new.get, old.inputs, old.inputs)))
+            if isinstance(old.layer, kind):
+                value = rule(value, readers) or value
             if value is not old:
                 assert value.spec == old.spec
                 value.name = value.name or old.name
                 new[old] = value
-                readers[value] += readers[old]
+                readers[value] = readers.get(value, 0) + readers[old]
+        if not new:
+            return self
         return LayerGraph(self.inputs, {name: new.get(value, value) for name, value in self.outputs.items()})
 
     def evaluate(self, inputs: Mapping[str, Array]) -> dict[str, Array]:

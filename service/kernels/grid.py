@@ -1,6 +1,5 @@
 """Work sizes for the kernels that include group.cl, and so go round their work with however many groups they get."""
 
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ..plan import DeviceTraits, Dispatch
@@ -24,4 +23,6 @@ class Grid(NamedTuple):
         else:
             group_size = min(self.group_size, 1 << device.max_group_size.bit_length() - 1)
             groups = min(self.on_gpu, 4096 * device.compute_units // group_size)
-        return Dispatch(kernel(file, PurePosixPath(file).stem, group_size, **constants), groups, arguments)
+        return Dispatch(
+            kernel(file, file.rpartition("/")[2].removesuffix(".cl"), group_size, **constants), groups, arguments
+        )

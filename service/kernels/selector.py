@@ -16,6 +16,7 @@ from .primitive import Step
 from .variant import Operation, Stages, Tuning, Variant
 
 _LARGEST_GROUP = "largest_group"
+_WORST_FIRST: tuple[KernelState, ...] = ("set aside", "absent", "building", "built")
 
 
 def _with_constant(dispatch: Dispatch, constant: tuple[str, int]) -> Dispatch:
@@ -50,11 +51,11 @@ class Candidate:
         marked = (each._replace(dispatch=_with_constant(each.dispatch, mark)) for each in work.stages)
         return work._replace(stages=tuple(marked))
 
-    @cached_property
+    @property
     def dispatches(self) -> list[Dispatch]:
         return [self._work] if isinstance(self._work, Dispatch) else [stage.dispatch for stage in self._work.stages]
 
-    @cached_property
+    @property
     def kernels(self) -> list[KernelSpec]:
         return [dispatch.kernel for dispatch in self.dispatches]
 
@@ -196,9 +197,7 @@ def rank(step: Step, device: DeviceTraits, measurements: Measurements, forced: s
 
 
 def state_of(candidate: Candidate, state: Callable[[KernelSpec], KernelState]) -> KernelState:
-    states = set(map(state, candidate.kernels))
-    worst_first: tuple[KernelState, ...] = ("set aside", "absent", "building", "built")
-    return next(each for each in worst_first if each in states)
+    return min(map(state, candidate.kernels), key=_WORST_FIRST.index)
 
 
 def choose(ranking: Ranking, state: Callable[[KernelSpec], KernelState]) -> Choice:

@@ -3,6 +3,7 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from math import inf
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -149,6 +150,8 @@ class Variant(ABC, Generic[OperationType]):
         return launch_ms + least_ms / self.efficiency(operation, device)
 
 
+# So that the plans for all shapes share one object for each kernel.
+@lru_cache(1024)
 def kernel(file: str, entry: str, group_size: int, **constants: int) -> KernelSpec:
     return KernelSpec(file, entry, tuple((name, int(value)) for name, value in constants.items()), group_size)
 
@@ -174,16 +177,21 @@ def share_among_cores(count: int, least: int, device: DeviceTraits) -> tuple[int
     return ceiling(count, share), share
 
 
+@lru_cache(1024)
 def divisor(value: int) -> tuple[int, int, int]:
     """The fields of `Divisor` in common.cl: Granlund and Montgomery's division by multiplication."""
     shift = (value - 1).bit_length()
     return value, (((1 << shift) - value) << 32) // value + 1, shift
 
 
+def _bits_of(number: float) -> int:
+    return int.from_bytes(struct.pack("<f", number), "little")
+
+
 def pack(*fields: int | float) -> bytes:
     """A struct of 32-bit fields, which has no padding under any compiler."""
-    kinds = "".join(["f" if isinstance(field, float) else "I" for field in fields])
-    return struct.pack(f"<{kinds}", *[field if isinstance(field, float) else field & 0xFFFFFFFF for field in fields])
+    words = [_bits_of(field) if isinstance(field, float) else field & 0xFFFFFFFF for field in fields]
+    return struct.pack(f"<{len(words)}I", *words)
 
 
 def resized(length: int, least: int, modulus: int = 16) -> int:

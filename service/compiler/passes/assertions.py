@@ -1,14 +1,12 @@
 """Has the device check the indices and the divisors that the graph does not prove to be allowed."""
 
-from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
 from ...graph.assertions import Asserting
 from ...graph.bounds import bounds_of
 from ...graph.counted_rows import row_layouts
 from ...graph.layers import Casting, Joining, Reshaping, ViewLayer
-from ...graph.values import LayerGraph, Precondition, Value
+from ...graph.values import Layer, LayerGraph, Precondition, Readers, Value
 from ...kernels.primitive import COUNT, rows_of
 
 
@@ -18,7 +16,7 @@ def _unproven(graph: LayerGraph) -> dict[Value, Precondition]:
         value: found
         for value in graph.layers()
         if value.layer
-        and (found := value.layer.precondition(*(each.spec for each in value.inputs)))
+        and (found := value.layer.precondition(*[each.spec for each in value.inputs]))
         and not value.inputs[found.place].is_constant
     }
     bounds = bounds_of(value.inputs[place] for value, (place, _) in open_ones.items())
@@ -51,7 +49,7 @@ def add_assertions(graph: LayerGraph, counted_inputs: Collection[str]) -> LayerG
     # The rule sees each layer once, in this order.
     originals = iter(graph.layers())
 
-    def rule(value: Value, readers: Counter[Value]) -> Value | None:
+    def rule(value: Value, readers: Readers) -> Value | None:
         if (original := next(originals)) not in unproven:
             return None
         place, domain = unproven[original]
@@ -59,6 +57,6 @@ def add_assertions(graph: LayerGraph, counted_inputs: Collection[str]) -> LayerG
         counted = (rows[operand], count) if operand in rows else (None, None)
         layer = Asserting(domain, f"{value.operator} {value.name!r}", *_input_behind(operand), *counted)
         inputs[place] = Value(operand.spec, layer, (inputs[place],), f"{value.name} (check)")
-        return replace(value, inputs=tuple(inputs))
+        return value.computed_by(value.layer, tuple(inputs))
 
-    return graph.rewritten(rule)
+    return graph.rewritten(Layer, rule)

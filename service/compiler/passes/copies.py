@@ -3,22 +3,21 @@
 Slices need nothing here, since every kernel reads a view where it lies.
 """
 
-from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 from itertools import accumulate
 
 import numpy as np
 
 from ...graph.expressions import join, take
 from ...graph.layers import Joining, Reshaping, Slicing, Transposing
-from ...graph.values import LayerGraph, Location, Value
+from ...graph.values import LayerGraph, Location, Readers, Value
 from ...kernels.network.strided import Strided
 from .layouts import required_order
 
 
-def _slices_together(value: Value, readers: Counter[Value]) -> Value | None:
-    if not isinstance(value.layer, Joining):
-        return None
+def _slices_together(value: Value, readers: Readers) -> Value | None:
+    assert isinstance(value.layer, Joining)
     axis, parts = value.layer.axis, [value.inputs[0]]
     for part in value.inputs[1:]:
         one, other = parts[-1].layer, part.layer
@@ -38,21 +37,21 @@ def _slices_together(value: Value, readers: Counter[Value]) -> Value | None:
 
 def rejoin_slices(graph: LayerGraph) -> LayerGraph:
     """Neighbouring slices of one value are joined as that value, which can then be written in place."""
-    return graph.rewritten(_slices_together)
+    return graph.rewritten(Joining, _slices_together)
 
 
 def nest_joins(graph: LayerGraph) -> LayerGraph:
     """A join that adds one part to an earlier one, as each of DenseNet's does, then has that one in place."""
     earlier: dict[object, Value] = {}
 
-    def rule(value: Value, readers: Counter[Value]) -> Value | None:
-        if not isinstance(layer := value.layer, Joining):
-            return None
+    def rule(value: Value, readers: Readers) -> Value | None:
+        layer = value.layer
+        assert isinstance(layer, Joining)
         shorter = earlier.pop((layer, value.inputs[:-1]), None)
         earlier[layer, value.inputs] = nested = join([shorter, value.inputs[-1]], layer.axis) if shorter else value
         return nested
 
-    return graph.rewritten(rule)
+    return graph.rewritten(Joining, rule)
 
 
 def parts_of(value: Value, layout: Strided) -> Iterator[tuple[Value, Strided]]:
@@ -65,7 +64,7 @@ def parts_of(value: Value, layout: Strided) -> Iterator[tuple[Value, Strided]]:
 
 
 def remove_copies(graph: LayerGraph) -> LayerGraph:
-    readers, locations = graph.readers(), dict[Value, Location]()
+    readers, locations = graph.readers, dict[Value, Location]()
 
     def locate(value: Value, buffer: str, layout: Strided | None) -> None:
         is_only_reader = readers[value] == 1
@@ -99,4 +98,6 @@ def remove_copies(graph: LayerGraph) -> LayerGraph:
             )
             for part, place in parts_of(value, layout):
                 locate(part, buffer, place)
-    return graph._replace(locations=locations)
+    graph = copy(graph)
+    graph.locations = locations
+    return graph

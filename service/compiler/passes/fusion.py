@@ -1,18 +1,17 @@
 """Fuses activations and residuals into the convolutions before them, and other functions into chains."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import reduce
 
 from ...graph.layers import Chain, Convolving, Reshaping, Transposing
-from ...graph.values import LayerGraph, Value, apply
+from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.network.elementwise import MAX_LINKS
 from ...kernels.network.functions import ACTIVATIONS, IDENTITY
 from ...kernels.network.window import Epilogue
 from .patterns import only_function
 
 
-def _before_views(value: Value, readers: Counter[Value]) -> Value | None:
+def _before_views(value: Value, readers: Readers) -> Value | None:
     """An activation moves up past reshapes and transposes to the convolution, which can then end with it."""
     if not (function := only_function(value)) or function.name not in ACTIVATIONS:
         return None
@@ -27,7 +26,7 @@ def _before_views(value: Value, readers: Counter[Value]) -> Value | None:
     )
 
 
-def _epilogue(value: Value, readers: Counter[Value]) -> Value | None:
+def _epilogue(value: Value, readers: Readers) -> Value | None:
     if not (function := only_function(value)):
         return None
     for place, source in enumerate(value.inputs):
@@ -35,17 +34,17 @@ def _epilogue(value: Value, readers: Counter[Value]) -> Value | None:
             continue
         activation, adds = layer.epilogue
         if function.name in ACTIVATIONS and activation == IDENTITY:
-            return replace(source, layer=replace(layer, epilogue=Epilogue(function, adds)))
+            return source.computed_by(Convolving(layer.window, layer.groups, Epilogue(function, adds)), source.inputs)
         is_residual = (
             function.name == "add" and function.has_tensor and all(each.shape == value.shape for each in value.inputs)
         )
         if is_residual and not adds:
-            fused = replace(layer, epilogue=Epilogue(activation, 1 if activation == IDENTITY else 2))
-            return replace(source, layer=fused, inputs=(*source.inputs, value.inputs[1 - place]))
+            fused = Convolving(layer.window, layer.groups, Epilogue(activation, 1 if activation == IDENTITY else 2))
+            return source.computed_by(fused, (*source.inputs, value.inputs[1 - place]))
     return None
 
 
-def _chain(value: Value, readers: Counter[Value]) -> Value | None:
+def _chain(value: Value, readers: Readers) -> Value | None:
     if not (function := only_function(value)):
         return None
     for place, source in enumerate(value.inputs):
@@ -58,9 +57,10 @@ def _chain(value: Value, readers: Counter[Value]) -> Value | None:
         ):
             last = function._replace(is_reversed=function.is_reversed != bool(place))
             others = value.inputs[:place] + value.inputs[place + 1 :]
-            return replace(value, layer=Chain((*layer.functions, last)), inputs=source.inputs + others)
+            return value.computed_by(Chain((*layer.functions, last)), source.inputs + others)
     return None
 
 
 def fuse(graph: LayerGraph) -> LayerGraph:
-    return graph.rewritten(_before_views).rewritten(_epilogue).rewritten(_chain)
+    graph = graph.rewritten(Chain, _before_views)
+    return graph.rewritten(Chain, lambda value, readers: _epilogue(value, readers) or _chain(value, readers))

@@ -4,6 +4,8 @@ Convolutions, pools and resizing have channels last. Every other layer takes any
 network is converted only at its edges.
 """
 
+from copy import copy
+
 from ...graph.layers import (
     CHANNELS_LAST,
     Attending,
@@ -66,4 +68,6 @@ def choose_layouts(graph: LayerGraph) -> LayerGraph:
             leader = _leader(value)
             orders[value] = required_order(value) or (layouts[leader].order if leader else tuple(range(value.rank)))
             layouts[value] = Strided.dense(value.shape, orders[value])
-    return graph._replace(orders=orders)
+    graph = copy(graph)
+    graph.orders = orders
+    return graph

@@ -1,12 +1,13 @@
 """Recognises what exporters write out in parts: activations, layer normalisation, attention and expectations."""
 
-from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from ...graph.expressions import binary, broadcast, filled, reshape, transpose, unary
 from ...graph.layers import Attending, Chain, Convolving, Multiplying, Reducing, Reshaping, Transposing
-from ...graph.values import LayerGraph, Value, apply
+from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.network.functions import Function
 from ...kernels.network.window import Window
 from ...tensor import Array
@@ -26,30 +27,48 @@ def only_function(value: Value) -> Function | None:
 
 def _is(value: Value, name: str, has_tensor: bool = False) -> bool:
     function = only_function(value)
-    return function is not None and (function.name, function.has_tensor, function.is_reversed) == (
-        name,
-        has_tensor,
-        False,
+    return (
+        function is not None
+        and function.name == name
+        and function.has_tensor == has_tensor
+        and not function.is_reversed
     )
 
 
-def recognise_activations(graph: LayerGraph) -> LayerGraph:
-    # For each value, the earlier ones that it is a function of alone, and that function on the probes.
-    functions: dict[Value, dict[Value, Array]] = {}
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """A function of one value, on the probes."""
 
-    def rule(value: Value, readers: Counter[Value]) -> Value | None:
-        if not isinstance(value.layer, Chain):
-            return None
-        known = [{each: _PROBES, **functions.get(each, {})} for each in value.inputs]
-        roots = [root for root in known[0] if all(root in each for each in known) and root.shape == value.shape]
-        functions[value] = {root: value.layer.define(*(each[root] for each in known)) for root in roots[:_MAX_PARTS]}
-        for root, found in functions[value].items():
-            for name, expected in _ACTIVATIONS.items():
-                if (np.abs(found - expected) <= 1e-6 * (1 + np.abs(expected))).all():
-                    return unary(name, root)
+    points: Array
+    activation: str | None = None
+
+
+_LINE = _Curve(_PROBES)
+
+
+@lru_cache(512)
+def _curve(chain: Chain, *operands: _Curve) -> _Curve:
+    points = chain.define(*(each.points for each in operands))
+    names = (name for name, own in _ACTIVATIONS.items() if (np.abs(points - own) <= 1e-6 * (1 + np.abs(own))).all())
+    return _Curve(points, next(names, None))
+
+
+def recognise_activations(graph: LayerGraph) -> LayerGraph:
+    # For each value, the earlier ones that it is a function of alone, and that function.
+    curves: dict[Value, dict[Value, _Curve]] = {}
+
+    def rule(value: Value, readers: Readers) -> Value | None:
+        known = [{each: _LINE, **curves.get(each, {})} for each in value.inputs]
+        own = curves[value] = {}
+        for root in known[0]:
+            operands = [each[root] for each in known if root in each]
+            if len(operands) == len(known) and root.shape == value.shape and len(own) < _MAX_PARTS:
+                own[root] = curve = _curve(value.layer, *operands)
+                if curve.activation:
+                    return unary(curve.activation, root)
         return None
 
-    return graph.rewritten(rule)
+    return graph.rewritten(Chain, rule)
 
 
 def _mean_of(value: Value) -> tuple[Value, int] | None:
@@ -57,7 +76,7 @@ def _mean_of(value: Value) -> tuple[Value, int] | None:
     return (value.inputs[0], layer.axis) if isinstance(layer, Reducing) and layer.mode == "mean" else None
 
 
-def _layer_normalisation(value: Value, readers: Counter[Value]) -> Value | None:
+def _layer_normalisation(value: Value, readers: Readers) -> Value | None:
     """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon), where the difference may be written twice."""
 
     def centred(apart: Value) -> tuple[Value, int] | None:
@@ -78,7 +97,7 @@ def _layer_normalisation(value: Value, readers: Counter[Value]) -> Value | None:
     return apply(Reducing("layer_norm", axis, epsilon.alpha), source, filled(places, 1), filled(places, 0))
 
 
-def _unbiased(scores: Value, readers: Counter[Value]) -> tuple[Value, Value | None]:
+def _unbiased(scores: Value, readers: Readers) -> tuple[Value, Value | None]:
     """And the sum of what was added to them. Swin adds a constant mask between two reshapes."""
     shape, bias = scores.shape, None
     while readers[scores] == 1:
@@ -95,9 +114,7 @@ def _unbiased(scores: Value, readers: Counter[Value]) -> tuple[Value, Value | No
     return scores, bias
 
 
-def _attention(value: Value, readers: Counter[Value]) -> Value | None:
-    if not isinstance(value.layer, Multiplying):
-        return None
+def _attention(value: Value, readers: Readers) -> Value | None:
     weights, values = value.inputs
     turn = Transposing((*range(value.rank - 2), value.rank - 1, value.rank - 2))
     if values.layer == turn and readers[values] == 1 and weights.rank == value.rank:
@@ -130,9 +147,9 @@ def _attention(value: Value, readers: Counter[Value]) -> Value | None:
     return apply(Attending(scale), queries, keys, values, *filter(None, [bias])) if 1e-12 < scale < 1e12 else None
 
 
-def _expectation(value: Value, readers: Counter[Value]) -> Value | None:
+def _expectation(value: Value, readers: Readers) -> Value | None:
     """A softmax over channels that a convolution then weighs into one, which is how YOLO reads a box's side."""
-    if value.layer != Convolving(Window()) or value.shape[1] != 1:
+    if value.shape[1:2] != (1,) or value.layer != Convolving(Window()):
         return None
     shares, weights, scales, biases = value.inputs
     source, order = shares, tuple(range(4))
@@ -145,4 +162,5 @@ def _expectation(value: Value, readers: Counter[Value]) -> Value | None:
 
 
 def recognise_patterns(graph: LayerGraph) -> LayerGraph:
-    return recognise_activations(graph).rewritten(_layer_normalisation).rewritten(_attention).rewritten(_expectation)
+    graph = recognise_activations(graph).rewritten(Chain, _layer_normalisation)
+    return graph.rewritten(Multiplying, _attention).rewritten(Convolving, _expectation)

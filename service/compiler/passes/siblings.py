@@ -1,11 +1,11 @@
 """Makes one launch of convolutions that read the same value alike, such as a head's branches or attention's three."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import cache
 
 from ...graph.expressions import join, take
 from ...graph.layers import Convolving, Joining, ViewLayer
-from ...graph.values import LayerGraph, Value, apply
+from ...graph.values import LayerGraph, Readers, Value, apply
 
 # Each part must start at a whole vector of halves.
 _ALIGNMENT = 8
@@ -21,7 +21,7 @@ def _written_in_place(graph: LayerGraph) -> set[Value]:
 
 
 def merge_siblings(graph: LayerGraph) -> LayerGraph:
-    layers, placed = graph.layers(), _written_in_place(graph)
+    layers, placed = graph.layers(Convolving), _written_in_place(graph)
     families: defaultdict[object, list[Value]] = defaultdict(list)
     for value in layers:
         layer = value.layer
@@ -29,7 +29,7 @@ def merge_siblings(graph: LayerGraph) -> LayerGraph:
         if is_plain and value not in placed and value.inputs[1].shape[0] % _ALIGNMENT == 0:
             families[layer, value.inputs[0]].append(value)
     siblings = {value: tuple(family) for family in families.values() if len(family) > 1 for value in family}
-    # The rule sees each layer once, in this order.
+    # The rule sees each of them once, in this order.
     originals = iter(layers)
 
     @cache
@@ -41,7 +41,7 @@ def merge_siblings(graph: LayerGraph) -> LayerGraph:
         whole.name = family[0].name
         return whole
 
-    def rule(value: Value, readers: Counter[Value]) -> Value | None:
+    def rule(value: Value, readers: Readers) -> Value | None:
         if not (family := siblings.get(original := next(originals))):
             return None
         assert isinstance(value.layer, Convolving)
@@ -49,4 +49,4 @@ def merge_siblings(graph: LayerGraph) -> LayerGraph:
         start = sum(each.shape[axis] for each in family[: family.index(original)])
         return take(merged(value.inputs[0], family), {axis: range(start, start + value.shape[axis])})
 
-    return graph.rewritten(rule)
+    return graph.rewritten(Convolving, rule)

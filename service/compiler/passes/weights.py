@@ -1,16 +1,15 @@
 """Folds padding, batch normalisation, biases and scales into the weights of the layer beside them."""
 
-from collections import Counter
 from dataclasses import replace
 
 from ...graph.expressions import binary, broadcast, filled, join, reshape
-from ...graph.layers import Convolving, Padding, Reducing
-from ...graph.values import LayerGraph, Value, apply
+from ...graph.layers import Chain, Convolving, Padding, Reducing
+from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.network.window import NO_EPILOGUE
 from .patterns import only_function
 
 
-def _padding_into_convolution(value: Value, readers: Counter[Value]) -> Value | None:
+def _padding_into_convolution(value: Value, readers: Readers) -> Value | None:
     layer = value.layer
     if not (isinstance(layer, Convolving) and layer.window and isinstance(padding := value.inputs[0].layer, Padding)):
         return None
@@ -24,11 +23,10 @@ def _padding_into_convolution(value: Value, readers: Counter[Value]) -> Value | 
     return apply(replace(layer, window=window), value.inputs[0].inputs[0], *value.inputs[1:])
 
 
-def _padding_as_joins(value: Value, readers: Counter[Value]) -> Value | None:
+def _padding_as_joins(value: Value, readers: Readers) -> Value | None:
     """Whatever is left of it."""
-    if not isinstance(layer := value.layer, Padding):
-        return None
-    padded = value.inputs[0]
+    layer, padded = value.layer, value.inputs[0]
+    assert isinstance(layer, Padding)
     for axis in reversed(range(value.rank)):
         first, last = (
             filled((*padded.shape[:axis], margin[axis], *padded.shape[axis + 1 :]), layer.filler, value.spec.dtype)
@@ -38,7 +36,7 @@ def _padding_as_joins(value: Value, readers: Counter[Value]) -> Value | None:
     return padded
 
 
-def _scales_and_biases(value: Value, readers: Counter[Value]) -> Value | None:
+def _scales_and_biases(value: Value, readers: Readers) -> Value | None:
     function = only_function(value)
     if not function or function.is_reversed or function.name not in ("add", "subtract", "multiply", "divide"):
         return None
@@ -66,4 +64,6 @@ def _scales_and_biases(value: Value, readers: Counter[Value]) -> Value | None:
 
 
 def fold_into_weights(graph: LayerGraph) -> LayerGraph:
-    return graph.rewritten(_padding_into_convolution).rewritten(_padding_as_joins).rewritten(_scales_and_biases)
+    if graph.layers(Padding):
+        graph = graph.rewritten(Convolving, _padding_into_convolution).rewritten(Padding, _padding_as_joins)
+    return graph.rewritten(Chain, _scales_and_biases)

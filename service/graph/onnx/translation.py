@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import ServiceError, clipped, invalid
 from ...tensor import DTYPES
+from ..budget import bytes_left, spend
 from ..expressions import cast
 from ..layers import require
 from ..values import Value, constant
@@ -17,10 +19,22 @@ from .operator import ANY, OPERATORS, Branch, OnnxNode, operator
 from .types import COMPUTED_TYPES
 
 
+class _Fold(NamedTuple):
+    """What a node made of constants alone."""
+
+    keys: list[bytes | None]
+    results: Sequence[Value]
+    cost: int
+
+
+# By their nodes' places, from the last translation that succeeded. So the budget of one bounds them all.
+Folds = dict[int, _Fold]
+
+
 @operator("If", variables=0, outputs=ANY)
 def branch(node: OnnxNode, condition: Value, *captured: Value, else_branch: Branch, then_branch: Branch) -> list[Value]:
     taken = then_branch if condition.known.item() else else_branch
-    values = _translated(taken.nodes, dict(zip(node.inputs[1:], captured, strict=True)) | dict(taken.weights))
+    values = _translated(taken.nodes, dict(zip(node.inputs[1:], captured, strict=True)) | dict(taken.weights), {})
     require(len(taken.outputs) == len(node.outputs), "its branch has another number of outputs")
     return [values[name] for name in taken.outputs]
 
@@ -63,34 +77,46 @@ def unsupported(file: OnnxFile) -> dict[str, int]:
     return dict(Counter(_faults(file.nodes, file.outputs, set(file.inputs), set())))
 
 
-def translate(file: OnnxFile, inputs: Mapping[str, Value]) -> dict[str, Value]:
-    """The outputs of a file that has nothing unsupported."""
+def translate(file: OnnxFile, inputs: Mapping[str, Value], folds: Folds) -> dict[str, Value]:
+    """The outputs of a file that has nothing unsupported. It reuses what it can of `folds`, and updates them."""
     values = dict(file.weights)
     for name, value in inputs.items():
         given = value if value.spec.size else constant(np.empty(value.shape, DTYPES[value.spec.dtype]))
         values[name] = cast(given, COMPUTED_TYPES[value.spec.dtype])
-    values = _translated(file.nodes, values)
+    with np.errstate(all="ignore"):
+        values = _translated(file.nodes, values, folds)
     return {name: cast(values[name], port.dtype) for name, port in file.outputs.items()}
 
 
-def _translated(nodes: Sequence[OnnxNode], values: dict[str, Value]) -> dict[str, Value]:
-    for node in nodes:
+def _translated(nodes: Sequence[OnnxNode], values: dict[str, Value], folds: Folds) -> dict[str, Value]:
+    for place, node in enumerate(nodes):
+        inputs = list(map(values.get, node.inputs))
+        keys, fold = [each.key if each else None for each in inputs], folds.pop(place, None)
         try:
-            with np.errstate(all="ignore"):
-                found = OPERATORS[node.operator].translate(node, *map(values.get, node.inputs), **node.attributes)
-            results = [found] if isinstance(found, Value) else found
-            _adopt(results, node)
+            if b"" in keys:
+                results = _results(node, inputs)
+            elif fold and fold.keys == keys:
+                # Whether a shape is refused must not depend on those that came before it.
+                spend(fold.cost, overhead=0)
+                results, folds[place] = fold.results, fold
+            else:
+                left, results = bytes_left(), _results(node, inputs)
+                if all(each.is_constant for each in results):
+                    folds[place] = _Fold(keys, results, left - bytes_left())
         except ServiceError as error:
             raise ServiceError(error.code, f"{node.operator} {node.name!r} cannot run. {error.message}") from None
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError) as error:
             # A file can give an operator any inputs and attributes, and NumPy or Python then says what is wrong.
             raise invalid(None, f"{node.operator} {node.name!r} cannot run: {clipped(str(error), 400)}.") from None
-        values |= {name: result for name, result in zip(node.outputs, results, strict=False) if name}
+        values.update(zip(node.outputs, results, strict=False))
+        values.pop("", None)
     return values
 
 
-def _adopt(results: Sequence[Value], node: OnnxNode) -> None:
-    """Names the layers that a node has added, and refuses those that have no kernel for their type."""
+def _results(node: OnnxNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    """Names the layers that the node adds, and refuses those that have no kernel for their type."""
+    found = OPERATORS[node.operator].translate(node, *inputs, **node.attributes)
+    results = [found] if isinstance(found, Value) else found
     pending = list(results)
     while pending:
         if not isinstance(value := pending.pop(), Value):
@@ -99,3 +125,4 @@ def _adopt(results: Sequence[Value], node: OnnxNode) -> None:
             value.name, value.operator, dtype = node.name or node.operator, node.operator, value.inputs[0].spec.dtype
             require(value.layer.has_kernel(dtype), f"it has no kernel for {dtype}")
             pending += value.inputs
+    return results

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
+from operator import index
 
 from ...kernels.network.pool import PoolMode
 from ...kernels.network.window import Window
@@ -31,18 +33,19 @@ _MAX_REACH = 2**15
 
 
 def _as_images(value: Value) -> Value:
-    require(value.rank in (3, 4), f"it needs one or two spatial axes, and has {value.spec}")
-    return reshape(value, (*value.shape[:2], *[1] * (4 - value.rank), *value.shape[2:]))
+    if value.rank == 4:
+        return value
+    require(value.rank == 3, f"it needs one or two spatial axes, and has {value.spec}")
+    return reshape(value, (*value.shape[:2], 1, value.shape[2]))
 
 
 def _like(source: Value, images: Value) -> Value:
     return images if source.rank == 4 else reshape(images, (*images.shape[:2], images.shape[3]))
 
 
-def _window(
-    source: Value, size: Sequence[int], strides: Lengths, dilations: Lengths, pads: Lengths, auto_pad: str
-) -> Window:
-    count = source.rank - 2
+@lru_cache(256)
+def _stated_window(count: int, size: Lengths, strides: Lengths, dilations: Lengths, pads: Lengths) -> Window:
+    """Along this many axes."""
 
     def pair(given: Lengths, least: int, what: str) -> tuple[int, int]:
         given = [least] * count if given is None else given
@@ -52,10 +55,19 @@ def _window(
 
     window = Window(pair(size, 1, "window's sides"), pair(strides, 1, "strides"), pair(dilations, 1, "dilations"))
     require(max(map(window.reach, (0, 1))) < _MAX_REACH, f"its window must reach under {_MAX_REACH} pixels")
-    if auto_pad == "VALID" or (auto_pad == "NOTSET" and pads is None):
+    if pads is None:
         return window
-    if auto_pad == "NOTSET" and pads is not None:
-        return window._replace(before=pair(pads[:count], 0, "pads"), after=pair(pads[count:], 0, "pads"))
+    return window._replace(before=pair(pads[:count], 0, "pads"), after=pair(pads[count:], 0, "pads"))
+
+
+def _window(
+    source: Value, size: Sequence[int], strides: Lengths, dilations: Lengths, pads: Lengths, auto_pad: str
+) -> Window:
+    stated = size, strides, dilations, pads if auto_pad == "NOTSET" else None
+    # A float must be refused here, since the cache would take it for the equal integer.
+    window = _stated_window(source.rank - 2, *[None if each is None else tuple(map(index, each)) for each in stated])
+    if not auto_pad.startswith("SAME"):
+        return window
     totals = [
         max((ceiling(side, window.strides[axis]) - 1) * window.strides[axis] + window.reach(axis) - side, 0)
         for axis, side in enumerate(_as_images(source).shape[2:])
@@ -66,6 +78,12 @@ def _window(
         if auto_pad == "SAME_UPPER"
         else window._replace(before=more, after=less)
     )
+
+
+def _size_of(weights: Value, kernel_shape: Lengths) -> Sequence[int]:
+    if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
+        raise ValueError(f"its kernel_shape is not that of its weights, {weights.spec}")
+    return weights.shape[2:]
 
 
 def _convolved(images: Value, weights: Value, biases: Value | None, window: Window, groups: int) -> Value:
@@ -106,8 +124,7 @@ def conv(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Value:
-    images, size = _as_images(source), weights.shape[2:]
-    require(tuple(kernel_shape or size) == size, f"its kernel_shape is not that of its weights, {weights.spec}")
+    images, size = _as_images(source), _size_of(weights, kernel_shape)
     window = _window(source, size, strides, dilations, pads, auto_pad)
     return _like(source, _convolved(images, _as_images(weights), biases, window, group))
 
@@ -143,8 +160,7 @@ def conv_transpose(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Value:
-    images, size, spatial = _as_images(source), weights.shape[2:], source.rank - 2
-    require(tuple(kernel_shape or size) == size, f"its kernel_shape is not that of its weights, {weights.spec}")
+    images, size, spatial = _as_images(source), _size_of(weights, kernel_shape), source.rank - 2
     window = _window(source, size, strides, dilations, pads if auto_pad == "NOTSET" else None, "NOTSET")
     extras, wanted = [0, 0, *(output_padding or ())][-2:], [1, *(output_shape or ())[-spatial:]][-2:]
     phases, kept, before, after = _by_phase(_as_images(weights), window, group), {}, [], []

@@ -25,7 +25,7 @@ class NetworkOperation(Operation):
 
     @property
     def traffic(self) -> int:
-        return sum(each.size * each.buffer.width for each in (self.source, self.target))
+        return self.source.nbytes + self.target.nbytes
 
     def reading_pixels(self, taps: int, overhead: float = 0.0) -> WorstCase:
         """Of reading so many pixels for each of the target's. Channels that fill no vector of 16 are the slowest."""

@@ -45,6 +45,10 @@ class Strided(NamedTuple):
         return prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * (2 if self.is_half else 4)
+
+    @property
     def buffer(self) -> TensorSpec:
         return TensorSpec("float16" if self.is_half else "float32", (self.extent,))
 
@@ -68,27 +72,26 @@ class Strided(NamedTuple):
         steps = [step for length, step in zip(self.shape[:-1], self.steps, strict=False) if length > 1]
         return not any(each % count for each in (self.start, *steps))
 
+    def _on(self, shape: Shape, steps: Shape) -> "Strided":
+        return Strided(shape, steps, self.start, self.extent, self.is_half)
+
     def transposed(self, order: Sequence[int]) -> "Strided":
-        return self._replace(
-            shape=tuple(self.shape[axis] for axis in order), steps=tuple(self.steps[axis] for axis in order)
-        )
+        shape, steps = self.shape, self.steps
+        return self._on(tuple([shape[axis] for axis in order]), tuple([steps[axis] for axis in order]))
 
     def leading(self, count: int = -1) -> "Strided":
-        return self._replace(shape=self.shape[:count], steps=self.steps[:count])
+        return self._on(self.shape[:count], self.steps[:count])
 
     def sliced(self, ranges: Sequence[range]) -> "Strided":
-        pairs = list(zip(ranges, self.steps, strict=True))
-        start = self.start + sum(taken.start * step for taken, step in pairs)
-        return Strided(
-            tuple(map(len, ranges)),
-            tuple(taken.step * step if len(taken) > 1 else step for taken, step in pairs),
-            start,
-            self.extent,
-        )
+        start, steps = self.start, []
+        for taken, step in zip(ranges, self.steps, strict=True):
+            start += taken.start * step
+            steps.append(taken.step * step if len(taken) > 1 else step)
+        return Strided(tuple(map(len, ranges)), tuple(steps), start, self.extent, self.is_half)
 
     def broadcast(self, shape: Shape) -> "Strided":
         own = [step * (length > 1) for length, step in zip(self.shape, self.steps, strict=True)]
-        return self._replace(shape=shape, steps=(*[0] * (len(shape) - len(own)), *own))
+        return self._on(shape, (*[0] * (len(shape) - len(own)), *own))
 
     def reshaped(self, shape: Shape) -> "Strided | None":
         """None where no steps express it."""
@@ -101,7 +104,7 @@ class Strided(NamedTuple):
                 return None
             steps.append(step)
             left, step = left // length, step * length
-        return self._replace(shape=shape, steps=tuple(reversed(steps)))
+        return self._on(shape, tuple(reversed(steps)))
 
     def within(self, buffer: Array) -> Array:
         return as_strided(buffer[self.start :], self.shape, [step * buffer.itemsize for step in self.steps])

@@ -1,5 +1,6 @@
 """Windows that slide over images, which here are always [images, height, width, channels]."""
 
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, Shape
 from ..grid import Grid
-from ..variant import ceiling, divisor, pack
+from ..variant import ceiling, divisor
 from .functions import CODES, IDENTITY, Function
 from .strided import Strided
 
@@ -33,11 +34,10 @@ class Window(NamedTuple):
 
     def sides(self, source: Shape) -> Pair:
         """How many whole windows fit."""
-        down, across = (
-            (source[axis] + self.before[axis] + self.after[axis] - self.reach(axis)) // self.strides[axis] + 1
-            for axis in (0, 1)
-        )
-        return down, across
+        return self._side(source, 0), self._side(source, 1)
+
+    def _side(self, source: Shape, axis: int) -> int:
+        return (source[axis] + self.before[axis] + self.after[axis] - self.reach(axis)) // self.strides[axis] + 1
 
     def overlaps(self, source: Shape, target: Shape) -> Iterator[tuple[int, int, tuple[slice, ...], tuple[slice, ...]]]:
         """For each tap that ever lies on the source: its row and column, those targets, and what they read."""
@@ -86,8 +86,11 @@ def window_arguments(
     """The fields of `Window` in window.cl. `own` is the kernel's `OWN_ARGUMENTS`, in their order."""
     images, height, width, channels = target.shape
     depth, activation = source.shape[3] // groups, epilogue.activation
-    return pack(
-        *(field for each in (source, target, residual or target) for field in (each.start, *each.steps[:3])),
+    tensors = source, target, residual or target
+    # Most launches have these fields, and a layout that is stated packs several times faster than `pack` finds one.
+    return struct.pack(
+        f"<12i28I2f3Ii{len(own)}I",
+        *[field for each in tensors for field in (each.start, *each.steps[:3])],
         images * height * width,
         *divisor(height),
         *divisor(width),
@@ -103,9 +106,9 @@ def window_arguments(
         *window.dilations,
         epilogue.adds,
         CODES[activation.name],
-        float(np.float32(activation.alpha)),
-        float(np.float32(activation.beta)),
-        *(each.is_half for each in (source, target, residual or target)),
+        np.float32(activation.alpha),
+        np.float32(activation.beta),
+        *[each.is_half for each in tensors],
         source.steps[3],
         *own.values(),
     )
