@@ -22,7 +22,7 @@ from ..tasks.task import Fields, Task, TaskRequest, TaskStep
 from ..tensor import Array, Shape
 from .description import MAX_CLASSES
 from .images import Decoding
-from .prediction_graph import THRESHOLDS, PredictionGraph, prediction_graph
+from .prediction_graph import THRESHOLDS, PredictionGraph, photograph_graph
 from .preparation import sizing_of
 from .processing import Processing
 
@@ -85,7 +85,7 @@ class Predictor:
         plain = processing._replace(
             params={name: value for name, value in processing.params.items() if name not in self._own}
         )
-        self._graph = partial(prediction_graph, network, plain, self.task, models)
+        self._graph = partial(photograph_graph, network, plain, self.task, models)
         self.graph = self._graph(False)
         fixed = self.task.head_params((1, 1))
         self._steering = {name: value for name, value in self.graph.description.params.items() if name not in fixed}

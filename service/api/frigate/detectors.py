@@ -3,17 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from cachetools import LRUCache
 
-from ...engine.requests import NO_OPTIONS, Request
+from ...engine.predictions import Prediction, Reply
 from ...errors import Code, ServiceError
-from ...kernels.primitive import Arrays
-from ...models.frigate_detector import Detector, likely_tensors
-from ...models.frigate_tensors import MismatchError
+from ...models.frigate_detector import TASK, first_step, likely_tensors, white_of
+from ...models.frigate_tensors import MismatchError, require_levels
 from ...models.model import Model
 from ...models.prediction_graph import IMAGE
 from ...tensor import Array, TensorSpec
@@ -26,8 +25,12 @@ _KINDS_FOR_EACH_MODEL = 8
 _MAX_WAITING_COMPILATIONS = 8
 
 
-def _request(detector: Detector) -> Request:
-    return Request(detector.graph, {}, NO_OPTIONS, detector.specs)
+class Detector(NamedTuple):
+    """For one model, model type and kind of tensor."""
+
+    prediction: Prediction
+    # The brightest level that the model takes, where that is known.
+    white: int | None
 
 
 class _Prepared:
@@ -56,13 +59,7 @@ class Detectors:
     async def prepare(self, model: Model) -> None:
         """For the tensors that Frigate is likely to send, and those that it has sent. A detection reports any fault."""
         prepared = self._of(model)
-
-        def likely() -> list[tuple[str, TensorSpec]]:
-            with suppress(MismatchError, ServiceError):
-                return likely_tensors(model)
-            return []
-
-        prepared.likely = prepared.likely or asyncio.ensure_future(asyncio.to_thread(likely))
+        prepared.likely = prepared.likely or asyncio.ensure_future(asyncio.to_thread(likely_tensors, model))
         for kind in dict.fromkeys([*await asyncio.shield(prepared.likely), *prepared.kinds]):
             with suppress(MismatchError, ServiceError):
                 await self._detector(model, *kind)
@@ -76,15 +73,16 @@ class Detectors:
                 )
             self._compilations += 1
             kinds[model_type, spec] = task = asyncio.create_task(self._compile(model, model_type, spec))
-        if isinstance(outcome := await asyncio.shield(task), tuple):
+        if not isinstance(outcome := await asyncio.shield(task), Detector):
             raise MismatchError(*outcome)
         return outcome
 
     async def _compile(self, model: Model, model_type: str, spec: TensorSpec) -> Detector | tuple[str, str]:
         def compiled() -> Detector:
-            detector = Detector(model, model_type, spec, self._service.catalogue.head)
-            self._service.loader.warm(_request(detector), detector.arrays)
-            return detector
+            step = first_step(model, model_type, spec, self._service.catalogue.head)
+            prediction = Prediction(model.name, TASK, *step)
+            self._service.loader.warm(prediction.request(spec), prediction.step.arrays)
+            return Detector(prediction, white_of(model, model_type))
 
         try:
             async with self._compiling:
@@ -103,21 +101,21 @@ class Detectors:
 
     async def detect(
         self, model: Model, model_type: str, tensor: Array, arrived: float, gone: Callable[[], bool]
-    ) -> tuple[Array, dict[str, float]]:
-        """The rows, and the time of each stage."""
+    ) -> Reply:
         service, admission, ticket = self._service, self._state.admission, Ticket()
         ticket.owner = _OWNER
         try:
             admission.note_little_to_move(ticket)
             await admission.hold(ticket, tensor.nbytes)
-            detector = await self._detector(model, model_type, TensorSpec.of(tensor))
-            detector.require_levels(tensor)
-            given = _request(detector), arrived, _OWNER, gone
+            prediction, white = await self._detector(model, model_type, spec := TensorSpec.of(tensor))
+            require_levels(tensor, white)
+            given = prediction.request(spec), arrived, _OWNER, gone
             call = service.accept_if_compiled(*given) or await asyncio.to_thread(service.accept, *given)
             await admission.hold(ticket, tensor.nbytes + sum(call.compilation.schedule.memory))
-            staged = await call.engine.stage(TensorSpec.of(tensor))
+            staged = await call.engine.stage(spec)
             np.copyto(staged, tensor)
-            outputs, report = await service.run(call, {IMAGE: staged, **detector.arrays})
-            return detector.rows(cast(Arrays, outputs)), report["timing"]
+            reply = prediction.after(await service.run(call, {IMAGE: staged, **prediction.step.arrays}))
+            assert not isinstance(reply, Prediction)
+            return reply
         finally:
             admission.release(ticket)

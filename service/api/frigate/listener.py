@@ -16,7 +16,7 @@ from ..throttled_log import ThrottledLog
 from ..uploads import largest_upload
 from .detectors import Detectors
 from .handshakes import Handshakes
-from .messages import NOTHING_FOUND, Detection, Greeting, Upload, read_message
+from .messages import Detection, Greeting, Upload, read_message
 from .router import Message, Peer, Router
 
 logger = logging.getLogger("clserve")
@@ -82,7 +82,7 @@ class FrigateListener:
             del message
 
     async def _answer(self, message: Message) -> None:
-        reply: bytes | None = NOTHING_FOUND
+        reply: bytes | None = Detection.reply()
         try:
             match read_message(message.frames):
                 case _ if message.is_abandoned():
@@ -121,10 +121,10 @@ class FrigateListener:
         if self._handshakes.is_outdated(name):
             text = "Frigate's changed file was refused, and the old one is not run in its place."
             self._fault("upload", f"The model {name!r} finds nothing. {text} Mend the file, and restart Frigate.")
-            return NOTHING_FOUND
+            return detection.reply()
         model, label = self._catalogue.model(name), self._catalogue.models.entries[name].label
         try:
-            rows, timing = await self._detectors.detect(model, *detection, arrived, message.is_abandoned)
+            reply = await self._detectors.detect(model, *detection, arrived, message.is_abandoned)
         except MismatchError as error:
             metrics.count_failure(label, ServiceError(Code.INVALID, str(error)), elapsed_ms(arrived))
             self._fault(error.cause, f"The model {name!r} finds nothing. {error}")
@@ -136,8 +136,8 @@ class FrigateListener:
             else:
                 self._fault("unavailable" if error.status > 500 else "head", f"The model {name!r} did not run. {error}")
         else:
-            metrics.record(label, timing)
+            metrics.record(label, reply["timing"])
             if message.is_abandoned():
                 self._note_abandoned()
-            return rows.tobytes()
-        return NOTHING_FOUND
+            return detection.reply(reply["predictions"])
+        return detection.reply()

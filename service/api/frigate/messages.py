@@ -1,7 +1,7 @@
 """What Frigate sends, and what it expects back."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -10,8 +10,6 @@ from ...errors import Code, ServiceError, clipped, unknown_name
 from ...models.frigate_detector import ROWS
 from ...models.frigate_heads import MODEL_TYPES
 from ...tensor import DTYPES, MAX_RANK, Array, TensorSpec
-
-NOTHING_FOUND = np.zeros((ROWS, 6), np.float32).tobytes()
 
 _MAX_HEADER_BYTES = 2**12
 
@@ -36,6 +34,17 @@ class Upload(NamedTuple):
 class Detection(NamedTuple):
     model_type: str
     tensor: Array
+
+    @staticmethod
+    def reply(predictions: Sequence[Mapping[str, Any]] = ()) -> bytes:
+        """float32 [20, 6]: class, score, y1, x1, y2, x2. The best come first, and zeros follow the last."""
+        rows = np.zeros((ROWS, 6), np.float32)
+        for place, each in enumerate(predictions[:ROWS]):
+            left, top, right, bottom = each["box"]
+            rows[place] = each["class"], each["score"], top, left, bottom, right
+        # Unlike `clip`, `fmax` makes NaN 0.
+        rows[:, 2:] = np.fmin(np.fmax(rows[:, 2:], 0), 1)
+        return rows.tobytes()
 
 
 def _malformed(cause: str) -> ServiceError:
