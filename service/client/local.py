@@ -167,7 +167,7 @@ class Local:
         return deepcopy(self._sections[collection].descriptions())
 
     def health(self) -> dict[str, Any]:
-        return self._service.health() | {"status": "lost" if self._service.is_lost else "ready"}
+        return self._service.health()
 
     def close(self) -> None:
         if _opener == os.getpid():

@@ -54,7 +54,8 @@ class Service:
         self.loader = ModelLoader(self)
         self.queue_depth = 0
         self._depths_by_key: Counter[bytes] = Counter()
-        self.stopping = self._warm = False
+        # Only a server builds its kernels before it takes requests.
+        self.stopping, self._warm = False, not is_server
 
     def warm_up(self, expects_models: bool = False, yields: bool = False) -> None:
         """Builds what the models need. With none, that is every general kernel. If it `yields`, others go first."""

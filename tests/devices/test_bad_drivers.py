@@ -201,7 +201,9 @@ def free_sided():
 @pytest.mark.parametrize("make", [building.classifier, free_sided])
 def test_a_model_whose_kernels_fail_never_turns_ready(monkeypatch, tmp_path, make):
     break_kernels(monkeypatch, "convolution")
-    with closing(Service(ServiceSettings(models=[str(building.saved(make(), tmp_path / "kinds.onnx"))]))) as service:
+    with closing(
+        Service(ServiceSettings(models=[str(building.saved(make(), tmp_path / "kinds.onnx"))]), True)
+    ) as service:
         with pytest.raises(SetupError, match=r"kinds.onnx cannot be used.*failed its check"):
             service.warm_up()
         assert service.status == "starting"

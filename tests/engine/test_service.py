@@ -67,7 +67,7 @@ def driver_error(code):
 
 
 def test_a_cold_service_is_live_but_not_ready():
-    with closing(Service(Settings())) as service:
+    with closing(Service(Settings(), is_server=True)) as service:
         assert call(service, "GET", "/health/live").status_code == 200
         for reply in (call(service, "GET", "/health/ready"), call(service, "POST", "/v1/primitives/one_hot", REQUEST)):
             assert (reply.status_code, reply.json()["code"], reply.headers["Retry-After"]) == (503, "starting", "1")
