@@ -1,4 +1,8 @@
-"""HTTP exchanges on kept connections, repeated while the server is busy or restarting."""
+"""HTTP exchanges on kept connections, repeated while the server is busy or restarting.
+
+The pool is our own because a small call takes the client over 1.4 times the processor time with urllib3's, and over
+twice with httpx's. Neither reads a reply straight into an array. `python -m benchmarks.connections` compares them.
+"""
 
 import http.client
 import os

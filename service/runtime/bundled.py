@@ -26,7 +26,8 @@ def name_the_processor(device: cl.Device) -> None:
     """Its LLVM calls a processor newer than itself, such as Zen 5, "generic", and then refuses to compile for that.
     It takes Zen 4 for Zen 3, and so leaves AVX-512 unused.
 
-    It has no setting for the name, so this writes an older one with the same features into the device's own record.
+    It has no setting for the name: POCL_LLVM_CPU_NAME came in a later release, and no build option can name one.
+    So this writes an older one with the same features into the device's own record.
     """
     name = device.version.rpartition(f"{_TRIPLE}-")[2]
     if name in ("generic", "znver3"):

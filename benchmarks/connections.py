@@ -1,0 +1,84 @@
+"""The client's processor time with its own connections, and with a library's: python -m benchmarks.connections."""
+
+import argparse
+from collections.abc import Mapping
+from functools import partial
+from statistics import median
+from time import process_time
+
+import httpx2
+import numpy as np
+import urllib3
+
+from benchmarks import servers
+from clserve import Client
+from clserve.client.connections import MAX_IDLE, Connections, Reply
+from clserve.client.remote import Remote
+from clserve.wire.messages import Parts
+
+ROUNDS = 9
+# The bytes of a tensor, and the calls in a round.
+JOBS = {64: 400, 2**26: 3}
+# urllib3 copies what it reads, which costs least while that stays in the cache.
+READ_BYTES = 2**18
+
+
+class Library(Connections):
+    """In the library's favour, it does not map errors, look for a fork or tell a download's progress."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url, 300, 5, None, None, None)
+
+    def body(self, parts: Parts):
+        return b"".join(parts) if sum(map(len, parts)) <= 2**16 else self._sliced(parts)
+
+
+class Urllib3(Library):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.pool = urllib3.connection_from_url(url, maxsize=MAX_IDLE, timeout=300, retries=False)
+
+    def _once(self, method: str, path: str, parts: Parts, headers: Mapping[str, str]) -> Reply:
+        response = self.pool.urlopen(method, path, self.body(parts), headers, redirect=False, preload_content=False)
+        body = np.empty(response.length_remaining, np.uint8)
+        for start in range(0, len(body), READ_BYTES):
+            response.readinto(body[start : start + READ_BYTES].data)
+        return Reply(response.status, response.headers, body)
+
+
+class Httpx(Library):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.pool = httpx2.Client(base_url=url, timeout=300, trust_env=False)
+
+    def _once(self, method: str, path: str, parts: Parts, headers: Mapping[str, str]) -> Reply:
+        with self.pool.stream(method, path, content=self.body(parts), headers=headers) as response:
+            body, start = np.empty(int(response.headers["Content-Length"]), np.uint8), 0
+            for piece in response.iter_raw():
+                body.data[start : (start := start + len(piece))] = piece
+        return Reply(response.status_code, response.headers, body)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto")
+    with servers.clserve("--device", parser.parse_args().device) as server:
+        url = f"http://127.0.0.1:{server.port}"
+        clients = {name: Client(url) for name in ("own", "urllib3", "httpx2")}
+        clients["urllib3"]._open, clients["httpx2"]._open = Remote(Urllib3(url)), Remote(Httpx(url))
+        for size, calls in JOBS.items():
+            array, times = np.arange(size // 4, dtype=np.int32), {name: [] for name in clients}
+            for _ in range(ROUNDS):
+                for name, client in clients.items():
+                    call = partial(client.primitive, "strided_slice", {"data": array}, {"index": "::-1"})
+                    assert np.array_equal(call()["output"], array[::-1])
+                    began = process_time()
+                    for _ in range(calls):
+                        call()
+                    times[name].append((process_time() - began) / calls * 1e3)
+            for name, each in times.items():
+                print(f"{size:9} bytes  {name:8}{median(each):9.3f} ms {median(each) / median(times['own']):6.2f}x")
+
+
+if __name__ == "__main__":
+    main()
