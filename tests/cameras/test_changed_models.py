@@ -225,8 +225,9 @@ def test_the_old_model_does_not_answer_while_the_new_one_loads(site, monkeypatch
     site.change(NEW, 60)
     client = site.detector()
     try:
-        assert_unanswered(client)
+        # Until the file's digest has been taken, the server does not know that it has changed.
         assert started.wait(60)
+        assert_unanswered(client)
     finally:
         release.set()
     wait_until(lambda: not site.listener._handshakes._loading)
