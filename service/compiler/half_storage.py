@@ -1,4 +1,4 @@
-"""Stores the images of networks in float16 as halves.
+"""Gives the type float16 to the images of networks whose weights have it.
 
 This is for GPUs, which convert for nothing and are short of bandwidth. A CPU would convert in its innermost loop.
 """
@@ -8,7 +8,6 @@ from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.operation import NetworkOperation
 from ..kernels.network.reduction import Reduction
 from ..kernels.primitive import Step
-from ..plan import DeviceTraits
 from .program import Program
 
 
@@ -31,15 +30,15 @@ def _halves(program: Program) -> set[str | None]:
     return wanted - barred
 
 
-def with_half_storage(program: Program, device: DeviceTraits) -> Program:
-    if device.kind != "gpu" or not (halves := _halves(program)):
+def with_half_storage(program: Program) -> Program:
+    if not (halves := _halves(program)):
         return program
 
     def converted(step: Step) -> Step:
         if halves.isdisjoint((*step.reads, *step.writes)) or not isinstance(step.operation, NetworkOperation):
             return step
-        reads = [name in halves for name in step.reads]
-        return step._replace(operation=step.operation.with_halves(reads, step.writes[0] in halves))
+        target, *reads = ("float16" if name in halves else "float32" for name in (*step.writes, *step.reads))
+        return step._replace(operation=step.operation.with_types(reads, target))
 
     buffers = {
         name: spec._replace(dtype="float16") if name in halves else spec for name, spec in program.buffers.items()

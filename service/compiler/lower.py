@@ -4,18 +4,19 @@ Data movement is put off for as long as possible: a value stays a view of some b
 until a kernel or the reply needs it laid out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..errors import ServiceError, invalid
 from ..graph.nodes import Graph, Node, SingleNode
-from ..kernels.copy.operation import Copy
-from ..kernels.copy.variants import COPY_VARIANTS
 from ..kernels.copy.view import View
 from ..kernels.primitive import COUNT, Primitive, Specs, Step, Views, rows_of
 from ..plan import ANY_DEVICE, Constant, DeviceTraits
 from ..tensor import TensorSpec
+from .builder import Builder, Names
+from .half_storage import with_half_storage
 from .merge_gathers import merge_gathers
+from .network import Network, fits
 from .program import Output, Program, Typed
 
 
@@ -29,14 +30,10 @@ class _Value(NamedTuple):
 
 
 class _Lowering:
-    def __init__(self, specs: Specs, fuses: bool, device: DeviceTraits) -> None:
-        self._device = device
+    def __init__(self, builder: Builder, fuses: bool) -> None:
+        self._builder = builder
         self._fuses = fuses
-        self._copies: dict[tuple[str, View], str] = {}
-        self.buffers = dict(specs)
-        self.values = {name: _Value(spec, name) for name, spec in specs.items()}
-        self.steps: list[Step] = []
-        self.constants: dict[str, Constant] = {}
+        self.values = {name: _Value(spec, name) for name, spec in builder.buffers.items()}
         # For each value whose length depends on the data, the buffer with its count; and the node that writes that.
         self.rows: dict[str, str] = {}
         self.counters: dict[str, str] = {}
@@ -46,19 +43,16 @@ class _Lowering:
         outputs = node.primitive.output_specs(node.params, specs)
         rows = self._rows_taken(node, specs)
         counted = [name for name, value in node.reads.items() if value in self.rows]
-        if not any(spec.size for spec in outputs.values()):
-            values = {name: _Value(spec, self._new_buffer(node.name, spec)) for name, spec in outputs.items()}
-        elif isinstance(lowered := node.primitive.lower_for(self._device, node.params, specs, counted), Views):
-            viewed = self._viewed(node.name, self.values[node.reads[lowered.source]], lowered)
-            values = {name: viewed._replace(spec=spec) for name, spec in outputs.items()}
+        source = self._lowered(node, specs) if any(spec.size for spec in outputs.values()) else {}
+        if isinstance(source, _Value):
+            values = {name: source._replace(spec=spec) for name, spec in outputs.items()}
         else:
-            names = self._add_steps(node, lowered)
             values = {
-                name: _Value(spec, names.get(name) or self._new_buffer(node.name, spec))
+                name: _Value(spec, source.get(name) or self._builder.new_buffer(node.name, spec))
                 for name, spec in outputs.items()
             }
-            if COUNT in names:
-                rows = names[COUNT]
+            if COUNT in source:
+                rows = source[COUNT]
                 self.counters[rows] = node.name
         with_rows = node.primitive.counted_outputs(node.params, specs, counted) if rows else ()
         for name, value in values.items():
@@ -67,29 +61,17 @@ class _Lowering:
                 self.rows[node.values[name]] = rows
         return specs
 
-    def _add_steps(self, node: Node, steps: Sequence[Step]) -> dict[str | None, str]:
-        """Returns the buffer behind each of the primitive's own names."""
-        names: dict[str | None, str] = {name: self.laid_out(self.values[read]) for name, read in node.reads.items()}
-        names |= {rows_of(name): self.rows[read] for name, read in node.reads.items() if read in self.rows}
-        # Several of a network's steps may each write a part of one buffer.
-        written: set[str] = set()
-        for number, step in enumerate(steps):
-            for name, constant in step.constants.items():
-                if name not in written:
-                    written.add(name)
-                    names[name] = self._new_buffer(node.name, constant.spec)
-                    self.constants[names[name]] = constant
-            reads = tuple(map(names.get, step.reads))
-            for target, spec in zip(step.writes, step.operation.outputs, strict=True):
-                if target and target not in written:
-                    written.add(target)
-                    names[target] = self._new_buffer(node.name, spec)
-            writes = tuple(map(names.get, step.writes))
-            checked_by = tuple(names[each] for each in step.checked_by)
-            self.steps.append(
-                step._replace(reads=reads, writes=writes, nodes=(node.name,), number=number, checked_by=checked_by)
-            )
-        return names
+    def _lowered(self, node: Node, specs: Specs) -> Names | _Value:
+        """The buffers that it writes, or the view that it takes."""
+        if isinstance(node.primitive, Network):
+            return node.primitive.build(self._builder, node, specs, self._given(node))
+        if isinstance(lowered := node.primitive.lower(node.params, specs), Views):
+            return self._viewed(node.name, self.values[node.reads[lowered.source]], lowered)
+        return self._builder.add_primitive(node.name, lowered, self._given(node))
+
+    def _given(self, node: Node) -> Names:
+        names = {name: self.laid_out(self.values[read]) for name, read in node.reads.items()}
+        return names | {rows_of(name): self.rows[read] for name, read in node.reads.items() if read in self.rows}
 
     def _rows_taken(self, node: Node, specs: Specs) -> str | None:
         """The one count that the inputs which the node takes row by row have, if any."""
@@ -115,37 +97,22 @@ class _Lowering:
                 value = _Value(value.spec, self.laid_out(value), view, (name,))
         if value.view is None:
             return value
-        if self._fuses and value.view == View.whole(self._size_of(value)):
+        if self._fuses and value.view == View.whole(self._builder.buffers[value.buffer].nbytes // value.spec.width):
             return _Value(value.spec, value.buffer)
         return value._replace(pending=tuple(dict.fromkeys((*value.pending, name))))
-
-    def _size_of(self, value: _Value) -> int:
-        return self.buffers[value.buffer].nbytes // value.spec.width
 
     def laid_out(self, value: _Value) -> str:
         """The buffer that holds the value, contiguous."""
         if value.view is None:
             return value.buffer
-        if (value.buffer, value.view) not in self._copies:
-            copy = Copy(value.view, value.spec.width, self._size_of(value))
-            self._copies[value.buffer, value.view] = writes = self._new_buffer(value.pending[-1], copy.output)
-            self.steps.append(Step(copy, COPY_VARIANTS, (value.buffer,), (writes,), value.pending, number=-1))
-        return self._copies[value.buffer, value.view]
-
-    def _new_buffer(self, node: str, spec: TensorSpec) -> str:
-        name = node
-        while name in self.buffers:
-            name += f".{len(self.buffers)}."
-        self.buffers[name] = spec
-        return name
+        return self._builder.laid_out(value.buffer, value.view, value.spec.dtype, value.pending)
 
 
 def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits = ANY_DEVICE) -> Program:
     """Checks every node, needed or not. Unfused, each node that has a view to take has a launch."""
     _require_as_declared(graph, specs)
-    given = {**specs, **{name: TensorSpec.of(array) for name, array in graph.constants.items()}}
-    lowering, typed = _Lowering(given, fuses, device), []
-    lowering.constants |= {name: Constant.of(array) for name, array in graph.constants.items()}
+    builder = Builder(specs, {name: Constant.of(array) for name, array in graph.constants.items()}, device)
+    given, lowering, typed = set(builder.buffers), _Lowering(builder, fuses), []
     for node in graph.nodes:
         try:
             typed.append(Typed(node, lowering.add(node)))
@@ -159,25 +126,26 @@ def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits =
 
     results = {output.buffer: output.spec for output in outputs.values()}
     needed = {*results, *(output.rows for output in outputs.values() if output.rows)}
-    steps = merge_gathers(list(_needed_steps(lowering.steps, needed))[::-1])
-    written = {name: lowering.buffers[name] for step in steps for name in step.writes if name}
+    steps = merge_gathers(list(_needed_steps(builder.steps, needed))[::-1])
+    needed.update(name for step in steps for name in step.writes if name)
     read = set(graph.outputs.values())
     for node in reversed(graph.nodes):
         if not read.isdisjoint(node.values.values()):
             read.update(node.reads.values())
     live = {node.name for node in graph.nodes if not read.isdisjoint(node.values.values())}
-    return Program(
-        {name: spec for name, spec in lowering.buffers.items() if name in needed} | written | results,
+    program = Program(
+        {name: spec for name, spec in builder.buffers.items() if name in needed} | results,
         tuple(steps),
         tuple(name for name in specs if name in needed),
-        {name: constant for name, constant in lowering.constants.items() if name in needed},
+        {name: constant for name, constant in builder.constants.items() if name in needed},
         outputs,
-        {name: node for name, node in lowering.counters.items() if name in written},
+        {name: node for name, node in lowering.counters.items() if name in needed},
         {name: step for step in steps if step.assertion for name in step.writes if name},
         tuple(typed),
-        tuple(each for each in typed if each.node.name in live and given.keys() & each.node.reads.values()),
+        tuple(each for each in typed if each.node.name in live and given.intersection(each.node.reads.values())),
         tuple(node.name for node in graph.nodes if node.name not in live),
     )
+    return with_half_storage(program) if device.kind == "gpu" else program
 
 
 def lower_primitive(
@@ -199,7 +167,6 @@ def _require_as_declared(graph: Graph, specs: Specs) -> None:
         if declared := graph.declared.get(name):
             if declared.dtype not in (None, dtype):
                 raise invalid(f"inputs.{name}", f"{name} is {dtype}, but the pipeline takes {declared.dtype}.")
-            wanted = shape if declared.shape is None else declared.shape
-            if len(wanted) != len(shape) or any(want not in (-1, has) for want, has in zip(wanted, shape, strict=True)):
+            if (wanted := declared.shape) is not None and not fits(shape, wanted):
                 message = f"{name} has shape {list(shape)}, but the pipeline takes {list(wanted)}, where -1 is free."
                 raise invalid(f"inputs.{name}", message)

@@ -1,6 +1,6 @@
 """A network as a node of a graph."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
@@ -9,14 +9,15 @@ from ..graph.budget import limited
 from ..graph.counted_rows import MixedRowsError, counted_outputs
 from ..graph.expressions import transpose
 from ..graph.layers import CHANNELS_FIRST
+from ..graph.nodes import Node
 from ..graph.onnx.file import OnnxFile, Port
 from ..graph.onnx.translation import Folds, translate, unsupported
 from ..graph.unchosen_model import ModelParameters
 from ..graph.values import LayerGraph, Value
-from ..kernels.primitive import Arrays, Input, Primitive, Specs, Step, Types
-from ..plan import ANY_DEVICE, DeviceTraits
+from ..kernels.primitive import Arrays, Input, Primitive, Specs, Step, Types, rows_of
 from ..tensor import Shape, TensorSpec
-from .network_steps import steps_of
+from .builder import Builder, Names
+from .network_steps import add_layers
 from .passes.assertions import add_assertions
 from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
@@ -43,6 +44,11 @@ _WITHOUT_NMS = "Export it without its suppression, which clserve does itself: fo
 
 def free_shape(port: Port) -> Shape | None:
     return None if port.shape is None else tuple(each if isinstance(each, int) else -1 for each in port.shape)
+
+
+def fits(shape: Shape, wanted: Sequence[int]) -> bool:
+    """A wanted length of -1 is free."""
+    return len(wanted) == len(shape) and all(want in (-1, has) for want, has in zip(wanted, shape, strict=True))
 
 
 @contextmanager
@@ -107,10 +113,7 @@ class Network(Primitive[ModelParameters]):
 
     def _require_as_declared(self, shapes: dict[str, Shape]) -> None:
         for name, shape in shapes.items():
-            wanted = self.ports[name].shape
-            if wanted is not None and (
-                len(wanted) != len(shape) or any(want not in (-1, has) for want, has in zip(wanted, shape, strict=True))
-            ):
+            if (wanted := self.ports[name].shape) is not None and not fits(shape, wanted):
                 free = ", where -1 is free" * (-1 in wanted)
                 raise invalid(
                     f"inputs.{name}", f"{name} has shape {list(shape)}, but the model takes {list(wanted)}{free}."
@@ -123,16 +126,17 @@ class Network(Primitive[ModelParameters]):
         return {name: value.spec for name, value in self.layers(params, specs).outputs.items()}
 
     def lower(self, params: ModelParameters, specs: Specs) -> list[Step]:
-        return self.lower_for(ANY_DEVICE, params, specs, ())
+        raise NotImplementedError("A network needs a device and buffers for its constants, so it has `build` instead.")
 
-    def lower_for(
-        self, device: DeviceTraits, params: ModelParameters, specs: Specs, counted: Collection[str]
-    ) -> list[Step]:
+    def build(self, builder: Builder, node: Node, specs: Specs, given: Names) -> Names:
+        """Gives the buffers of its outputs that are not empty, and of any count that it writes."""
+        params, counted = node.params, [name for name in specs if rows_of(name) in given]
+        assert isinstance(params, ModelParameters)
         with _refusing_mixed_rows(counted):
             graph = add_assertions(self.layers(params, specs), counted)
         with limited(self.weight_bytes):
             graph = reduce(lambda graph, improve: improve(graph), PASSES, graph)
-            return steps_of(graph, device, (params.precision or self.precision) == "float16")
+            return add_layers(builder, node.name, graph, given, (params.precision or self.precision) == "float16")
 
     def row_inputs(self, params: ModelParameters, specs: Specs) -> Collection[str]:
         return [name for name in specs if specs[name].shape and (self.ports[name].shape or (-1,))[0] == -1] or specs

@@ -10,14 +10,12 @@ from time import monotonic
 from typing import NamedTuple
 
 from ..compiler.duration import worst_seconds
-from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower
 from ..compiler.network import Network
-from ..compiler.program import Program as Lowered
 from ..compiler.program import Typed
 from ..compiler.schedule import Schedule, Timing, schedule
 from ..errors import ServiceError, invalid
-from ..graph.nodes import Graph, Node, SingleNode, Source
+from ..graph.nodes import Node, SingleNode, Source
 from ..kernels import PRIMITIVES
 from ..kernels.measurements import Measurements
 from ..kernels.primitive import Specs, Views
@@ -54,10 +52,6 @@ def _is_batchable(source: Source) -> bool:
     return isinstance(source, PredictionGraph) and source.is_batchable and networks == 1
 
 
-def _lowered(graph: Graph, specs: Specs, fuses: bool, device: DeviceTraits) -> Lowered:
-    return with_half_storage(lower(graph, specs, fuses, device), device)
-
-
 class Compilation:
     """Making one checks all that shapes can show, and touches no device. Threads that race only repeat some work."""
 
@@ -83,7 +77,7 @@ class Compilation:
             require_known_variant(options.variant, graph.primitive.variants)
 
         # Asked for by itself, even a slice that takes everything runs its kernel.
-        lowered = partial(_lowered, self.graph, specs, graph.primitive is None, device)
+        lowered = partial(lower, self.graph, specs, graph.primitive is None, device)
         stored = entry and entry.read(self.graph, lowered)
         self.program = program = stored.program if stored else lowered()
         self.rankings = [rank(step, device, measurements, options.variant) for step in program.steps]

@@ -4,7 +4,6 @@ import logging
 from itertools import chain, product, zip_longest
 from typing import NamedTuple
 
-from ..compiler.half_storage import with_half_storage
 from ..compiler.lower import lower_primitive
 from ..errors import SetupError, as_setup_error
 from ..kernels import PRIMITIVES
@@ -56,11 +55,7 @@ class Tuner:
             raise SetupError(f"The model {model.origin} has free lengths. Give an input_size in its description.")
         with as_setup_error(f"The model {model.origin} cannot be used."):
             program = lower_primitive(model.network, {}, specs, self._device)
-        steps = {
-            step.operation.shape_class: step
-            for step in with_half_storage(program, self._device).steps
-            if has_choice(step)
-        }
+        steps = {step.operation.shape_class: step for step in program.steps if has_choice(step)}
         unmeasured = (step for name, step in steps.items() if not self.store.is_current(name))
         return sorted(unmeasured, key=lambda step: -step.operation.arithmetic)
 

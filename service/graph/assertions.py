@@ -19,9 +19,8 @@ class Asserting(ViewLayer):
     # The network's input that the integers come straight from, and whether they are in its order.
     source: str | None
     is_in_order: bool
-    # For integers in rows that have a count, with the buffer that holds it.
+    # For integers in rows that have a count.
     rows: RowLayout | None
-    count: str | None
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         return specs[0]

@@ -3,14 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import cached_property
-from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ..errors import ServiceError, invalid
 from ..fields import Model, one_of
-from ..plan import Constant, DeviceTraits
 from ..tensor import DTYPES, Array, Shape, TensorSpec
 from .copy.view import View
 from .variant import Operation, Variant
@@ -61,7 +59,7 @@ class Assertion(Protocol):
 class Step(NamedTuple):
     """An operation, the variants that may do it, and the named buffers that it reads and writes.
 
-    It is stored with its plan, so all but its constants must be tuples, frozen dataclasses and plain values.
+    It is stored with its plan, so all of it must be tuples, frozen dataclasses and plain values.
     """
 
     operation: Operation
@@ -70,11 +68,9 @@ class Step(NamedTuple):
     writes: tuple[str | None, ...]
     # The nodes whose work it does.
     nodes: tuple[str, ...] = ()
-    # Those of its reads that are the same in every run.
-    constants: Mapping[str, Constant] = MappingProxyType({})
     # In a network: the layer, for a profile.
     layer: str | None = None
-    # Its place among its node's steps.
+    # Its place among its primitive's steps.
     number: int = 0
     # For a step that checks values, whose output the host reads after the run.
     assertion: Assertion | None = None
@@ -138,12 +134,6 @@ class Primitive(ABC, Generic[ParametersType]):
     @abstractmethod
     def lower(self, params: ParametersType, specs: Specs) -> Sequence[Step] | Views:
         """How to compute the outputs, which `infer` has accepted and found not all to be empty."""
-
-    def lower_for(
-        self, device: DeviceTraits, params: ParametersType, specs: Specs, counted: Collection[str]
-    ) -> Sequence[Step] | Views:
-        """Most have the same steps on every device, and whichever of their inputs have a count."""
-        return self.lower(params, specs)
 
     @abstractmethod
     def define(self, params: ParametersType, inputs: Arrays) -> Array | Arrays:

@@ -12,7 +12,6 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from clserve.compiler.half_storage import with_half_storage
 from clserve.compiler.lower import lower_primitive
 from clserve.compiler.samples import candidates_for, network_steps, sample_steps
 from clserve.engine.catalogue import Catalogue
@@ -63,7 +62,7 @@ def kernels_for(device, models):
     chosen = [] if models else [each for each in candidates if "gpu" in each.variant.made_for]
     for path, precision in ((path, precision) for path in models for precision in ("model", "float16")):
         model = Catalogue(None, [path], precision).model(Path(path).stem)
-        program = with_half_storage(lower_primitive(model.network, {}, model.typical_inputs(), device), device)
+        program = lower_primitive(model.network, {}, model.typical_inputs(), device)
         for step in filter(has_choice, program.steps):
             chosen.append(rank(step, device, Measurements({}, {})).candidates[0])
     return list(dict.fromkeys(spec for each in chosen for spec in each.kernels))

@@ -140,9 +140,9 @@ def attention(random, layout=None):
     return Attention(matrices(count, depth), keys, matrices(length, value_depth), bias, target, 0.2)
 
 
-def dense(random, shape):
+def dense(random, shape, dtype):
     """A check of exact values needs a target with no gaps."""
-    return Strided.dense(shape, random.permutation(len(shape)).tolist())
+    return Strided.dense(shape, random.permutation(len(shape)).tolist(), dtype)
 
 
 def combination(random):
@@ -154,8 +154,11 @@ def combination(random):
     shapes = [
         tuple(pick(random, length, 1) for length in shape) for _ in range({"copy": 0, "where": 2}.get(function, 1))
     ]
-    others = tuple(anyhow(random, each).broadcast(shape) for each in shapes)
-    return Combination(anyhow(random, shape), dense(random, shape), dtype, function, others)
+    others = tuple(
+        anyhow(random, each).broadcast(shape).of_type(own) for each, own in zip(shapes, (dtype, "bool"), strict=False)
+    )
+    target = dense(random, shape, "bool" if function in COMPARISONS else dtype)
+    return Combination(anyhow(random, shape).of_type(dtype), target, function, others)
 
 
 def gather(random):
@@ -167,15 +170,15 @@ def gather(random):
         anyhow(random, (*(pick(random, length, 1) for length in shape), *last)).broadcast(shape + last)
         for last in (chosen, (len(chosen),))
     )
-    return Gather(
-        source, tuples, dense(random, shape), pick(random, "float32", "int64", "bool"), pick(random, "int32", "int64")
-    )
+    dtype, index_dtype = pick(random, "float32", "int64", "bool"), pick(random, "int32", "int64")
+    return Gather(source.of_type(dtype), tuples.of_type(index_dtype), dense(random, shape, dtype))
 
 
 def scatter(random):
     whole = Strided.dense((*lengths(random, pick(random, 1, 2), 6), pick(random, 1, 3, 70)))
     function = pick(random, "copy", "add", "multiply", "maximum", "minimum")
-    return Scatter(whole, whole, pick(random, 1, 9), pick(random, "float32", "int64", "uint8"), function)
+    whole = whole.of_type(pick(random, "float32", "int64", "uint8"))
+    return Scatter(whole, whole, pick(random, 1, 9), function)
 
 
 def range_check(random):
@@ -185,8 +188,8 @@ def range_check(random):
     source = anyhow(random, tuple(pick(random, length, length, 1) for length in shape)).broadcast(shape)
     axis = random.integers(len(shape) - 1)
     rows = pick(random, None, RowLayout(Strided.dense(shape).steps[axis], shape[axis]))
-    findings = Strided.dense((pick(random, 1, 3, 11), 2))
-    return RangeCheck(source, findings, pick(random, "int64", *INTEGER_TYPES), domain, rows)
+    findings = Strided.dense((pick(random, 1, 3, 11), 2), dtype="int64")
+    return RangeCheck(source.of_type(pick(random, "int64", *INTEGER_TYPES)), findings, domain, rows)
 
 
 def scan(random):
@@ -195,16 +198,18 @@ def scan(random):
         pick(random, "each", "last", "place"),
     )
     function = pick(random, "maximum", "minimum", *["add", "multiply"] * (gives != "place"))
-    target = dense(random, shape if gives == "each" else (*shape[:-1], 1))
-    return Scan(anyhow(random, shape), target, pick(random, "float32", *INTEGER_TYPES), function, gives)
+    source = anyhow(random, shape).of_type(pick(random, "float32", *INTEGER_TYPES))
+    target = dense(
+        random, shape if gives == "each" else (*shape[:-1], 1), "int64" if gives == "place" else source.dtype
+    )
+    return Scan(source, target, function, gives)
 
 
 def top_k(random):
     shape = (*lengths(random, random.integers(2), 3), pick(random, 1, 40, 90, 300))
-    target = dense(random, (*shape[:-1], min(pick(random, 1, 7, 50), shape[-1])))
-    return TopK(
-        anyhow(random, shape), target, pick(random, "float32", "float32", *INTEGER_TYPES), pick(random, True, False)
-    )
+    target = dense(random, (*shape[:-1], min(pick(random, 1, 7, 50), shape[-1])), "int64")
+    source = anyhow(random, shape).of_type(pick(random, "float32", "float32", *INTEGER_TYPES))
+    return TopK(source, target, pick(random, True, False))
 
 
 def grid_sample(random):
@@ -262,9 +267,8 @@ def test_random_operations(harness, draw):
 def halved(random, operation):
     if isinstance(operation, Convolution):
         operation = replace(operation, half_weights=not operation.is_depthwise)
-    return operation.with_halves(
-        (random.random(6) < 0.6).tolist()[: len(operation.float_reads)], bool(random.random() < 0.6)
-    )
+    target, *reads = ("float16" if each < 0.6 else "float32" for each in random.random(7))
+    return operation.with_types(reads[: len(operation.float_reads)], target)
 
 
 @pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise, attention])
@@ -309,7 +313,7 @@ def test_halves_in_registers_and_their_sums_beyond_a_half(harness, tile):
         assert harness.fault(Candidate.of(operation, CONVOLUTION_VARIANTS[0], device, {"tile": tile})) is None, (
             operation
         )
-    source = Strided.dense((1, 1, 3, 32))._replace(is_half=True)
+    source = Strided.dense((1, 1, 3, 32), dtype="float16")
     operation = Convolution(source, Strided.dense((1, 1, 3, 8)), Window(), half_weights=True)
     trial = trial_of([candidate := Candidate.of(operation, CONVOLUTION_VARIANTS[0], device, {"tile": tile})])
     weights = operation.packed(np.full((8, 32, 1, 1), 100, np.float32), np.zeros(8, np.float32))
@@ -326,7 +330,7 @@ def test_attention_on_the_best_variants_that_the_device_has_with_keys_hidden(har
     random, device = np.random.default_rng(0), harness.device
     for _ in range(1 if harness.simulated else 40):
         operation = replace(attention(random, lambda random, shape: Strided.dense(shape)), may_round=True)
-        operation = operation.with_halves([pick(random, True, False)] * 3, False)
+        operation = operation.with_types([pick(random, "float16", "float32")] * 3, "float32")
         *_, variant = (each for each in ATTENTION_VARIANTS if each.refusal(operation, device) is None)
         trial = trial_of([candidate := Candidate.of(operation, variant, device)])
         if operation.bias:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from clserve import Client
-from clserve.compiler.half_storage import with_half_storage
 from clserve.compiler.lower import lower_primitive
 from clserve.compiler.network import Network
 from clserve.graph.onnx.file import parse_onnx
@@ -23,7 +22,7 @@ def inputs_for(model):
 def in_halves(harness, model, inputs):
     """As a GPU stores it. Gives the buffers' types too."""
     network, device = Network("test", parse_onnx(model.SerializeToString(), "test"), "float16"), harness.device
-    program = with_half_storage(lower_primitive(network, {}, specs_of(inputs)), device._replace(kind="gpu"))
+    program = lower_primitive(network, {}, specs_of(inputs))
     return harness.run(program, general(program, device), inputs), [spec.dtype for spec in program.buffers.values()]
 
 

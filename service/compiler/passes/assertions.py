@@ -7,7 +7,6 @@ from ...graph.bounds import bounds_of
 from ...graph.counted_rows import row_layouts
 from ...graph.layers import Casting, Joining, Reshaping, ViewLayer
 from ...graph.values import Layer, LayerGraph, Precondition, Readers, Value
-from ...kernels.primitive import COUNT, rows_of
 
 
 def _unproven(graph: LayerGraph) -> dict[Value, Precondition]:
@@ -45,7 +44,6 @@ def add_assertions(graph: LayerGraph, counted_inputs: Collection[str]) -> LayerG
     if not (unproven := _unproven(graph)):
         return graph
     rows = row_layouts(graph, counted_inputs)
-    count = rows_of(min(counted_inputs)) if counted_inputs else COUNT
     # The rule sees each layer once, in this order.
     originals = iter(graph.layers())
 
@@ -54,8 +52,7 @@ def add_assertions(graph: LayerGraph, counted_inputs: Collection[str]) -> LayerG
             return None
         place, domain = unproven[original]
         operand, inputs = original.inputs[place], list(value.inputs)
-        counted = (rows[operand], count) if operand in rows else (None, None)
-        layer = Asserting(domain, f"{value.operator} {value.name!r}", *_input_behind(operand), *counted)
+        layer = Asserting(domain, f"{value.operator} {value.name!r}", *_input_behind(operand), rows.get(operand))
         inputs[place] = Value(operand.spec, layer, (inputs[place],), f"{value.name} (check)")
         return value.computed_by(value.layer, tuple(inputs))
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
 from ..grid import Grid
@@ -43,13 +41,17 @@ class Attention(SingleKernel):
     may_round: bool = False
 
     @property
-    def float_reads(self) -> tuple[Strided | None, ...]:
+    def reads(self) -> Sequence[Strided | None]:
+        return self.source, self.keys, self.values, self.bias
+
+    @property
+    def float_reads(self) -> Sequence[Strided | None]:
         """A mask's numbers are beyond a half."""
         return self.source, self.keys, self.values, None
 
-    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
-        keys, values = self.keys._replace(is_half=reads[1]), self.values._replace(is_half=reads[2])
-        return replace(super().with_halves(reads, target), keys=keys, values=values)
+    def with_types(self, reads: Sequence[str], target: str) -> Self:
+        keys, values = self.keys.of_type(reads[1]), self.values.of_type(reads[2])
+        return replace(super().with_types(reads, target), keys=keys, values=values)
 
     @property
     def arithmetic(self) -> int:
@@ -94,18 +96,13 @@ class Attention(SingleKernel):
         )
 
     def small_cases(self) -> Iterator["Attention"]:
-        reads = [each.is_half for each in (self.source, self.keys, self.values)]
+        reads = [each.dtype for each in (self.source, self.keys, self.values)]
         samples = (replace(each, may_round=self.may_round) for each in ATTENTIONS)
-        yield from (each.with_halves(reads, self.target.is_half) for each in samples)
+        yield from (each.with_types(reads, self.target.dtype) for each in samples)
         yield from in_halves(ATTENTIONS[:2]) if self.has_halves else ()
 
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        return [each and each.random(random) for each in (self.source, self.keys, self.values, self.bias)]
-
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        tensors = zip((self.source, self.keys, self.values, self.bias), inputs, strict=True)
-        arrays = [tensor.read(buffer) for tensor, buffer in tensors if tensor and buffer is not None]
-        return self.target.laid_out(attend(self.scale, *arrays))
+    def define(self, *arrays: Array) -> Array:
+        return attend(self.scale, *arrays)
 
 
 class TensorCores(Variant[Attention]):

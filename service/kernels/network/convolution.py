@@ -43,12 +43,12 @@ class Convolution(NetworkOperation):
     half_weights: bool = False
 
     @property
-    def float_reads(self) -> tuple[Strided | None, ...]:
+    def float_reads(self) -> Sequence[Strided | None]:
         return (self.source, None, self.residual) if self.half_weights or self.is_depthwise else ()
 
-    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
-        residual = self.residual and self.residual._replace(is_half=reads[2])
-        return replace(super().with_halves(reads, target), residual=residual)
+    def with_types(self, reads: Sequence[str], target: str) -> Self:
+        residual = self.residual and self.residual.of_type(reads[2])
+        return replace(super().with_types(reads, target), residual=residual)
 
     @property
     def depth(self) -> int:
@@ -138,13 +138,13 @@ class Convolution(NetworkOperation):
 
         def like(own: Strided, shape: Shape) -> Strided:
             if not own.runs_along(3):
-                return Strided.dense(shape, (0, 3, 1, 2))._replace(is_half=own.is_half)
+                return Strided.dense(shape, (0, 3, 1, 2), own.dtype)
             gap = (
                 0
                 if own.steps[2] == shape[3]
                 else -shape[3] % 8 + (8 if own.is_aligned(8) else 4 if own.is_aligned(4) else 5)
             )
-            return Strided.among_others(shape, 0, gap)._replace(is_half=own.is_half)
+            return Strided.among_others(shape, 0, gap).of_type(own.dtype)
 
         source = like(self.source, (2, *sides, self.source.shape[3]))
         return replace(

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Self
 
-import numpy as np
-
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
 from ..grid import Grid
@@ -45,13 +43,14 @@ class Elementwise(SingleKernel):
         return own + [None] * (MAX_LINKS - len(own))
 
     @property
-    def float_reads(self) -> tuple[Strided | None, ...]:
+    def reads(self) -> Sequence[Strided | None]:
         return self.source, *self._by_link(self.operands)
 
-    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
-        linked = zip(self._by_link(self.operands), reads[1:], strict=True)
-        operands = tuple(each._replace(is_half=is_half) for each, is_half in linked if each)
-        return replace(super().with_halves(reads, target), operands=operands)
+    float_reads = reads
+
+    def with_types(self, reads: Sequence[str], target: str) -> Self:
+        operands = (each.of_type(dtype) for each, dtype in zip(self.reads[1:], reads[1:], strict=True) if each)
+        return replace(super().with_types(reads, target), operands=tuple(operands))
 
     @property
     def worst_case(self) -> WorstCase:
@@ -92,13 +91,8 @@ class Elementwise(SingleKernel):
     def small_cases(self) -> Iterator["Elementwise"]:
         return iter(in_halves(CHAINS[:3]) if self.has_halves else CHAINS)
 
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        return [each.random(random) if each else None for each in (self.source, *self._by_link(self.operands))]
-
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        buffers = [each for each in inputs if each is not None]
-        source, *operands = map(Strided.read, (self.source, *self.operands), buffers)
-        return self.target.laid_out(apply_chain(self.chain, source, operands))
+    def define(self, *arrays: Array) -> Array:
+        return apply_chain(self.chain, arrays[0], arrays[1:])
 
 
 def _samples() -> Iterator[Elementwise]:

@@ -63,6 +63,10 @@ class GridSample(SingleKernel):
     sampler: Sampler
 
     @property
+    def reads(self) -> Sequence[Strided]:
+        return self.source, Strided.dense((*self.target.shape[:3], 2))
+
+    @property
     def worst_case(self) -> WorstCase:
         return self.reading_pixels(self.sampler.taps**2, 4 * CACHE_MISS_NANOSECONDS)
 
@@ -80,12 +84,8 @@ class GridSample(SingleKernel):
         grid = random.integers(-50, 50, 2 * self.target.leading().size) / 16
         return [self.source.random(random), grid.astype(np.float32)]
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        source, grid = inputs
-        assert source is not None
-        assert grid is not None
-        grid = grid.reshape(*self.target.shape[:3], 2)
-        return self.target.laid_out(self.sampler.sample(self.source.within(source), grid))
+    def define(self, *arrays: Array) -> Array:
+        return self.sampler.sample(*arrays)
 
 
 GRID_SAMPLES = tuple(

@@ -55,9 +55,9 @@ def _tuple_fields(dtype: str, step: int, lengths: Shape, steps: Shape) -> list[i
     return [*type_fields(dtype), len(lengths), step, *padded_to_depth(lengths), *padded_to_depth(steps)]
 
 
-def _random_indices(random: np.random.Generator, count: int, lengths: Shape, dtype: str) -> Array:
+def _random_indices(random: np.random.Generator, indices: Strided, lengths: Shape) -> Array:
     """Now and then out of range."""
-    return random.integers(-min(lengths) - 1, min(lengths) + 1, count).astype(dtype)
+    return random.integers(-min(lengths) - 1, min(lengths) + 1, indices.extent).astype(indices.dtype)
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,10 @@ class Gather(TypedOperation):
     source: Strided
     indices: Strided
     target: Strided
-    dtype: str
-    index_dtype: str = "int64"
+
+    @property
+    def reads(self) -> Sequence[Strided]:
+        return self.source, self.indices
 
     @property
     def traffic(self) -> int:
@@ -82,8 +84,8 @@ class Gather(TypedOperation):
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         rank, source = len(self.target.shape), self.source
         pieces, accesses, grid = in_pieces([self.target, source.leading(rank), self.indices.leading()], device)
-        tuples = _tuple_fields(self.index_dtype, self.indices.steps[-1], source.shape[rank:], source.steps[rank:])
-        arguments = pack(*pieces, *type_fields(self.dtype), *tuples, *accesses)
+        tuples = _tuple_fields(self.indices.dtype, self.indices.steps[-1], source.shape[rank:], source.steps[rank:])
+        arguments = pack(*pieces, *type_fields(self.source.dtype), *tuples, *accesses)
         return grid.dispatch("network/gather_elements.cl", device, arguments)
 
     def small_cases(self) -> Iterator["Gather"]:
@@ -91,16 +93,10 @@ class Gather(TypedOperation):
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         lengths = self.source.shape[len(self.target.shape) :]
-        return [
-            self.source.random(random, self.dtype),
-            _random_indices(random, self.indices.extent, lengths, self.index_dtype),
-        ]
+        return [self.source.random(random), _random_indices(random, self.indices, lengths)]
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        source, indices = inputs
-        assert source is not None
-        assert indices is not None
-        return self.target.laid_out(gather(self.source.within(source), self.indices.within(indices)))
+    def define(self, *arrays: Array) -> Array:
+        return gather(*arrays)
 
 
 @dataclass(frozen=True)
@@ -112,8 +108,13 @@ class Scatter(TypedOperation):
     source: Strided
     target: Strided
     updates: int
-    dtype: str
     function: str = "copy"
+
+    @property
+    def reads(self) -> Sequence[Strided]:
+        *lengths, columns = self.target.shape
+        tuples = Strided.dense((self.updates, len(lengths)), dtype="int64")
+        return self.source, tuples, Strided.dense((self.updates, columns), dtype=self.source.dtype)
 
     @property
     def worst_case(self) -> WorstCase:
@@ -127,7 +128,7 @@ class Scatter(TypedOperation):
         block_rows = ceiling(rows.size, ceiling(device.compute_units * (1 if on_cpu else 256), across))
         blocks = ceiling(rows.size, block_rows) * across
         arguments = pack(
-            *type_fields(self.dtype),
+            *type_fields(self.source.dtype),
             *_tuple_fields("int64", 1, rows.shape, rows.steps),
             function_code(self.function),
             *(rows.size, columns, self.updates, block_rows, across, blocks),
@@ -138,36 +139,28 @@ class Scatter(TypedOperation):
         return iter(SCATTERS)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        *lengths, columns = self.target.shape
-        return [
-            self.source.random(random, self.dtype),
-            _random_indices(random, self.updates * len(lengths), tuple(lengths), "int64"),
-            Strided.dense((self.updates, columns)).random(random, self.dtype),
-        ]
+        source, tuples, updates = self.reads
+        return [source.random(random), _random_indices(random, tuples, source.shape[:-1]), updates.random(random)]
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        source, tuples, updates = (each for each in inputs if each is not None)
-        rows = (each.reshape(self.updates, -1) for each in (tuples, updates))
-        return scatter(self.source.within(source), next(rows), next(rows), self.function).reshape(-1)
+    def define(self, *arrays: Array) -> Array:
+        source, tuples, updates = arrays
+        return scatter(source, tuples, updates, self.function)
 
 
 GATHERS = (
     Gather(
         Strided.dense((1, 70, 5), (0, 2, 1)).broadcast((9, 70, 5)),
-        Strided.dense((9, 1, 1)).broadcast((9, 70, 1)),
+        Strided.dense((9, 1, 1), dtype="int64").broadcast((9, 70, 1)),
         Strided.dense((9, 70)),
-        "float32",
     ),
     Gather(
-        Strided.dense((3, 1, 4, 6)).broadcast((3, 11, 4, 6)),
-        Strided.dense((3, 11, 2), (2, 0, 1)),
-        Strided.dense((3, 11), (1, 0)),
-        "uint8",
-        "int32",
+        Strided.dense((3, 1, 4, 6), dtype="uint8").broadcast((3, 11, 4, 6)),
+        Strided.dense((3, 11, 2), (2, 0, 1), "int32"),
+        Strided.dense((3, 11), (1, 0), "uint8"),
     ),
 )
 SCATTERS = tuple(
-    Scatter(Strided.dense(shape), Strided.dense(shape), 12, dtype, function)
+    Scatter(Strided.dense(shape, dtype=dtype), Strided.dense(shape, dtype=dtype), 12, function)
     for shape, dtype, function in (
         ((5, 70), "float32", "add"),
         ((3, 4, 1), "int64", "copy"),

@@ -23,6 +23,10 @@ class MatrixProduct(SingleKernel):
     target: Strided
 
     @property
+    def reads(self) -> Sequence[Strided]:
+        return self.source, self.right
+
+    @property
     def arithmetic(self) -> int:
         return 2 * self.target.size * self.source.shape[-1]
 
@@ -49,11 +53,8 @@ class MatrixProduct(SingleKernel):
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         return [self.source.random(random), self.right.random(random) / np.float32(self.source.shape[-1] ** 0.5)]
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        left, right = inputs
-        assert left is not None
-        assert right is not None
-        return self.target.laid_out(self.source.within(left) @ self.right.within(right))
+    def define(self, *arrays: Array) -> Array:
+        return np.asarray(arrays[0] @ arrays[1])
 
 
 PRODUCTS = (

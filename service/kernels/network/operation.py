@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Self, TypeVar
 
+import numpy as np
+
 from ...plan import DeviceTraits, Dispatch
-from ...tensor import TensorSpec
+from ...tensor import Array, TensorSpec
 from ..variant import Operation, Stages, Tuning, Variant, WorstCase
 from .strided import Strided
 
 
 class NetworkOperation(Operation):
-    """It writes `target`, in float32 unless it says otherwise, and that may be a part of its output's buffer."""
+    """It writes `target`, which may be a part of its output's buffer."""
 
     has_modes = True
     name: ClassVar[str]
@@ -33,18 +35,19 @@ class NetworkOperation(Operation):
         return self.traffic_and(self.target.leading().size * (overhead + taps * (2.5 * vectors + 10 * bool(rest))))
 
     @property
-    def float_reads(self) -> tuple[Strided | None, ...]:
+    def float_reads(self) -> Sequence[Strided | None]:
         """By its inputs' order, those that may be halves. Empty if its target may not be either."""
         return ()
 
-    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
-        """`reads` says which of its inputs are halves."""
-        source = self.source._replace(is_half=reads[0])
-        return replace(self, source=source, target=self.target._replace(is_half=target))  # type: ignore[type-var]
+    def with_types(self, reads: Sequence[str], target: str) -> Self:
+        """`reads` has the type of each of its inputs."""
+        return replace(self, source=self.source.of_type(reads[0]), target=self.target.of_type(target))  # type: ignore[type-var]
 
     @property
     def has_halves(self) -> bool:
-        return any(each.is_half for each in (*self.float_reads, self.target) if each)
+        """Those that a kernel only moves do not count."""
+        reads = self.float_reads
+        return bool(reads) and any(each.is_half for each in (*reads, self.target) if each)
 
     def form_for(self, device: DeviceTraits) -> DeviceTraits:
         """Only the kernels' forms for GPUs take tensors of halves."""
@@ -68,6 +71,23 @@ class SingleKernel(NetworkOperation):
 
     @abstractmethod
     def dispatch(self, device: DeviceTraits) -> Dispatch | Stages: ...
+
+    @property
+    def reads(self) -> Sequence[Strided | None]:
+        """Where each of its inputs lies, if it is given."""
+        return (self.source,)
+
+    @abstractmethod
+    def define(self, *arrays: Array) -> Array:
+        """The target's values, from those of the inputs that are given."""
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        return [each and each.random(random) for each in self.reads]
+
+    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
+        pairs = zip(self.reads, inputs, strict=False)
+        arrays = [layout.read(buffer) for layout, buffer in pairs if layout and buffer is not None]
+        return self.target.laid_out(self.define(*arrays))
 
 
 class General(Variant[SingleKernel]):
@@ -94,7 +114,7 @@ _Operation = TypeVar("_Operation", bound=NetworkOperation)
 def in_halves(samples: Sequence[_Operation]) -> tuple[_Operation, ...]:
     """With every tensor in halves, and then with only the target, and with all but that."""
     return tuple(
-        each.with_halves([reads] * len(each.float_reads), target)
-        for reads, target in ((True, True), (False, True), (True, False))
+        each.with_types([reads if may else "float32" for may in each.float_reads], target)
+        for reads, target in (("float16", "float16"), ("float32", "float16"), ("float16", "float32"))
         for each in samples
     )

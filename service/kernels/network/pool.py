@@ -43,7 +43,7 @@ class Pool(SingleKernel):
     mode: PoolMode
 
     @property
-    def float_reads(self) -> tuple[Strided | None, ...]:
+    def float_reads(self) -> Sequence[Strided | None]:
         return (self.source,)
 
     @property
@@ -59,12 +59,8 @@ class Pool(SingleKernel):
     def small_cases(self) -> Iterator["Pool"]:
         return iter(in_halves(POOLS) if self.has_halves else POOLS)
 
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        return [self.source.random(random)]
-
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        assert inputs[0] is not None
-        return self.target.laid_out(pool(self.source.read(inputs[0]), self.window, self.target.shape[1:3], self.mode))
+    def define(self, *arrays: Array) -> Array:
+        return pool(arrays[0], self.window, self.target.shape[1:3], self.mode)
 
 
 _MODES: tuple[PoolMode, ...] = ("max", "mean", "mean with padding")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...plan import DeviceTraits, Dispatch
-from ...tensor import Array, Shape
+from ...plan import COUNT_SPEC, DeviceTraits, Dispatch
+from ...tensor import Array, Shape, TensorSpec
 from ..grid import Grid
 from ..variant import CACHE_MISS_NANOSECONDS, WorstCase, ceiling, divisor, pack
 from .indexing import padded_to_depth
@@ -56,8 +56,8 @@ class RowLayout(NamedTuple):
     capacity: int
 
 
-def findings_for(size: int) -> Strided:
-    return Strided.dense((min(ceiling(size, _PART_SIZE), _MAX_PARTS), 2))
+def findings_for(size: int) -> TensorSpec:
+    return TensorSpec("int64", (min(ceiling(size, _PART_SIZE), _MAX_PARTS), 2))
 
 
 def first_finding(findings: Array) -> tuple[int, int] | None:
@@ -75,13 +75,12 @@ class RangeCheck(TypedOperation):
     name = "range_check"
     source: Strided
     target: Strided
-    dtype: str
     domain: Domain
     rows: RowLayout | None = None
 
     @property
-    def target_dtype(self) -> str:
-        return "int64"
+    def reads(self) -> Sequence[Strided | None]:
+        return self.source, self.rows and Strided.dense(COUNT_SPEC.shape, dtype=COUNT_SPEC.dtype)
 
     @property
     def _parts(self) -> int:
@@ -97,7 +96,7 @@ class RangeCheck(TypedOperation):
         arguments = pack(
             *outer_fields(tuple(axis.length for axis in axes)),
             *access_fields(start, tuple(axis.step for axis in axes), 0),
-            *type_fields(self.dtype),
+            *type_fields(self.source.dtype),
             *(size, self._parts, ceiling(size, self._parts)),
             *(field for number in (*(self.rows or (1, 1)), len(ranges)) for field in divisor(number)),
             *padded_to_depth([each.start for each in ranges]),
@@ -113,31 +112,26 @@ class RangeCheck(TypedOperation):
         """About one in each part is wild, so that some parts have no fault and some have several."""
         extent = self.source.extent
         is_wild = random.random(extent) < self._parts / self.source.size
-        values = np.where(is_wild, self.source.random(random, self.dtype), np.array(self.domain.excludes, self.dtype))
+        values = np.where(is_wild, self.source.random(random), np.array(self.domain.excludes, self.source.dtype))
         values[is_wild & (random.random(extent) < 0.5)] = 0 if self.domain.excludes else self.domain.ranges[0].stop
         return [values, np.array([2 * self.rows.capacity // 3, 0], np.uint32) if self.rows else None]
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        source, count = inputs
-        assert source is not None
-        values = self.source.within(source)
+    def define(self, *arrays: Array) -> Array:
+        values = arrays[0]
         places = np.flatnonzero(~self.domain.allows(values, values))
-        if self.rows and count is not None:
-            places = places[places // self.rows.spacing % self.rows.capacity < count[0]]
+        if self.rows:
+            places = places[places // self.rows.spacing % self.rows.capacity < arrays[1][0]]
         parts, firsts = np.unique(places // ceiling(values.size, self._parts), return_index=True)
         findings = np.tile(np.array([-1, 0], np.int64), (self._parts, 1))
         findings[parts, 0], findings[parts, 1] = places[firsts], values.flat[places[firsts]].astype(np.int64)
-        return findings.reshape(-1)
+        return findings
 
 
-RANGE_CHECKS = (
-    RangeCheck(Strided.dense((2500,)), Strided.dense((7, 2)), "int64", Domain.of_indices((3,))),
-    RangeCheck(
-        Strided.dense((4, 6, 9, 3), (3, 1, 0, 2)),
-        Strided.dense((16, 2)),
-        "int32",
-        Domain.of_indices((2, 5, 1)),
-        RowLayout(27, 6),
-    ),
-    RangeCheck(Strided.among_others((5, 70), 1, 2), Strided.dense((9, 2)), "uint8", NOT_ZERO),
+RANGE_CHECKS = tuple(
+    RangeCheck(source, Strided.dense((parts, 2), dtype="int64"), domain, rows)
+    for source, parts, domain, rows in (
+        (Strided.dense((2500,), dtype="int64"), 7, Domain.of_indices((3,)), None),
+        (Strided.dense((4, 6, 9, 3), (3, 1, 0, 2), "int32"), 16, Domain.of_indices((2, 5, 1)), RowLayout(27, 6)),
+        (Strided.among_others((5, 70), 1, 2).of_type("uint8"), 9, NOT_ZERO, None),
+    )
 )

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from math import prod
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -50,16 +51,16 @@ class Reduction(SingleKernel):
     number: float = 0.0
 
     @property
-    def float_reads(self) -> tuple[Strided | None, ...]:
-        """Sums can outgrow a half, and so can the running sums that a transformer's normalisations read."""
-        return (
-            ()
-            if self.mode in ("sum", "softmax", "expectation")
-            else (None if self.mode == "layer_norm" else self.source, None, None)
-        )
+    def reads(self) -> Sequence[Strided | None]:
+        factors, count = Strided.dense(self.source.shape[-1:]), {"layer_norm": 2, "expectation": 1}.get(self.mode, 0)
+        return self.source, *[factors] * count, *[None] * (2 - count)
 
-    def with_halves(self, reads: Sequence[bool], target: bool) -> Self:
-        return super().with_halves([reads[0] and self.mode != "layer_norm"], target)
+    @property
+    def float_reads(self) -> Sequence[Strided | None]:
+        """Sums can outgrow a half, and so can the running sums that a transformer's normalisations read."""
+        if self.mode in ("sum", "softmax", "expectation"):
+            return ()
+        return None if self.mode == "layer_norm" else self.source, None, None
 
     @property
     def worst_case(self) -> WorstCase:
@@ -79,7 +80,7 @@ class Reduction(SingleKernel):
             # Neighbouring work items share cache lines when taken across, but a few long rows need more groups.
             sharing = 8 if across and (length < 2048 or source.size >= 8 * device.compute_units) else 1
             team, shape = min(1 << (wanted - 1).bit_length(), min(256, device.max_group_size) // sharing), source.shape
-        rows = int(np.prod(shape))
+        rows = prod(shape)
         arguments = pack(
             *outer_fields(shape),
             rows,
@@ -100,14 +101,8 @@ class Reduction(SingleKernel):
     def small_cases(self) -> Iterator["Reduction"]:
         return iter(HALF_REDUCTIONS if self.has_halves else REDUCTIONS)
 
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        count = {"layer_norm": 2, "expectation": 1}.get(self.mode, 0)
-        factors = random.standard_normal((count, self.source.shape[-1]), np.float32)
-        return [self.source.random(random), *factors, *[None] * (2 - count)]
-
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        source, *factors = (each for each in inputs if each is not None)
-        return self.target.laid_out(reduce(self.source.read(source), self.mode, (-1,), self.number, *factors))
+    def define(self, *arrays: Array) -> Array:
+        return reduce(arrays[0], self.mode, (-1,), self.number, *arrays[1:])
 
 
 REDUCTIONS = tuple(

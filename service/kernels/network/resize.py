@@ -40,7 +40,11 @@ class Resize(SingleKernel):
     target: Strided
 
     @property
-    def float_reads(self) -> tuple[Strided | None, ...]:
+    def reads(self) -> Sequence[Strided]:
+        return self.source, Strided.dense((sum(self.target.shape[1:3]), 3), dtype="int32")
+
+    @property
+    def float_reads(self) -> Sequence[Strided | None]:
         return self.source, None
 
     @property
@@ -57,14 +61,11 @@ class Resize(SingleKernel):
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         sides = zip(self.source.shape[1:3], self.target.shape[1:3], strict=True)
         tables = [neighbours(random.integers(-1, 3 * side, count) / 3, side) for side, count in sides]
-        return [self.source.random(random), np.concatenate(tables)]
+        return [self.source.random(random), np.concatenate(tables).reshape(-1)]
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        source, table = inputs
-        assert source is not None
-        assert table is not None
-        rows, columns = np.split(table, [self.target.shape[1]])
-        return self.target.laid_out(resize_along(resize_along(self.source.read(source), columns, 2), rows, 1))
+    def define(self, *arrays: Array) -> Array:
+        rows, columns = np.split(arrays[1], [self.target.shape[1]])
+        return resize_along(resize_along(arrays[0], columns, 2), rows, 1)
 
 
 RESIZES = tuple(

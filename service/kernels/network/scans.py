@@ -1,6 +1,6 @@
 """Going along one axis of any type: running sums, reductions, and where the best elements lie."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -50,11 +50,8 @@ class _AlongRows(TypedOperation):
         accesses = (
             access_fields(rows.start, rows.steps, each.steps[-1]) for rows, each in zip(outer, tensors, strict=True)
         )
-        fields = *outer_fields(outer[0].shape), self.rows, self.source.shape[-1], *own, *type_fields(self.dtype)
+        fields = *outer_fields(outer[0].shape), self.rows, self.source.shape[-1], *own, *type_fields(self.source.dtype)
         return pack(*fields, *next(accesses), *next(accesses))
-
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        return [self.source.random(random, self.dtype)]
 
 
 @dataclass(frozen=True)
@@ -62,13 +59,8 @@ class Scan(_AlongRows):
     name = "scan_rows"
     source: Strided
     target: Strided
-    dtype: str
     function: str
     gives: Gives
-
-    @property
-    def target_dtype(self) -> str:
-        return "int64" if self.gives == "place" else self.dtype
 
     @property
     def worst_case(self) -> WorstCase:
@@ -82,9 +74,8 @@ class Scan(_AlongRows):
     def small_cases(self) -> Iterator["Scan"]:
         return iter(SCANS)
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        assert inputs[0] is not None
-        return self.target.laid_out(scan(self.source.within(inputs[0]), -1, self.function, self.gives))
+    def define(self, *arrays: Array) -> Array:
+        return scan(arrays[0], -1, self.function, self.gives)
 
 
 @dataclass(frozen=True)
@@ -92,12 +83,7 @@ class TopK(_AlongRows):
     name = "top_k"
     source: Strided
     target: Strided
-    dtype: str
     takes_least: bool = False
-
-    @property
-    def target_dtype(self) -> str:
-        return "int64"
 
     @property
     def _listed(self) -> int:
@@ -118,9 +104,8 @@ class TopK(_AlongRows):
     def small_cases(self) -> Iterator["TopK"]:
         return iter(TOP_KS)
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        assert inputs[0] is not None
-        return self.target.laid_out(ranked(self.source.within(inputs[0]), -1, self.target.shape[-1], self.takes_least))
+    def define(self, *arrays: Array) -> Array:
+        return ranked(arrays[0], -1, self.target.shape[-1], self.takes_least)
 
 
 _SCANS: tuple[tuple[str, str, Gives], ...] = (
@@ -133,12 +118,15 @@ _SCANS: tuple[tuple[str, str, Gives], ...] = (
 )
 SCANS = tuple(
     Scan(
-        Strided.dense((3, 2, 7), (2, 0, 1)), Strided.dense((3, 2, 7 if gives == "each" else 1)), dtype, function, gives
+        Strided.dense((3, 2, 7), (2, 0, 1), dtype),
+        Strided.dense((3, 2, 7 if gives == "each" else 1), dtype="int64" if gives == "place" else dtype),
+        function,
+        gives,
     )
     for dtype, function, gives in _SCANS
 )
 TOP_KS = (
-    TopK(Strided.among_others((2, 300), 1, 2), Strided.dense((2, 20)), "float32"),
-    TopK(Strided.dense((2, 70), (1, 0)), Strided.dense((2, 9), (1, 0)), "int16", True),
-    TopK(Strided.dense((1, 9)), Strided.dense((1, 4)), "int64"),
+    TopK(Strided.among_others((2, 300), 1, 2), Strided.dense((2, 20), dtype="int64")),
+    TopK(Strided.dense((2, 70), (1, 0), "int16"), Strided.dense((2, 9), (1, 0), "int64"), True),
+    TopK(Strided.dense((1, 9), dtype="int64"), Strided.dense((1, 4), dtype="int64")),
 )

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...errors import invalid
 from ...plan import POISON
-from ...tensor import Array, Shape, TensorSpec
+from ...tensor import DTYPES, FLOAT_TYPES, Array, Shape, TensorSpec
 from ..copy.view import Axis, View
 from ..variant import divisor
 
@@ -23,16 +23,15 @@ class Strided(NamedTuple):
     start: int
     # The elements in the whole buffer.
     extent: int
-    # Whether floats are stored in 16 bits.
-    is_half: bool = False
+    dtype: str = "float32"
 
     @classmethod
-    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> "Strided":
+    def dense(cls, shape: Shape, order: Sequence[int] | None = None, dtype: str = "float32") -> "Strided":
         """`order` is the axes from the outermost in memory to the innermost."""
         steps, size = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
             steps[axis], size = size, size * shape[axis]
-        return cls(shape, tuple(steps), 0, size)
+        return cls(shape, tuple(steps), 0, size, dtype)
 
     @classmethod
     def among_others(cls, shape: Shape, before: int, after: int) -> "Strided":
@@ -46,11 +45,15 @@ class Strided(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * (2 if self.is_half else 4)
+        return prod(self.shape) * DTYPES[self.dtype].itemsize
 
     @property
     def buffer(self) -> TensorSpec:
-        return TensorSpec("float16" if self.is_half else "float32", (self.extent,))
+        return TensorSpec(self.dtype, (self.extent,))
+
+    @property
+    def is_half(self) -> bool:
+        return self.dtype == "float16"
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -72,8 +75,11 @@ class Strided(NamedTuple):
         steps = [step for length, step in zip(self.shape[:-1], self.steps, strict=False) if length > 1]
         return not any(each % count for each in (self.start, *steps))
 
+    def of_type(self, dtype: str) -> "Strided":
+        return self._replace(dtype=dtype)
+
     def _on(self, shape: Shape, steps: Shape) -> "Strided":
-        return Strided(shape, steps, self.start, self.extent, self.is_half)
+        return Strided(shape, steps, self.start, self.extent, self.dtype)
 
     def transposed(self, order: Sequence[int]) -> "Strided":
         shape, steps = self.shape, self.steps
@@ -87,7 +93,7 @@ class Strided(NamedTuple):
         for taken, step in zip(ranges, self.steps, strict=True):
             start += taken.start * step
             steps.append(taken.step * step if len(taken) > 1 else step)
-        return Strided(tuple(map(len, ranges)), tuple(steps), start, self.extent, self.is_half)
+        return Strided(tuple(map(len, ranges)), tuple(steps), start, self.extent, self.dtype)
 
     def broadcast(self, shape: Shape) -> "Strided":
         own = [step * (length > 1) for length, step in zip(self.shape, self.steps, strict=True)]
@@ -114,15 +120,14 @@ class Strided(NamedTuple):
 
     def laid_out(self, values: Array) -> Array:
         """The whole buffer. Elsewhere it has a check's untouched bytes."""
-        dtype = np.dtype(self.buffer.dtype) if values.dtype.kind == "f" else values.dtype
-        buffer = np.full(self.extent * dtype.itemsize, POISON, np.uint8).view(dtype)
+        buffer = np.full(self.buffer.nbytes, POISON, np.uint8).view(DTYPES[self.dtype])
         self.within(buffer)[...] = values
         return buffer
 
-    def random(self, random: np.random.Generator, dtype: str = "float32") -> Array:
+    def random(self, random: np.random.Generator) -> Array:
         """Integers are small, so that some are equal, with a few at the ends of their range."""
-        if dtype == "float32":
-            return random.standard_normal(self.extent, np.float32).astype(self.buffer.dtype)
+        if (dtype := self.dtype) in FLOAT_TYPES:
+            return random.standard_normal(self.extent, np.float32).astype(DTYPES[dtype])
         small = random.integers(-4, 5, self.extent)
         if dtype == "bool":
             return small > 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
-from ...tensor import DTYPES, INTEGER_TYPES, Array, TensorSpec
+from ...tensor import DTYPES, INTEGER_TYPES, Array
 from ..grid import Grid
 from ..variant import WorstCase, ceiling, divisor, pack
 from .functions import BINARY, worst_nanoseconds
@@ -52,16 +52,10 @@ def in_pieces(tensors: Sequence[Strided], device: DeviceTraits) -> tuple[list[in
 
 
 class TypedOperation(SingleKernel):
-    # The source's.
-    dtype: str
-
     @property
-    def target_dtype(self) -> str:
-        return self.dtype
-
-    @property
-    def outputs(self) -> tuple[TensorSpec]:
-        return (TensorSpec(self.target_dtype, (self.target.extent,)),)
+    def traffic(self) -> int:
+        """Its kernel takes one element at a time, so a narrow one takes as long as a float."""
+        return 4 * (self.source.size + self.target.size)
 
 
 @dataclass(frozen=True)
@@ -72,13 +66,12 @@ class Combination(TypedOperation):
     # All have the target's shape.
     source: Strided
     target: Strided
-    dtype: str
     function: str = "copy"
     others: tuple[Strided, ...] = ()
 
     @property
-    def target_dtype(self) -> str:
-        return "bool" if self.function in COMPARISONS else self.dtype
+    def reads(self) -> Sequence[Strided | None]:
+        return (self.source, *self.others, None, None)[:3]
 
     @property
     def worst_case(self) -> WorstCase:
@@ -86,30 +79,31 @@ class Combination(TypedOperation):
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         pieces, accesses, grid = in_pieces([self.target, self.source, *self.others, *[self.target] * 2][:4], device)
-        fields = function_code(self.function), *type_fields(self.dtype), self.output.width
+        fields = function_code(self.function), *type_fields(self.source.dtype), self.output.width
         return grid.dispatch("network/combine.cl", device, pack(*pieces, *fields, *accesses))
 
     def small_cases(self) -> Iterator["Combination"]:
         return iter(COMBINATIONS)
 
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        arrays = map(Strided.random, (self.source, *self.others), [random] * 3, (self.dtype, self.dtype, "bool"))
-        return [*arrays, None, None][:3]
+    def define(self, *arrays: Array) -> Array:
+        return combine(self.function, *arrays)
 
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        buffers = [each for each in inputs if each is not None]
-        return self.target.laid_out(combine(self.function, *map(Strided.within, (self.source, *self.others), buffers)))
+
+def _of_rows(dtype: str, function: str) -> Combination:
+    row = Strided.dense((67,), dtype=dtype)
+    return Combination(row, row.of_type("bool" if function in COMPARISONS else dtype), function, (row,))
 
 
 def _samples() -> Iterator[Combination]:
     shape = (2, 67)
-    whole, turned, row = Strided.among_others(shape, 1, 1), Strided.dense(shape, (1, 0)), Strided.dense((67,))
+    whole, condition = Strided.among_others(shape, 1, 1), Strided.dense((67,), dtype="bool").broadcast(shape)
     for dtype in ("bool", *INTEGER_TYPES):
-        yield Combination(whole, turned, dtype, "where", (turned, row.broadcast(shape)))
-    yield Combination(turned, Strided.dense(shape), "int16")
+        turned = Strided.dense(shape, (1, 0), dtype)
+        yield Combination(whole.of_type(dtype), turned, "where", (turned, condition))
+    yield Combination(Strided.dense(shape, (1, 0), "int16"), Strided.dense(shape, dtype="int16"))
     for dtype, functions in (("int64", _ARITHMETIC), ("uint64", ("divide", "less")), ("int8", ("divide", "less"))):
-        yield from (Combination(row, row, dtype, function, (row,)) for function in functions)
-    yield from (Combination(row, row, dtype, each, (row,)) for dtype in ("float32", "int32") for each in COMPARISONS)
+        yield from (_of_rows(dtype, function) for function in functions)
+    yield from (_of_rows(dtype, function) for dtype in ("float32", "int32") for function in COMPARISONS)
 
 
 COMBINATIONS = tuple(_samples())
