@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..kernels.copy.operation import Copy
 from ..kernels.copy.variants import COPY_VARIANTS
 from ..kernels.copy.view import View
-from ..kernels.network.elementwise import MAX_LINKS, Elementwise
+from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.operation import GENERAL, SingleKernel
 from ..kernels.network.strided import Strided
 from ..kernels.network.typed import Combination
@@ -17,11 +17,9 @@ from ..tensor import TensorSpec
 Names = Mapping[str, str]
 
 
-def moving(source: str, layout: Strided, target: Strided) -> tuple[SingleKernel, tuple[str | None, ...]]:
-    """An operation that moves elements between any two layouts, with what it reads."""
-    if layout.dtype == "float32":
-        return Elementwise(layout, target, (), ()), (source, *[None] * MAX_LINKS)
-    return Combination(layout, target), (source, None, None)
+def moving(source: Strided, target: Strided) -> SingleKernel:
+    """Between any two layouts."""
+    return Elementwise(source, target, (), ()) if source.dtype == "float32" else Combination(source, target)
 
 
 class Builder:
@@ -65,9 +63,8 @@ class Builder:
         if all(steps):
             step = Step(Copy(view, spec.width, extent), COPY_VARIANTS, (source,), (target,))
         else:
-            repeating = Strided(lengths, steps, view.start, extent, dtype)
-            operation, reads = moving(source, repeating, Strided.dense(lengths, dtype=dtype))
-            step = Step(operation, GENERAL, reads, (target,))
+            operation = moving(Strided(lengths, steps, view.start, extent, dtype), Strided.dense(lengths, dtype=dtype))
+            step = Step(operation, GENERAL, operation.bound(source), (target,))
         self.steps.append(step._replace(nodes=nodes, layer=layer and f"{layer} (copy)", number=-1))
         return target
 

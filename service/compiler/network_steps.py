@@ -17,12 +17,12 @@ from ..kernels.cast.variants import CAST_VARIANTS
 from ..kernels.copy.view import View
 from ..kernels.network.attention import ATTENTION_VARIANTS, Attention, can_attend
 from ..kernels.network.convolution import Convolution
-from ..kernels.network.elementwise import MAX_LINKS, Elementwise
+from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.functions import Function
 from ..kernels.network.grid_sample import GridSample
 from ..kernels.network.indexing import Gather, Scatter
 from ..kernels.network.matrix_product import MatrixProduct
-from ..kernels.network.operation import GENERAL
+from ..kernels.network.operation import GENERAL, SingleKernel
 from ..kernels.network.pool import Pool
 from ..kernels.network.range_check import RangeCheck, findings_for
 from ..kernels.network.reduction import Reduction
@@ -35,22 +35,35 @@ from ..kernels.network.window import Window
 from ..kernels.network.winograd import WINOGRAD_VARIANTS, Winograd, winograd_pays
 from ..kernels.primitive import COUNT, Step, rows_of
 from ..kernels.variant import Operation, Variant
+from ..memo import remember
 from ..plan import Constant
 from ..tensor import Array, Shape, TensorSpec
 from .builder import Builder, Names, moving
 from .passes.copies import parts_of
 from .passes.layouts import copied_order
 
+Variants = tuple[Variant[Any], ...]
+
+# By the keys of weights and scales. Finding out reads every weight, which a new shape should be spared.
+_fitting: dict[bytes, bool] = {}
+
 
 def _last(axis: int, rank: int) -> Shape:
     return (*(each for each in range(rank) if each != axis), axis)
 
 
-def _fit_halves(weights: Array, scales: Array) -> bool:
+def _fit_halves(weights: Value, scales: Value) -> bool:
     """Neither overflowing, nor all so small that few of their digits would be left."""
-    axes = (1, 2, 3)
-    largest = (np.maximum(weights.max(axes), -weights.min(axes)) * np.abs(scales)).max()
-    return bool(2**-10 < largest < np.finfo(np.float16).max)
+    if (fit := _fitting.get(key := weights.key + scales.key)) is None:
+        axes = (1, 2, 3)
+        largest = (np.maximum(weights.known.max(axes), -weights.known.min(axes)) * np.abs(scales.known)).max()
+        fit = remember(_fitting, key, bool(2**-10 < largest < np.finfo(np.float16).max), 4096)
+    return fit
+
+
+def _matrices(source: Location, target: Location) -> Strided:
+    """One for each of the target's."""
+    return source.layout.broadcast((*target.layout.shape[:-2], *source.layout.shape[-2:]))
 
 
 class _Lowering:
@@ -59,10 +72,7 @@ class _Lowering:
         self._node, self._nodes = node, (node,)
         self._half_weights = half_weights
         self._graph = graph
-        self._located = {
-            value: Location(given[name], Strided.dense(value.shape, dtype=value.spec.dtype))
-            for name, value in graph.inputs.items()
-        }
+        self._located = {value: Location(given[name], value.layout()) for name, value in graph.inputs.items()}
         # All counted rows have one count: that of some inputs, or one that a layer writes.
         self._count = next((given[rows_of(name)] for name in graph.inputs if rows_of(name) in given), None)
         # The buffers of the joins and the outputs that layers write straight into, and of a count that one writes.
@@ -73,7 +83,6 @@ class _Lowering:
         self._checked_by: tuple[str, ...] = ()
 
     def _new(self, spec: TensorSpec, order: Sequence[int] | None = None) -> Location:
-        spec.require_within_limits(f"The result of {self._layer!r}")
         layout = Strided.dense(spec.shape, order, spec.dtype)
         return Location(self._builder.new_buffer(self._node, layout.buffer), layout)
 
@@ -82,20 +91,15 @@ class _Lowering:
             return self._new(value.spec, self._graph.orders[value])
         name, layout = self._graph.locations[value]
         if name not in self.names:
-            self.names[name] = self._new(layout.buffer).buffer
+            self.names[name] = self._builder.new_buffer(self._node, layout.buffer)
         return Location(self.names[name], layout)
 
-    def _add(
-        self,
-        operation: Operation,
-        reads: Sequence[str | None],
-        target: Location,
-        variants: tuple[Variant[Any], ...] = GENERAL,
-        assertion: Asserting | None = None,
-    ) -> None:
-        buffers = tuple(reads), (target.buffer,)
-        step = Step(operation, variants, *buffers, self._nodes, self._layer, 0, assertion, self._checked_by)
+    def _step(self, operation: Operation, reads: tuple[str | None, ...], target: Location, variants: Variants) -> None:
+        step = Step(operation, variants, reads, (target.buffer,), self._nodes, self._layer, checked_by=self._checked_by)
         self._builder.steps.append(step)
+
+    def _add(self, operation: SingleKernel, target: Location, *sources: Location, variants: Variants = GENERAL) -> None:
+        self._step(operation, operation.bound(*[each.buffer for each in sources]), target, variants)
 
     def _constant(self, form: object, values: Sequence[Value], spec: TensorSpec, make: Callable[[], Array]) -> str:
         key = sha256(repr(form).encode() + b"".join([value.key for value in values])).digest()
@@ -114,10 +118,13 @@ class _Lowering:
 
     def _dense(self, value: Value, order: Shape) -> Location:
         """From the start of a buffer, with no gaps."""
-        (buffer, source), dense = self._read(value, order), Strided.dense(value.shape, order, value.spec.dtype)
+        (buffer, source), dense = self._read(value, order), value.layout(order)
         if (view := source.transposed(order).view) == View.whole(dense.size):
             return Location(buffer, dense._replace(extent=source.extent))
         return Location(self._builder.laid_out(buffer, view, dense.dtype, self._nodes, self._layer), dense)
+
+    def _rows(self, value: Value) -> Location:
+        return self._dense(value, tuple(range(value.rank)))
 
     def _running(self, value: Value, order: Shape) -> Location:
         """With the last of these axes side by side."""
@@ -126,10 +133,7 @@ class _Lowering:
 
     def _chain(self, functions: tuple[Function, ...], sources: Sequence[Location], target: Location) -> None:
         source, *operands = (each.layout.broadcast(target.layout.shape) for each in sources)
-        buffers = (each.buffer for each in sources[1:])
-        reads = [sources[0].buffer, *(next(buffers) if each.has_tensor else None for each in functions)]
-        operation = Elementwise(source, target.layout, functions, tuple(operands))
-        self._add(operation, reads + [None] * (1 + MAX_LINKS - len(reads)), target)
+        self._add(Elementwise(source, target.layout, functions, tuple(operands)), target, *sources)
 
     def _convolution(self, value: Value, layer: layers.Convolving, target: Location) -> None:
         given, weights, scales, biases, *added = value.inputs
@@ -153,12 +157,12 @@ class _Lowering:
         window, residual = layer.window or Window(), images[2] if added else None
         direct = Convolution(images[1], images[0], window, layer.groups, layer.epilogue, residual)
         operation: Convolution | Winograd = direct
-        variants: tuple[Variant[Any], ...] = CONVOLUTION_VARIANTS
+        variants: Variants = CONVOLUTION_VARIANTS
         form: object = "packed", layer.groups
         if winograd_pays(direct, self._device):
             operation = Winograd(images[1], images[0], window, layer.epilogue, residual)
             variants, form = WINOGRAD_VARIANTS, "transformed"
-        elif self._half_weights and not direct.is_depthwise and _fit_halves(weights.known, scales.known):
+        elif self._half_weights and not direct.is_depthwise and _fit_halves(weights, scales):
             operation, form = replace(direct, half_weights=True), ("halves", layer.groups)
         packed = self._constant(
             form,
@@ -166,12 +170,11 @@ class _Lowering:
             operation.packed_spec,
             lambda: operation.packed(weights.known * scales.known[:, None, None, None], biases.known),
         )
-        self._add(operation, [sources[0].buffer, packed, sources[1].buffer if added else None], target, variants)
+        self._step(operation, (sources[0].buffer, packed, sources[1].buffer if added else None), target, variants)
 
     def _product(self, left: Location, right: Value, target: Location) -> None:
-        other, batch = self._running(right, tuple(range(right.rank))), target.layout.shape[:-2]
-        layouts = (each.layout.broadcast((*batch, *each.layout.shape[-2:])) for each in (left, other))
-        self._add(MatrixProduct(next(layouts), next(layouts), target.layout), [left.buffer, other.buffer], target)
+        other = self._running(right, tuple(range(right.rank)))
+        self._add(MatrixProduct(_matrices(left, target), _matrices(other, target), target.layout), target, left, other)
 
     def _attention(self, value: Value, layer: layers.Attending, target: Location) -> None:
         queries, keys, values, *biases = value.inputs
@@ -180,22 +183,20 @@ class _Lowering:
             # On a CPU, neighbouring queries are a vector's lanes.
             turns = self._device.kind == "cpu"
             orders = [_last(each.rank - 2, each.rank) if turns and each.rank > 1 else None for each in biases]
-            sources, batch = (
-                [*map(self._read, (queries, keys, values)), *map(self._read, biases, orders)],
-                value.shape[:-2],
-            )
-            left, middle, right = (each.layout.broadcast((*batch, *each.layout.shape[-2:])) for each in sources[:3])
-            bias = sources[3].layout.broadcast((*batch, *spec.shape[-2:])) if biases else None
+            sources = [*map(self._read, (queries, keys, values)), *map(self._read, biases, orders)]
+            left, middle, right = (_matrices(each, target) for each in sources[:3])
+            bias = sources[3].layout.broadcast((*value.shape[:-2], *spec.shape[-2:])) if biases else None
             operation = Attention(left, middle, right, bias, target.layout, layer.scale, self._half_weights)
-            self._add(operation, [*(each.buffer for each in sources), None][:4], target, ATTENTION_VARIANTS)
+            self._add(operation, target, *sources, variants=ATTENTION_VARIANTS)
             return
+        spec.require_within_limits(f"The result of {self._layer!r}")
         scores, weights, scale = self._new(spec), self._new(spec), layer.scale
         self._product(self._read(queries), keys, scores)
         for added in biases:
             functions = Function("multiply", scale), Function("add", has_tensor=True)
             self._chain(functions, [scores, self._read(added)], biased := self._new(spec))
             scores, scale = biased, 1.0
-        self._add(Reduction(scores.layout, weights.layout, "softmax", scale), [scores.buffer, None, None], weights)
+        self._add(Reduction(scores.layout, weights.layout, "softmax", scale), weights, scores)
         self._product(weights, values, target)
 
     def add(self, value: Value) -> None:
@@ -203,62 +204,79 @@ class _Lowering:
         self._checked_by = tuple([self._findings[each] for each in value.inputs if each in self._findings])
         if isinstance(layer, layers.ViewLayer):
             source = self._read(first)
-            if layer.view(source.layout) is None:
+            if (layout := layer.view(source.layout)) is None:
                 source = self._dense(first, copied_order(value, source.layout))
-            self._located[value] = Location(source.buffer, layer.view(source.layout) or source.layout)
+            self._located[value] = Location(source.buffer, layout or layer.view(source.layout) or source.layout)
             if isinstance(layer, Asserting):
                 self._assertion(value, layer)
-            return
-        if isinstance(layer, typed_layers.Calling):
+        elif isinstance(layer, typed_layers.Calling):
             self._call(value, layer)
-            return
-        self._located[value] = target = self._target(value)
-        match layer:
+        else:
+            self._located[value] = target = self._target(value)
+            self._compute(value, target)
+
+    def _compute(self, value: Value, target: Location) -> None:
+        first, written = value.inputs[0], target.layout
+        match layer := value.layer:
             case layers.Convolving():
                 self._convolution(value, layer, target)
             case layers.Chain():
                 self._chain(layer.functions, self._operands(value, target), target)
-            case layers.Sampling():
-                source, grid = self._running(first, CHANNELS_LAST), self._dense(value.inputs[1], (0, 1, 2, 3))
-                images = source.layout.transposed(CHANNELS_LAST), target.layout.transposed(CHANNELS_LAST)
-                self._add(GridSample(*images, layer.sampler), [source.buffer, grid.buffer], target)
             case layers.Joining():
-                for part, place in parts_of(value, target.layout):
-                    source = self._read(part)
-                    if source.buffer != target.buffer or source.layout.view != place.view:
-                        self._add(*moving(*source, place), target)
-            case layers.Pooling() | layers.Resizing():
+                for part, place in parts_of(value, written):
+                    buffer, layout = source = self._read(part)
+                    if buffer != target.buffer or (layout != place and layout.view != place.view):
+                        self._add(moving(layout, place), target, source)
+            case layers.Pooling() | layers.Resizing() | layers.Sampling():
                 source = self._running(first, CHANNELS_LAST)
-                images = source.layout.transposed(CHANNELS_LAST), target.layout.transposed(CHANNELS_LAST)
+                images = source.layout.transposed(CHANNELS_LAST), written.transposed(CHANNELS_LAST)
                 if isinstance(layer, layers.Pooling):
-                    self._add(Pool(*images, layer.window, layer.mode), [source.buffer], target)
+                    self._add(Pool(*images, layer.window, layer.mode), target, source)
+                elif isinstance(layer, layers.Resizing):
+                    self._add(Resize(*images), target, source, self._read(value.inputs[1]))
                 else:
-                    self._add(Resize(*images), [source.buffer, self._read(value.inputs[1]).buffer], target)
-            case layers.Reducing():
+                    self._add(GridSample(*images, layer.sampler), target, source, self._rows(value.inputs[1]))
+            case layers.Reducing() | typed_layers.Scanning() | typed_layers.Ranking():
                 source, turned = self._read(first), _last(layer.axis, value.rank)
-                factors = [*map(self._whole, value.inputs[1:]), None, None][:2]
-                operation = Reduction(
-                    source.layout.transposed(turned), target.layout.transposed(turned), layer.mode, layer.number
-                )
-                self._add(operation, [source.buffer, *factors], target)
+                rows = source.layout.transposed(turned), written.transposed(turned)
+                if isinstance(layer, layers.Reducing):
+                    factors = map(self._whole, value.inputs[1:])
+                    self._add(Reduction(*rows, layer.mode, layer.number), target, source, *factors)
+                elif isinstance(layer, typed_layers.Scanning):
+                    self._add(Scan(*rows, layer.function, layer.gives), target, source)
+                else:
+                    self._add(TopK(*rows, layer.takes_least), target, source)
             case layers.Multiplying():
                 self._product(self._read(first), value.inputs[1], target)
             case layers.Attending():
                 self._attention(value, layer, target)
             case layers.Casting():
                 conversion = Conversion(first.spec.dtype, layer.dtype, value.spec.size)
-                self._add(conversion, [self._dense(first, self._graph.orders[value]).buffer], target, CAST_VARIANTS)
+                self._step(conversion, (self._dense(first, self._graph.orders[value]).buffer,), target, CAST_VARIANTS)
+            case typed_layers.Combining():
+                operands = self._operands(value, target)
+                left, *others = (each.layout.broadcast(value.shape) for each in operands)
+                self._add(Combination(left, written, layer.function, tuple(others)), target, *operands)
+            case typed_layers.Gathering():
+                # A constant table has the rows that are chosen outermost, so that each is read in one run.
+                outermost = (*range(value.rank, first.rank), *range(value.rank))
+                sources = self._read(first, outermost), self._read(value.inputs[1])
+                table, tuples = (each.broadcast(value.shape + each.shape[value.rank :]) for _, each in sources)
+                self._add(Gather(table, tuples, written), target, *sources)
             case _:
-                self._add(*self._typed(value, target), target)
+                assert isinstance(layer, typed_layers.Scattering)
+                scatter = Scatter(written, written, value.inputs[1].shape[0], layer.function)
+                self._add(scatter, target, *map(self._rows, value.inputs))
 
     def _assertion(self, value: Value, layer: Asserting) -> None:
         source = self._read(value)
         if len(source.layout.view.axes) > OUTER_AXES:
-            source = self._dense(value, tuple(range(value.rank)))
+            source = self._rows(value)
         target = self._new(findings_for(value.spec.size))
         self._findings[value] = target.buffer
         operation = RangeCheck(source.layout, target.layout, layer.domain, layer.rows)
-        self._add(operation, [source.buffer, layer.rows and self._count], target, assertion=layer)
+        self._step(operation, (source.buffer, layer.rows and self._count), target, GENERAL)
+        self._builder.steps[-1] = self._builder.steps[-1]._replace(assertion=layer)
 
     def _operands(self, value: Value, target: Location) -> list[Location]:
         """A constant one lies as the target does."""
@@ -266,54 +284,23 @@ class _Lowering:
         orders = [[axis - less for axis in target.layout.order if axis >= less] for less in spare]
         return list(map(self._read, value.inputs, orders))
 
-    def _rows(self, value: Value) -> str:
-        """A buffer that has it in row-major order."""
-        return self._dense(value, tuple(range(value.rank))).buffer
-
-    def _typed(self, value: Value, target: Location) -> tuple[Operation, list[str | None]]:
-        first, written = value.inputs[0], target.layout
-        match layer := value.layer:
-            case typed_layers.Combining():
-                operands = self._operands(value, target)
-                left, *others = (each.layout.broadcast(value.shape) for each in operands)
-                reads = [*(each.buffer for each in operands), None][:3]
-                return Combination(left, written, layer.function, tuple(others)), reads
-            case typed_layers.Gathering():
-                # A constant table has the rows that are chosen outermost, so that each is read in one run.
-                source = self._read(first, (*range(value.rank, first.rank), *range(value.rank)))
-                tuples = self._read(value.inputs[1])
-                table, indices = (
-                    each.layout.broadcast(value.shape + each.layout.shape[value.rank :]) for each in (source, tuples)
-                )
-                return Gather(table, indices, written), [source.buffer, tuples.buffer]
-            case typed_layers.Scattering():
-                operation = Scatter(written, written, value.inputs[1].shape[0], layer.function)
-                return operation, list(map(self._rows, value.inputs))
-        assert isinstance(layer, typed_layers.Scanning | typed_layers.Ranking)
-        source, turned = self._read(first), _last(layer.axis, value.rank)
-        rows = source.layout.transposed(turned), written.transposed(turned)
-        if isinstance(layer, typed_layers.Ranking):
-            return TopK(*rows, layer.takes_least), [source.buffer]
-        return Scan(*rows, layer.function, layer.gives), [source.buffer]
-
     def _call(self, value: Value, layer: typed_layers.Calling) -> None:
         steps = layer.primitive.lower(layer.params, layer.named(*(each.spec for each in value.inputs)))
         assert isinstance(steps, list)
         steps = [step._replace(layer=self._layer, checked_by=self._checked_by) for step in steps]
-        given = dict(zip(layer.ports, map(self._rows, value.inputs), strict=True))
+        given = {port: self._rows(each).buffer for port, each in zip(layer.ports, value.inputs, strict=True)}
         names = self._builder.add_primitive(self._node, steps, given)
-        layout = Strided.dense(value.shape, dtype=value.spec.dtype)
-        self._located[value] = Location(names[layer.primitive.outputs[0]], layout)
+        self._located[value] = Location(names[layer.primitive.outputs[0]], value.layout())
         if COUNT in names:
             self._count = self.names[COUNT] = names[COUNT]
 
-    def _whole(self, value: Value) -> str:
+    def _whole(self, value: Value) -> Location:
         """A constant with all of its elements, in their order."""
-        return self._constant("whole", [value], value.spec, lambda: np.ascontiguousarray(value.known))
+        name = self._constant("whole", [value], value.spec, lambda: np.ascontiguousarray(value.known))
+        return Location(name, value.layout())
 
     def add_output(self, name: str, value: Value) -> None:
-        whole = Strided.dense(value.shape)
-        buffer, layout = Location(self._whole(value), whole) if value.is_constant else self._read(value)
+        buffer, layout = self._whole(value) if value.is_constant else self._read(value)
         if buffer != self.names.get(name):
             self.names[name] = self._builder.copy(buffer, layout.view, value.spec.dtype, self._nodes, name)
 

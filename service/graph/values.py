@@ -74,6 +74,10 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    def layout(self, order: Shape | None = None) -> Strided:
+        """In a buffer of its own, with no gaps."""
+        return Strided.dense(self.shape, order, self.spec.dtype)
+
     def computed_by(self, layer: Layer | None, inputs: tuple["Value", ...]) -> "Value":
         """The same result, in another way."""
         return Value(self.spec, layer, inputs, self.name, operator=self.operator)

@@ -15,7 +15,6 @@ class Grid(NamedTuple):
     group_size: int = 256
 
     def dispatch(self, file: str, device: DeviceTraits, arguments: bytes, **constants: int) -> Dispatch:
-        """Of the kernel that has its file's name."""
         if device.kind == "cpu":
             # A whole number for each core, or one would work on alone at the end.
             cores = device.compute_units
@@ -23,6 +22,4 @@ class Grid(NamedTuple):
         else:
             group_size = min(self.group_size, 1 << device.max_group_size.bit_length() - 1)
             groups = min(self.on_gpu, 4096 * device.compute_units // group_size)
-        return Dispatch(
-            kernel(file, file.rpartition("/")[2].removesuffix(".cl"), group_size, **constants), groups, arguments
-        )
+        return Dispatch(kernel(file, group_size, **constants), groups, arguments)

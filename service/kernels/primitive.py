@@ -112,6 +112,10 @@ class Primitive(ABC, Generic[ParametersType]):
     example: ClassVar[dict[str, Any]]
     # Inputs that it looks rows up in, and that may have a count of their own.
     tables: ClassVar[tuple[str, ...]] = ()
+    # The inputs that it takes row by row, if that depends on nothing.
+    row_ports: ClassVar[tuple[str, ...]] = ()
+    # By default, that of its first input.
+    output_dtype: ClassVar[str | None] = None
     # The field to name when the output is too large.
     size_field: ClassVar[str]
     # Parameters that change no shape and no kernel, so that a new value needs no new executable.
@@ -152,7 +156,7 @@ class Primitive(ABC, Generic[ParametersType]):
 
         Returns the output's type, where that is known.
         """
-        return next(iter(dtypes.values()))
+        return self.output_dtype or next(iter(dtypes.values()))
 
     def check_values(self, params: ParametersType, specs: Specs, inputs: Arrays) -> None:
         """Refuses values that are surely mistakes, in those inputs that the host has. Kernels are safe without it."""
@@ -163,7 +167,7 @@ class Primitive(ABC, Generic[ParametersType]):
 
     def row_inputs(self, params: ParametersType, specs: Specs) -> Collection[str]:
         """The inputs that it takes row by row, which may so have a count. The outputs get that count too."""
-        return ()
+        return self.row_ports
 
     def counted_outputs(self, params: ParametersType, specs: Specs, counted: Collection[str]) -> Collection[str]:
         """The outputs that have the count of these inputs, or with none, the count that it writes itself."""

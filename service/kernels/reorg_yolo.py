@@ -1,6 +1,6 @@
 """reorg_yolo: trades height and width for channels, in each of the orders that models were trained with."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -60,6 +60,7 @@ class ReorgYolo(Primitive[ReorgYoloParameters]):
     name = "reorg_yolo"
     summary = "Moves blocks of pixels into channels: YOLOv2's reorg, space-to-depth, pixel unshuffle or YOLOv5's Focus."
     inputs = (Input("data", "A batch of images, of rank 4 and any type.", shape=(-1, -1, -1, -1)),)
+    row_ports = ("data",)
     size_field = "inputs.data"
     parameters = ReorgYoloParameters
     variants = COPY_VARIANTS
@@ -82,9 +83,6 @@ class ReorgYolo(Primitive[ReorgYoloParameters]):
         if params.layout == "nhwc":
             transposes = [(data.shape, _TO_NCHW), *transposes, (output, _TO_NHWC)]
         return Views("data", tuple(View.transposing(shape, order) for shape, order in transposes))
-
-    def row_inputs(self, params: ReorgYoloParameters, specs: Specs) -> Collection[str]:
-        return specs
 
     def define(self, params: ReorgYoloParameters, inputs: Arrays) -> Array:
         data = inputs["data"]

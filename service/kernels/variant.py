@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import inf
+from pathlib import PurePosixPath
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -116,6 +117,7 @@ class Variant(ABC, Generic[OperationType]):
     general: ClassVar[bool] = False
     # A specialised one has a layer's shape compiled in. A network needs dozens of these, so none is ever waited for.
     specialised: ClassVar[bool] = False
+    usual_efficiency: ClassVar[float]
 
     def tunables(self, operation: OperationType, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         """The values worth trying for each setting, the default first."""
@@ -125,9 +127,9 @@ class Variant(ABC, Generic[OperationType]):
         """Why it cannot do this operation, if it cannot."""
         return None
 
-    @abstractmethod
     def efficiency(self, operation: OperationType, device: DeviceTraits) -> float:
         """The expected share of the device's bandwidth, or of its arithmetic."""
+        return self.usual_efficiency
 
     @abstractmethod
     def dispatch(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> Dispatch | Stages:
@@ -150,14 +152,28 @@ class Variant(ABC, Generic[OperationType]):
         return launch_ms + least_ms / self.efficiency(operation, device)
 
 
+class GeneralVariant(Variant[OperationType]):
+    name = "general"
+    made_for: ClassVar[tuple[DeviceKind, ...]] = ("cpu", "gpu")
+    general = True
+
+
+class RowsVariant(Variant[OperationType]):
+    """It loops over rows on each core of a CPU."""
+
+    name = "rows"
+    made_for = ("cpu",)
+
+    def refusal(self, operation: OperationType, device: DeviceTraits) -> str | None:
+        return None if device.kind == "cpu" else "it needs a CPU device"
+
+
 # So that the plans for all shapes share one object for each kernel.
 @lru_cache(1024)
-def kernel(file: str, entry: str, group_size: int, **constants: int) -> KernelSpec:
+def kernel(file: str, group_size: int, **constants: int) -> KernelSpec:
+    """The one that has its file's name."""
+    entry = PurePosixPath(file).stem
     return KernelSpec(file, entry, tuple((name, int(value)) for name, value in constants.items()), group_size)
-
-
-def cpu_only(device: DeviceTraits) -> str | None:
-    return None if device.kind == "cpu" else "it needs a CPU device"
 
 
 def group_sizes(device: DeviceTraits, *sizes: int) -> tuple[int, ...]:

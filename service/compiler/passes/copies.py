@@ -90,11 +90,11 @@ def remove_copies(graph: LayerGraph) -> LayerGraph:
             locations[value] = Location(buffer, layout)
 
     for name, value in graph.outputs.items():
-        locate(value, name, Strided.dense(value.shape, dtype=value.spec.dtype))
+        locate(value, name, value.layout())
     for number, value in reversed(list(enumerate(graph.layers()))):
         if isinstance(value.layer, Joining):
             buffer, layout = locations.setdefault(
-                value, Location(f"\0join {number}", Strided.dense(value.shape, graph.orders[value], value.spec.dtype))
+                value, Location(f"\0join {number}", value.layout(graph.orders[value]))
             )
             for part, place in parts_of(value, layout):
                 locate(part, buffer, place)

@@ -54,20 +54,18 @@ def copied_order(value: Value, source: Strided) -> Shape:
 
 
 def choose_layouts(graph: LayerGraph) -> LayerGraph:
-    layouts = {value: Strided.dense(value.shape) for value in graph.inputs.values()}
+    layouts = {value: value.layout() for value in graph.inputs.values()}
     orders: dict[Value, Shape] = {}
     for value in graph.layers():
         if isinstance(value.layer, ViewLayer):
-            source = layouts[value.inputs[0]]
-            viewed = value.layer.view(source) or value.layer.view(
-                Strided.dense(source.shape, copied_order(value, source))
-            )
+            source = layouts[first := value.inputs[0]]
+            viewed = value.layer.view(source) or value.layer.view(first.layout(copied_order(value, source)))
             assert viewed
             layouts[value] = viewed
         else:
             leader = _leader(value)
             orders[value] = required_order(value) or (layouts[leader].order if leader else tuple(range(value.rank)))
-            layouts[value] = Strided.dense(value.shape, orders[value])
+            layouts[value] = value.layout(orders[value])
     graph = copy(graph)
     graph.orders = orders
     return graph

@@ -167,12 +167,12 @@ def clip(node: OnnxNode, value: Value, low: Value | None = None, high: Value | N
     return unary("clip", value, min(least, most), most)
 
 
-@operator("Cast", to=STORED_TYPES)
-def cast_to(node: OnnxNode, value: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """The last two are for 8-bit floats."""
+@operator("Cast", to=STORED_TYPES, ignored=("saturate", "round_mode"))
+def cast_to(node: OnnxNode, value: Value, *, to: int) -> Value:
+    """The attributes that are ignored are for 8-bit floats."""
     return cast(value, COMPUTED_TYPES[STORED_TYPES[to]])
 
 
-@operator("CastLike", variables=2)
-def cast_like(node: OnnxNode, value: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+@operator("CastLike", variables=2, ignored=("saturate", "round_mode"))
+def cast_like(node: OnnxNode, value: Value, like: Value) -> Value:
     return cast(value, like.spec.dtype)

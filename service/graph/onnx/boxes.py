@@ -18,7 +18,6 @@ def roi_align(
     batch_indices: Value,
     *,
     coordinate_transformation_mode: str = "half_pixel",
-    mode: str = "avg",
     output_height: int = 1,
     output_width: int = 1,
     sampling_ratio: int = 0,

@@ -44,7 +44,7 @@ def constant_of_shape(node: OnnxNode, shape: Value, *, value: Value | None = Non
 
 
 @operator("Range", variables=0, stash_type=(1,))
-def arange(node: OnnxNode, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def arange(node: OnnxNode, start: Value, limit: Value, delta: Value) -> Value:
     first, end, step = (each.known.item() for each in (start, limit, delta))
     spend(16 * (count := max(ceil((end - first) / step), 0)))
     return constant((first + step * np.arange(count)).astype(start.known.dtype))

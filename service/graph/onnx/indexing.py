@@ -38,7 +38,7 @@ def gather(node: OnnxNode, value: Value, indices: Value, *, axis: int = 0) -> Va
         require_allowed(indices, Domain.of_indices((length,)))
         chosen = indices.array.reshape(-1).astype(np.int64) % length
         step = int(chosen[1] - chosen[0]) if len(chosen) > 1 else 1
-        if step and (np.diff(chosen) == step).all():
+        if step and (len(chosen) < 3 or (np.diff(chosen) == step).all()):
             taken = take(value, {axis: range(int(chosen[0]), int(chosen[-1]) + step, step)})
             return reshape(taken, (*value.shape[:axis], *indices.shape, *value.shape[axis + 1 :]))
     return chosen_along(value, indices, axis)

@@ -34,16 +34,8 @@ def identity(node: OnnxNode, value: Value) -> Value:
     return value
 
 
-@operator("Dropout", variables=2, outputs=2)
-def dropout(
-    node: OnnxNode,
-    value: Value,
-    share: Value | None = None,
-    training: Value | None = None,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-) -> list[Value]:
+@operator("Dropout", variables=2, outputs=2, ignored=("ratio", "seed"))
+def dropout(node: OnnxNode, value: Value, share: Value | None = None, training: Value | None = None) -> list[Value]:
     drops = training and training.known.any() and (share is None or share.known.any())
     require(not drops, "it is in training mode")
     return [value, filled(value.shape, True, "bool")]
@@ -90,15 +82,9 @@ def concat(node: OnnxNode, *parts: Value, axis: int) -> Value:
     return join(parts, axis_of(axis, parts[0].rank))
 
 
-@operator("Split", outputs=ANY)
+@operator("Split", outputs=ANY, ignored=("num_outputs",))
 def split_axis(
-    node: OnnxNode,
-    value: Value,
-    given: Value | None = None,
-    *,
-    axis: int = 0,
-    split: Lengths = None,
-    num_outputs: int = 0,
+    node: OnnxNode, value: Value, given: Value | None = None, *, axis: int = 0, split: Lengths = None
 ) -> list[Value]:
     length, count = value.shape[axis := axis_of(axis, value.rank)], len(node.outputs)
     lengths = integers(given, split)

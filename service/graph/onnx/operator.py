@@ -35,6 +35,7 @@ class Operator(NamedTuple):
     outputs: int
     # The values that it takes, for attributes of which ONNX allows more.
     choices: Mapping[str, Collection[object]]
+    keywords: frozenset[str]
     attributes: frozenset[str]
 
 
@@ -45,12 +46,15 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *names: str, variables: int = 1, outputs: int = 1, **choices: Collection[object]
+    *names: str, variables: int = 1, outputs: int = 1, ignored: Collection[str] = (), **choices: Collection[object]
 ) -> Callable[[Translation], Translation]:
+    """The function is given only the attributes that it has keywords for. Others must be `ignored`, or have choices."""
+
     def register(translate: Translation) -> Translation:
         code = translate.__code__
-        attributes = frozenset(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])
-        OPERATORS.update(dict.fromkeys(names, Operator(translate, variables, outputs, choices, attributes)))
+        keywords = frozenset(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])
+        known = Operator(translate, variables, outputs, choices, keywords, keywords.union(choices, ignored))
+        OPERATORS.update(dict.fromkeys(names, known))
         return translate
 
     return register

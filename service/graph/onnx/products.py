@@ -122,7 +122,14 @@ def _heads(value: Value, count: int) -> Value:
     return transpose(reshape(value, (batch, length, count, width // count)), (0, 2, 1, 3))
 
 
-@operator("Attention", variables=4, left_window_size=(-1,), right_window_size=(-1,), softmax_precision=(1, 10, 16))
+@operator(
+    "Attention",
+    variables=4,
+    left_window_size=(-1,),
+    right_window_size=(-1,),
+    softmax_precision=(1, 10, 16),
+    ignored=("qk_matmul_output_mode",),
+)
 def attention(
     node: OnnxNode,
     queries: Value,
@@ -132,13 +139,9 @@ def attention(
     *cache: Value | None,
     is_causal: int = 0,
     kv_num_heads: int = 0,
-    left_window_size: int = -1,
     q_num_heads: int = 0,
-    qk_matmul_output_mode: int = 0,
-    right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_precision: int = 1,
 ) -> Value:
     """`qk_matmul_output_mode` is of a later output, which is refused."""
     require(not any(cache), "it has a cache of past keys and values")

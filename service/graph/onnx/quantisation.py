@@ -22,7 +22,7 @@ def _spread(numbers: Value, like: Value, axis: int, block_size: int) -> Value:
     return take(reshape(repeated, (*before[:-1], before[-1] * block_size, *after)), {axis: range(like.shape[axis])})
 
 
-@operator("QuantizeLinear", variables=3, output_dtype=(0, 2, 3, 4, 5), precision=(0, 1))
+@operator("QuantizeLinear", variables=3, output_dtype=(0, 2, 3, 4, 5), precision=(0, 1), ignored=("saturate",))
 def quantise(
     node: OnnxNode,
     value: Value,
@@ -32,8 +32,6 @@ def quantise(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
 ) -> Value:
     """`saturate` is for 8-bit floats."""
     dtype = zero_point.spec.dtype if zero_point else STORED_TYPES[output_dtype or 2]
@@ -46,14 +44,7 @@ def quantise(
 
 @operator("DequantizeLinear", variables=3, output_dtype=(0, 1, 10))
 def dequantise(
-    node: OnnxNode,
-    value: Value,
-    scale: Value,
-    zero_point: Value | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
+    node: OnnxNode, value: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0
 ) -> Value:
     require(value.spec.dtype in INTEGER_TYPES, f"it takes integers, and has {value.spec}")
     levels = cast(value, "float32")

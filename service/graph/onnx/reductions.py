@@ -76,10 +76,8 @@ def place_of_best(
     return found if keepdims else _without(found, [axis])
 
 
-@operator("TopK", outputs=2)
-def top_k(
-    node: OnnxNode, value: Value, count: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> list[Value]:
+@operator("TopK", outputs=2, ignored=("sorted",))
+def top_k(node: OnnxNode, value: Value, count: Value, *, axis: int = -1, largest: int = 1) -> list[Value]:
     """Unsorted means in any order."""
     indices = apply(Ranking(axis := axis_of(axis, value.rank), int(count.known.item()), not largest), value)
     return [elements_along(value, indices, axis), indices]
@@ -125,14 +123,7 @@ def softmax(node: OnnxNode, value: Value, *, axis: int | None = None) -> Value:
 
 @operator("LayerNormalization", variables=3, outputs=3, stash_type=(1,))
 def layer_normalisation(
-    node: OnnxNode,
-    value: Value,
-    scales: Value,
-    biases: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    node: OnnxNode, value: Value, scales: Value, biases: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> list[Value]:
     result = binary("multiply", _normalised_rows(value, axis := axis_of(axis, value.rank), epsilon), scales)
     results = [binary("add", result, biases) if biases else result]
@@ -149,9 +140,7 @@ def _root_mean_square(value: Value, axis: int, epsilon: float) -> Value:
 
 
 @operator("RMSNormalization", variables=2, stash_type=(1,))
-def rms_normalisation(
-    node: OnnxNode, value: Value, scales: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+def rms_normalisation(node: OnnxNode, value: Value, scales: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     normalised = binary("divide", value, _root_mean_square(value, axis_of(axis, value.rank), epsilon))
     return binary("multiply", normalised, scales)
 
@@ -170,14 +159,7 @@ def instance_normalisation(
 
 @operator("GroupNormalization", variables=3, stash_type=(1,))
 def group_normalisation(
-    node: OnnxNode,
-    value: Value,
-    scales: Value,
-    biases: Value,
-    *,
-    num_groups: int,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    node: OnnxNode, value: Value, scales: Value, biases: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
     """Before opset 21, a whole group has one scale and one bias."""
     grouped = reshape(value, (value.shape[0], num_groups, value.shape[1] // num_groups, *value.shape[2:]))
@@ -187,18 +169,9 @@ def group_normalisation(
     return _by_channel(reshape(normalised, value.shape), scales, biases)
 
 
-@operator("BatchNormalization", variables=5, training_mode=(0,))
+@operator("BatchNormalization", variables=5, training_mode=(0,), ignored=("momentum",))
 def batch_normalisation(
-    node: OnnxNode,
-    value: Value,
-    scales: Value,
-    biases: Value,
-    means: Value,
-    variances: Value,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    training_mode: int = 0,
+    node: OnnxNode, value: Value, scales: Value, biases: Value, means: Value, variances: Value, *, epsilon: float = 1e-5
 ) -> Value:
     gains = binary("divide", scales, unary("sqrt", binary("add", variances, filled((), epsilon))))
     return _by_channel(value, gains, binary("subtract", biases, binary("multiply", means, gains)))

@@ -115,7 +115,8 @@ def _translated(nodes: Sequence[OnnxNode], values: dict[str, Value], folds: Fold
 
 def _results(node: OnnxNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
     """Names the layers that the node adds, and refuses those that have no kernel for their type."""
-    found = OPERATORS[node.operator].translate(node, *inputs, **node.attributes)
+    known, attributes = OPERATORS[node.operator], node.attributes
+    found = known.translate(node, *inputs, **{name: attributes[name] for name in attributes.keys() & known.keywords})
     results = [found] if isinstance(found, Value) else found
     pending = list(results)
     while pending:

@@ -187,7 +187,7 @@ def conv_transpose(
     return _like(source, take(transpose(pixels, CHANNELS_FIRST), kept))
 
 
-@operator("MaxPool", "AveragePool", auto_pad=_AUTO_PADS)
+@operator("MaxPool", "AveragePool", auto_pad=_AUTO_PADS, ignored=("storage_order",))
 def pool(
     node: OnnxNode,
     source: Value,
@@ -198,7 +198,6 @@ def pool(
     count_include_pad: int = 0,
     dilations: Lengths = None,
     pads: Lengths = None,
-    storage_order: int = 0,
     strides: Lengths = None,
 ) -> Value:
     """`storage_order` is of the indices, a second output that is refused."""

@@ -1,6 +1,6 @@
 """cast: converts a tensor to another type."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,7 @@ class Cast(Primitive[CastParameters]):
     name = "cast"
     summary = "Converts a tensor to another type."
     inputs = (Input("data", "A tensor of any type."),)
+    row_ports = ("data",)
     size_field = "params.dtype"
     parameters = CastParameters
     variants = CAST_VARIANTS
@@ -37,9 +38,6 @@ class Cast(Primitive[CastParameters]):
         if data.dtype == params.dtype:
             return Views("data")
         return [Step(Conversion(data.dtype, params.dtype, data.size), self.variants, ("data",), (OUTPUT,))]
-
-    def row_inputs(self, params: CastParameters, specs: Specs) -> Collection[str]:
-        return specs
 
     def define(self, params: CastParameters, inputs: Arrays) -> Array:
         return convert(inputs["data"], params.dtype)

@@ -3,10 +3,11 @@
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import DTYPES
 from ..variant import (
+    GeneralVariant,
+    RowsVariant,
     Tuning,
     Variant,
     ceiling,
-    cpu_only,
     kernel,
     pack,
     share_among_cores,
@@ -30,14 +31,9 @@ def _types(conversion: Conversion) -> dict[str, int]:
     }
 
 
-class General(Variant[Conversion]):
-    name = "general"
+class General(GeneralVariant[Conversion]):
     summary = "Any two types, with both in the arguments."
-    made_for = ("cpu", "gpu")
-    general = True
-
-    def efficiency(self, operation: Conversion, device: DeviceTraits) -> float:
-        return 0.1
+    usual_efficiency = 0.1
 
     def dispatch(self, operation: Conversion, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         if device.kind == "cpu":
@@ -45,40 +41,29 @@ class General(Variant[Conversion]):
         else:
             group_size = min(256, device.max_group_size)
             groups, share = ceiling(operation.count, 4 * group_size), 4 * group_size
-        return Dispatch(
-            kernel("cast/cast_general.cl", "cast_general", group_size), groups, _arguments(operation, share)
-        )
+        return Dispatch(kernel("cast/cast_general.cl", group_size), groups, _arguments(operation, share))
 
 
 class Vector(Variant[Conversion]):
     name = "vector"
     summary = "Each work item converts vectors of 16 bytes."
     made_for = ("gpu",)
-
-    def efficiency(self, operation: Conversion, device: DeviceTraits) -> float:
-        return 0.9
+    usual_efficiency = 0.9
 
     def dispatch(self, operation: Conversion, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         types, group_size, items = _types(operation), min(256, device.max_group_size), 2
         groups = ceiling(operation.count * max(types["FROM_BYTES"], types["TO_BYTES"]), 16 * group_size * items)
-        spec = kernel("cast/cast_vector.cl", "cast_vector", group_size, **types, ITEMS=items)
+        spec = kernel("cast/cast_vector.cl", group_size, **types, ITEMS=items)
         return Dispatch(spec, groups, _arguments(operation, 0))
 
 
-class RowLoops(Variant[Conversion]):
-    name = "rows"
+class RowLoops(RowsVariant[Conversion]):
     summary = "Each core converts in vectors into a small buffer, and streams that past the caches."
-    made_for = ("cpu",)
-
-    def refusal(self, operation: Conversion, device: DeviceTraits) -> str | None:
-        return cpu_only(device)
-
-    def efficiency(self, operation: Conversion, device: DeviceTraits) -> float:
-        return 0.9
+    usual_efficiency = 0.9
 
     def dispatch(self, operation: Conversion, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         items, share = share_among_cores(operation.count, 4096, device)
-        spec = kernel("cast/cast_rows.cl", "cast_rows", 1, **_types(operation))
+        spec = kernel("cast/cast_rows.cl", 1, **_types(operation))
         return Dispatch(spec, items, _arguments(operation, share, streams(operation.output, tuning)))
 
 

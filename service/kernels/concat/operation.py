@@ -10,9 +10,9 @@ import numpy as np
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, TensorSpec, random_bits
 from ..variant import (
+    GeneralVariant,
     Operation,
     Tuning,
-    Variant,
     ceiling,
     divisor,
     kernel,
@@ -61,14 +61,9 @@ class Join(Operation):
         return np.concatenate([part for part in inputs if part is not None], axis=1)
 
 
-class General(Variant[Join]):
-    name = "general"
+class General(GeneralVariant[Join]):
     summary = "Any parts: in elements as wide as their runs allow on a GPU, and a run at a time on a CPU."
-    made_for = ("cpu", "gpu")
-    general = True
-
-    def efficiency(self, operation: Join, device: DeviceTraits) -> float:
-        return 0.8
+    usual_efficiency = 0.8
 
     def dispatch(self, operation: Join, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         width = 1 if device.kind == "cpu" else operation.width
@@ -77,11 +72,11 @@ class General(Variant[Join]):
         count = operation.rows * starts[-1]
         if device.kind == "cpu":
             groups, share = share_among_cores(count, 8192, device)
-            spec = kernel("concat/join_runs.cl", "join_runs", 1)
+            spec = kernel("concat/join_runs.cl", 1)
         else:
             group_size, items = min(256, device.max_group_size), min(32 // width, 8)
             groups, share = ceiling(count, group_size * items), 0
-            spec = kernel("concat/join_elements.cl", "join_elements", group_size, WIDTH=width, ITEMS=items)
+            spec = kernel("concat/join_elements.cl", group_size, WIDTH=width, ITEMS=items)
         arguments = pack(*starts, *divisor(starts[-1]), count, share, streams(operation.output, tuning))
         return Dispatch(spec, groups, arguments)
 

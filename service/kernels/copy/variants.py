@@ -6,10 +6,11 @@ from math import prod
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import MAX_RANK
 from ..variant import (
+    GeneralVariant,
+    RowsVariant,
     Tuning,
     Variant,
     ceiling,
-    cpu_only,
     divisor,
     group_sizes,
     kernel,
@@ -40,11 +41,8 @@ def _gather_arguments(copy: Copy, fan: Fan) -> bytes:
     return pack(*_view_fields(copy.view.start, axes), count, *divisor(plane_size), *padded, copy.is_sparse)
 
 
-class General(Variant[Copy]):
-    name = "general"
+class General(GeneralVariant[Copy]):
     summary = "Any view, with its shape in the arguments."
-    made_for = ("cpu", "gpu")
-    general = True
 
     def efficiency(self, operation: Copy, device: DeviceTraits) -> float:
         return 0.15 if device.kind == "cpu" else 0.05 * min(operation.width, 4)
@@ -53,10 +51,10 @@ class General(Variant[Copy]):
         view = operation.view
         if device.kind == "cpu":
             items, share = share_among_cores(view.size, 4096, device)
-            spec = kernel("copy/copy_runs.cl", "copy_runs", 1, WIDTH=operation.width)
+            spec = kernel("copy/copy_runs.cl", 1, WIDTH=operation.width)
             return Dispatch(spec, items, pack(*_view_fields(*view), view.size, share))
         group_size, items = min(256, device.max_group_size), 4
-        spec = kernel("copy/copy_gather.cl", "copy_gather", group_size, WIDTH=operation.width, ITEMS=items, FAN=1)
+        spec = kernel("copy/copy_gather.cl", group_size, WIDTH=operation.width, ITEMS=items, FAN=1)
         arguments = _gather_arguments(operation, Fan((0,), view.size, view.axes))
         return Dispatch(spec, ceiling(view.size, group_size * items), arguments)
 
@@ -82,13 +80,7 @@ class Gather(Variant[Copy]):
         offsets, _, axes = fan = copy.fan()
         group_size, items = tuning["group_size"], tuning["items"]
         spec = kernel(
-            "copy/copy_gather.cl",
-            "copy_gather",
-            group_size,
-            WIDTH=copy.width,
-            ITEMS=items,
-            FAN=len(offsets),
-            RANK=len(axes),
+            "copy/copy_gather.cl", group_size, WIDTH=copy.width, ITEMS=items, FAN=len(offsets), RANK=len(axes)
         )
         groups = ceiling(copy.view.size // len(offsets), group_size * items)
         return Dispatch(spec, groups, _gather_arguments(copy, fan))
@@ -122,7 +114,6 @@ class Vector(Variant[Copy]):
         group_size, items = tuning["group_size"], tuning["items"]
         spec = kernel(
             "copy/copy_vector.cl",
-            "copy_vector",
             group_size,
             WIDTH=operation.width,
             ITEMS=items,
@@ -175,23 +166,16 @@ class Tiles(Variant[Copy]):
             tiles,
             share,
         )
-        spec = kernel("copy/copy_tiles.cl", "copy_tiles", group_size, WIDTH=operation.width, SIDE=self.SIDE)
+        spec = kernel("copy/copy_tiles.cl", group_size, WIDTH=operation.width, SIDE=self.SIDE)
         return Dispatch(spec, groups, arguments)
 
 
-class RowLoops(Variant[Copy]):
-    name = "rows"
+class RowLoops(RowsVariant[Copy]):
     summary = "Each core shuffles whole rows into a small buffer, and streams that past the caches."
-    made_for = ("cpu",)
+    usual_efficiency = 0.85
 
     def tunables(self, operation: Copy, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         return {"stage_bytes": (512, 256, 2048), "prefetch_bytes": (2048, 512, 8192)}
-
-    def refusal(self, operation: Copy, device: DeviceTraits) -> str | None:
-        return cpu_only(device)
-
-    def efficiency(self, operation: Copy, device: DeviceTraits) -> float:
-        return 0.85
 
     @staticmethod
     def _ahead(rows: Rows, width: int, distance: int) -> int:
@@ -215,7 +199,6 @@ class RowLoops(Variant[Copy]):
         items, share = share_among_cores(pieces, planes, device)
         spec = kernel(
             "copy/copy_rows.cl",
-            "copy_rows",
             1,
             WIDTH=copy.width,
             STAGE_BYTES=tuning["stage_bytes"],

@@ -1,13 +1,13 @@
 """Leaves out the candidates that miss a threshold of their class's own, before `nms` counts them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 
 from ...tensor import Array, TensorSpec
 from ..grid import Grid
-from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Types, rows_of
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, rows_of
 from ..variant import ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 from .values import index_input, require_rows
@@ -20,21 +20,17 @@ class ClassThresholds(DetectionPrimitive[Parameters]):
         index_input("classes", "[N].", required=True),
         Input("thresholds", "One for each class. The last is for all from there on.", ("float32",)),
     )
+    row_ports = ("scores", "classes")
+    output_dtype = "float32"
     size_field = "inputs.scores"
     parameters = Parameters
     kernel_dtypes: ClassVar = {"scores": ("float32",), "classes": ("int64",)}
     # NaN has no one pattern of bits.
     tolerance = 1e-12
 
-    def check(self, params: Parameters, dtypes: Types) -> str:
-        return "float32"
-
     def infer(self, params: Parameters, specs: Specs) -> TensorSpec:
         require_rows(specs, specs["scores"].size, "scores", "classes")
         return TensorSpec("float32", specs["scores"].shape)
-
-    def row_inputs(self, params: Parameters, specs: Specs) -> Collection[str]:
-        return ("scores", "classes")
 
     def calls(self, params: Parameters, specs: Specs) -> list[KernelCall]:
         output, reads = self.infer(params, specs), ["scores", "classes", "thresholds", rows_of("scores")]

@@ -1,6 +1,6 @@
 """gather: takes rows by their indices."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import gcd
 from typing import Any, ClassVar
@@ -14,11 +14,11 @@ from ..grid import Grid
 from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, rows_of
 from ..variant import (
     CACHE_MISS_NANOSECONDS,
+    GeneralVariant,
     Operation,
     Stage,
     Stages,
     Tuning,
-    Variant,
     WorstCase,
     ceiling,
     divisor,
@@ -80,14 +80,9 @@ class RowGather(Operation):
         return tuple(_rows_at(table, inputs[0]) for table in inputs[SHARED_READS:] if table is not None)
 
 
-class General(Variant[RowGather]):
-    name = "general"
+class General(GeneralVariant[RowGather]):
     summary = "Any rows, in words as wide as they allow."
-    made_for = ("cpu", "gpu")
-    general = True
-
-    def efficiency(self, operation: RowGather, device: DeviceTraits) -> float:
-        return 0.8
+    usual_efficiency = 0.8
 
     def dispatch(self, operation: RowGather, device: DeviceTraits, tuning: Tuning) -> Stages:
         fields: list[int] = []
@@ -117,6 +112,7 @@ class Gather(Primitive[GatherParameters]):
         index_input("indices", "[K]; a negative one counts from the end.", required=True),
     )
     tables = ("data",)
+    row_ports = ("indices",)
     size_field = "inputs.indices"
     parameters = GatherParameters
     variants = (General(),)
@@ -133,9 +129,6 @@ class Gather(Primitive[GatherParameters]):
         require_bound(specs, "indices", data.shape[0], "data", "rows")
         output = data.with_rows(specs["indices"].size)
         return IndexSpec.bounded(output.shape, data.below, data.cells) if isinstance(data, IndexSpec) else output
-
-    def row_inputs(self, params: GatherParameters, specs: Specs) -> Collection[str]:
-        return ("indices",)
 
     def check_values(self, params: GatherParameters, specs: Specs, inputs: Arrays) -> None:
         require_inside(inputs, "indices", -specs["data"].shape[0], specs["data"].shape[0])

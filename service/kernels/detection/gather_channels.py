@@ -1,6 +1,6 @@
 """gather_channels: what a head holds for some anchors besides their boxes and scores."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from math import prod
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ from ...errors import invalid
 from ...fields import Flag
 from ...tensor import Array, TensorSpec
 from ..grid import Grid
-from ..primitive import OUTPUT, Arrays, Sample, Specs, Types, rows_of
+from ..primitive import OUTPUT, Arrays, Sample, Specs, rows_of
 from ..variant import CACHE_MISS_NANOSECONDS, WorstCase, ceiling, pack
 from .head import KERNEL_TYPES, Head, HeadParameters, head_input, random_levels
 from .operation import DetectionPrimitive, KernelCall
@@ -43,6 +43,8 @@ class GatherChannels(DetectionPrimitive[GatherChannelsParameters]):
         head_input("data", "the channels"),
         index_input("indices", "[K]: the anchors, as `select` gives them.", required=True),
     )
+    row_ports = ("indices",)
+    output_dtype = "float32"
     size_field = "params.shape"
     parameters = GatherChannelsParameters
     scalars = frozenset({"scale", "zero_point"})
@@ -54,15 +56,9 @@ class GatherChannels(DetectionPrimitive[GatherChannelsParameters]):
         "params": {"shape": [2]},
     }
 
-    def check(self, params: GatherChannelsParameters, dtypes: Types) -> str:
-        return "float32"
-
     def infer(self, params: GatherChannelsParameters, specs: Specs) -> TensorSpec:
         _resolve(params, specs)
         return TensorSpec("float32", (specs["indices"].size, *params.shape))
-
-    def row_inputs(self, params: GatherChannelsParameters, specs: Specs) -> Collection[str]:
-        return ("indices",)
 
     def check_values(self, params: GatherChannelsParameters, specs: Specs, inputs: Arrays) -> None:
         if "indices" in inputs:

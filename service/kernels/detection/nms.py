@@ -1,6 +1,6 @@
 """nms: greedy non-maximum suppression, within each class of each image."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from math import inf, log
 from typing import Annotated, Any, ClassVar
 
@@ -11,7 +11,7 @@ from ...fields import Count, Flag
 from ...plan import COUNT_SPEC
 from ...tensor import NUMBER_TYPES, Array, TensorSpec
 from ..grid import Grid
-from ..primitive import COUNT, Arrays, Input, Parameters, Sample, Specs, Types, rows_of
+from ..primitive import COUNT, Arrays, Input, Parameters, Sample, Specs, rows_of
 from ..variant import WorstCase, ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
@@ -91,6 +91,8 @@ class Nms(DetectionPrimitive[NmsParameters]):
         Input("angles", "[N]: turns each box about its centre, in radians.", NUMBER_TYPES, False, shape=(-1,)),
     )
     outputs = ("indices",)
+    row_ports = ("boxes", "scores", "classes", "batch_indices", "angles")
+    output_dtype = "int64"
     size_field = "inputs.boxes"
     parameters = NmsParameters
     scalars = frozenset({"iou_threshold", "score_threshold", "min_size"})
@@ -105,9 +107,6 @@ class Nms(DetectionPrimitive[NmsParameters]):
         "inputs": {"boxes": [[0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], "scores": [0.8, 0.9, 0.7]},
         "params": {"iou_threshold": 0.5},
     }
-
-    def check(self, params: NmsParameters, dtypes: Types) -> str:
-        return "int64"
 
     def infer(self, params: NmsParameters, specs: Specs) -> TensorSpec:
         boxes = count_boxes(specs)
@@ -128,9 +127,6 @@ class Nms(DetectionPrimitive[NmsParameters]):
             "inputs.batch_indices",
         )
         return TensorSpec("int64", (min(boxes, most * _images(specs)),))
-
-    def row_inputs(self, params: NmsParameters, specs: Specs) -> Collection[str]:
-        return specs
 
     def check_values(self, params: NmsParameters, specs: Specs, inputs: Arrays) -> None:
         require_inside(inputs, "batch_indices", 0, MAX_IMAGES)

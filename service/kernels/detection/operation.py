@@ -15,7 +15,7 @@ from ..cast.operation import Conversion
 from ..cast.variants import CAST_VARIANTS
 from ..grid import Grid
 from ..primitive import COUNT, Arrays, Parameters, ParametersType, Primitive, Specs, Step, Views, port_of, rows_of
-from ..variant import Operation, Stage, Stages, Tuning, Variant, WorstCase
+from ..variant import GeneralVariant, Operation, Stage, Stages, Tuning, WorstCase
 
 
 class KernelCall(NamedTuple):
@@ -94,14 +94,9 @@ class Detection(Operation):
         return tuple(answers[name] for name in self.primitive.outputs)
 
 
-class General(Variant[Detection]):
-    name = "general"
+class General(GeneralVariant[Detection]):
     summary = "Any request: in work-groups that share local memory on a GPU, and in vector loops on each core of a CPU."
-    made_for = ("cpu", "gpu")
-    general = True
-
-    def efficiency(self, operation: Detection, device: DeviceTraits) -> float:
-        return 0.8
+    usual_efficiency = 0.8
 
     def dispatch(self, operation: Detection, device: DeviceTraits, tuning: Tuning) -> Stages:
         reads, writes = operation.reads, operation.writes

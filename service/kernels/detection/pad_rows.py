@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import invalid
 from ...tensor import Array, TensorSpec
 from ..grid import Grid
-from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Types, rows_of
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, rows_of
 from ..variant import ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 
@@ -22,15 +22,13 @@ class PadRows(DetectionPrimitive[PadRowsParameters]):
     summary = "Pads a result of varying length to its greatest possible length, with rows of NaN."
     inputs = (Input("data", "[K, ...].", ("float32", "float16")),)
     tables = ("data",)
+    output_dtype = "float32"
     size_field = "inputs.data"
     parameters = PadRowsParameters
     kernel_dtypes: ClassVar = {"data": ("float32",)}
     # NaN has no one pattern of bits.
     tolerance = 1e-12
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [[1, 2], [3, 4]]}}
-
-    def check(self, params: PadRowsParameters, dtypes: Types) -> str:
-        return "float32"
 
     def infer(self, params: PadRowsParameters, specs: Specs) -> TensorSpec:
         if not specs["data"].shape:

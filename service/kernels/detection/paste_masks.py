@@ -1,6 +1,6 @@
 """paste_masks: Mask R-CNN's small masks, each resized into its box, by torchvision's rules."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -77,6 +77,7 @@ class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
         Input("boxes", "[K, 4], in the image.", NUMBER_TYPES),
         index_input("classes", "[K]: which of its C masks each box takes."),
     )
+    row_ports = ("masks", "boxes", "classes")
     size_field = "params.mask_size"
     parameters = PasteMasksParameters
     scalars = frozenset({"threshold", "scale", "zero_point"})
@@ -91,9 +92,6 @@ class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
 
     def infer(self, params: PasteMasksParameters, specs: Specs) -> TensorSpec:
         return masks_spec(_resolve(params, specs).images, params.mask_size, params.packed)
-
-    def row_inputs(self, params: PasteMasksParameters, specs: Specs) -> Collection[str]:
-        return specs
 
     def check_values(self, params: PasteMasksParameters, specs: Specs, inputs: Arrays) -> None:
         require_inside(inputs, "classes", 0, specs["masks"].shape[params.layout.index("c")])

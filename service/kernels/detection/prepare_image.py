@@ -1,6 +1,6 @@
 """prepare_image: from a camera's or a decoder's bytes to a network's input."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from math import floor
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
@@ -138,6 +138,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
         Input("boxes", "[K, 4]: x1, y1, x2, y2. Each is cut out and prepared as an image.", NUMBER_TYPES, False),
         index_input("batch_indices", "[K]: each box's image."),
     )
+    row_ports = ("boxes", "batch_indices")
     size_field = "params.input_size"
     parameters = PrepareImageParameters
     scalars = frozenset({"letterbox", "crop_fraction", "pad_value", "mean", "std"})
@@ -161,9 +162,6 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
 
     def infer(self, params: PrepareImageParameters, specs: Specs) -> TensorSpec | Specs:
         return _output(params, specs)
-
-    def row_inputs(self, params: PrepareImageParameters, specs: Specs) -> Collection[str]:
-        return ("boxes", "batch_indices")
 
     def check_values(self, params: PrepareImageParameters, specs: Specs, inputs: Arrays) -> None:
         if "batch_indices" in inputs:

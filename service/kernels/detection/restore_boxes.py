@@ -66,6 +66,7 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
             "int64",
         ),
     )
+    row_ports = ("boxes", "batch_indices")
     size_field = "inputs.boxes"
     parameters = RestoreBoxesParameters
     scalars = frozenset({"letterbox"})
@@ -101,9 +102,6 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
                 wanted = "B" if images is None else images
                 raise invalid(f"inputs.{name}", f"{name} has shape {list(table)}, but it must be [{wanted}, 2].")
         return TensorSpec("float32", shape)
-
-    def row_inputs(self, params: RestoreBoxesParameters, specs: Specs) -> Collection[str]:
-        return ("boxes", "batch_indices")
 
     def check_values(self, params: RestoreBoxesParameters, specs: Specs, inputs: Arrays) -> None:
         for name in _TABLES:

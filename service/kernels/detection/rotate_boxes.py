@@ -1,13 +1,13 @@
 """rotate_boxes: the corners of boxes that are turned about their centres."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...tensor import NUMBER_TYPES, TensorSpec
 from ..grid import Grid
-from ..primitive import Arrays, Input, Parameters, Sample, Specs, Types, rows_of
+from ..primitive import Arrays, Input, Parameters, Sample, Specs, rows_of
 from ..variant import ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 from .values import count_boxes, require_rows
@@ -25,21 +25,17 @@ class RotateBoxes(DetectionPrimitive[RotateBoxesParameters]):
         Input("angles", "[K], in radians, from x towards y.", NUMBER_TYPES, shape=(-1,)),
     )
     outputs = ("corners", "boxes")
+    row_ports = ("boxes", "angles")
+    output_dtype = "float32"
     size_field = "inputs.boxes"
     parameters = RotateBoxesParameters
     kernel_dtypes: ClassVar = {"boxes": ("float32",), "angles": ("float32",)}
     tolerance = 1e-4
     example: ClassVar[dict[str, Any]] = {"inputs": {"boxes": [[10, 20, 50, 40]], "angles": [0.5]}}
 
-    def check(self, params: RotateBoxesParameters, dtypes: Types) -> str:
-        return "float32"
-
     def infer(self, params: RotateBoxesParameters, specs: Specs) -> Specs:
         require_rows(specs, rows := count_boxes(specs), "angles")
         return {"corners": TensorSpec("float32", (rows, 4, 2)), "boxes": TensorSpec("float32", (rows, 4))}
-
-    def row_inputs(self, params: RotateBoxesParameters, specs: Specs) -> Collection[str]:
-        return specs
 
     def calls(self, params: RotateBoxesParameters, specs: Specs) -> list[KernelCall]:
         rows, reads = count_boxes(specs), ["boxes", "angles", rows_of("boxes")]

@@ -110,6 +110,7 @@ class TensorCores(Variant[Attention]):
     summary = "For networks in float16, on NVIDIA's GPUs from Ampere on: both products in PTX, summed in float32."
     made_for = ("gpu",)
     general = True
+    usual_efficiency = 0.8
 
     def refusal(self, operation: Attention, device: DeviceTraits) -> str | None:
         if not (device.has_tensor_cores and operation.may_round):
@@ -119,9 +120,6 @@ class TensorCores(Variant[Attention]):
         is_paired = operation.is_in_runs(operation.source, 2) and operation.is_in_runs(operation.keys, 2)
         return None if is_paired else "it needs queries and keys whose elements lie in pairs"
 
-    def efficiency(self, operation: Attention, device: DeviceTraits) -> float:
-        return 0.8
-
     def tolerance(self, operation: Attention, device: DeviceTraits, tuning: Tuning) -> float:
         return 5e-3
 
@@ -129,8 +127,7 @@ class TensorCores(Variant[Attention]):
         queries, keys, values = operation.source, operation.keys, operation.values
         constants = {"HALF_QUERIES": queries.is_half, "HALF_KEYS": keys.is_half, "HALF_VALUES": values.is_half}
         steps = 2 * ceiling(max(queries.shape[-1], values.shape[-1]), 32)
-        name = "attention_tensor_cores"
-        spec = kernel(f"network/{name}.cl", name, _GROUP_SIZE, HALVES=1, STEPS=steps, **constants)
+        spec = kernel("network/attention_tensor_cores.cl", _GROUP_SIZE, HALVES=1, STEPS=steps, **constants)
         return Dispatch(spec, operation.tiles, operation.arguments)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Shape
 from ..grid import Grid
-from ..variant import Tuning, Variant, ceiling, kernel
+from ..variant import GeneralVariant, Tuning, ceiling, kernel
 from .convolution import Convolution
 from .functions import CODES
 from .tiles import DIVISIONS, TILES, Item, multiplies_halves, tiles_by_time, work_groups
@@ -50,11 +50,9 @@ def fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str,
     return {"SPECIALISED": 1} | {f"FIXED_{name}": value for name, value in fixed.items()}
 
 
-class General(Variant[Convolution]):
-    name = "general"
+class General(GeneralVariant[Convolution]):
     summary = "Any layer: direct in registers on a CPU, and on a GPU as a tiled matrix product or in registers."
-    made_for = ("cpu", "gpu")
-    general = True
+    usual_efficiency = 0.5
 
     def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         if operation.is_depthwise:
@@ -62,9 +60,6 @@ class General(Variant[Convolution]):
         if operation.form_for(device).kind == "cpu":
             return {"chunk_bytes": (_CHUNK_BYTES, _CHUNK_BYTES // 4, _CHUNK_BYTES * 4)}
         return {"tile": tiles_by_time(operation, device)}
-
-    def efficiency(self, operation: Convolution, device: DeviceTraits) -> float:
-        return 0.5
 
     def _constants(self, operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
         halves = {"HALVES": 1} if operation.half_weights else {}
@@ -96,7 +91,7 @@ class General(Variant[Convolution]):
             constants["HALF_ARITHMETIC"] = device.has_half_arithmetic and operation.half_weights
         else:
             name, group_size, groups = "convolution_tiles", tile.group_size, work_groups(tile, operation)
-        spec = kernel(f"network/{name}.cl", name, group_size, **constants)
+        spec = kernel(f"network/{name}.cl", group_size, **constants)
         return Dispatch(spec, groups, arguments_of(operation, aligned))
 
     def tolerance(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> float:
@@ -118,6 +113,4 @@ class Specialised(General):
     summary = "The same, with the layer's channels, window and activation compiled in. Image sizes stay free."
     general = False
     specialised = True
-
-    def efficiency(self, operation: Convolution, device: DeviceTraits) -> float:
-        return 0.6
+    usual_efficiency = 0.6

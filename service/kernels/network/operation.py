@@ -9,7 +9,7 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, TensorSpec
-from ..variant import Operation, Stages, Tuning, Variant, WorstCase
+from ..variant import GeneralVariant, Operation, Stages, Tuning, WorstCase
 from .strided import Strided
 
 
@@ -81,6 +81,11 @@ class SingleKernel(NetworkOperation):
     def define(self, *arrays: Array) -> Array:
         """The target's values, from those of the inputs that are given."""
 
+    def bound(self, *buffers: str) -> tuple[str | None, ...]:
+        """What its step reads, from the buffers of the inputs that are given."""
+        given = iter(buffers)
+        return tuple([each and next(given) for each in self.reads])
+
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         return [each and each.random(random) for each in self.reads]
 
@@ -90,17 +95,12 @@ class SingleKernel(NetworkOperation):
         return self.target.laid_out(self.define(*arrays))
 
 
-class General(Variant[SingleKernel]):
-    name = "general"
+class General(GeneralVariant[SingleKernel]):
     summary = "Any shapes: in vector loops on each core of a CPU, and neighbour beside neighbour on a GPU."
-    made_for = ("cpu", "gpu")
-    general = True
+    usual_efficiency = 0.6
 
     def refusal(self, operation: SingleKernel, device: DeviceTraits) -> str | None:
         return operation.refusal(device)
-
-    def efficiency(self, operation: SingleKernel, device: DeviceTraits) -> float:
-        return 0.6
 
     def dispatch(self, operation: SingleKernel, device: DeviceTraits, tuning: Tuning) -> Dispatch | Stages:
         return operation.dispatch(operation.form_for(device))

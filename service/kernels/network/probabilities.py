@@ -9,9 +9,9 @@ from ...errors import invalid
 from ...fields import one_of
 from ...tensor import Array, TensorSpec
 from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Specs, Step, Views
-from .elementwise import MAX_LINKS, Elementwise
+from .elementwise import Elementwise
 from .functions import Function
-from .operation import GENERAL
+from .operation import GENERAL, SingleKernel
 from .reduction import Reduction, reduce
 from .strided import Strided
 
@@ -38,18 +38,12 @@ class Probabilities(Primitive[ProbabilitiesParameters]):
 
     def lower(self, params: ProbabilitiesParameters, specs: Specs) -> list[Step] | Views:
         row = Strided.dense((params.images, specs["logits"].size // params.images))
-        if params.activation == "softmax":
-            return [Step(Reduction(row, row, "softmax", 1.0), GENERAL, ("logits", None, None), (OUTPUT,))]
+        if params.activation == "none":
+            return Views("logits")
+        operation: SingleKernel = Reduction(row, row, "softmax", 1.0)
         if params.activation == "sigmoid":
-            return [
-                Step(
-                    Elementwise(row, row, (Function("sigmoid"),), ()),
-                    GENERAL,
-                    ("logits", *[None] * MAX_LINKS),
-                    (OUTPUT,),
-                )
-            ]
-        return Views("logits")
+            operation = Elementwise(row, row, (Function("sigmoid"),), ())
+        return [Step(operation, GENERAL, operation.bound("logits"), (OUTPUT,))]
 
     def define(self, params: ProbabilitiesParameters, inputs: Arrays) -> Array:
         row = np.ravel(inputs["logits"])

@@ -29,6 +29,7 @@ class TensorCores(Variant[Convolution]):
     summary = "For weights in float16, on NVIDIA's GPUs from Ampere on: a tiled product in PTX, summed in float32."
     made_for = ("gpu",)
     general = True
+    usual_efficiency = 0.8
 
     def refusal(self, operation: Convolution, device: DeviceTraits) -> str | None:
         if not device.has_tensor_cores:
@@ -40,14 +41,11 @@ class TensorCores(Variant[Convolution]):
     def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         return {"tile": warp_tiles_by_time(operation, device)}
 
-    def efficiency(self, operation: Convolution, device: DeviceTraits) -> float:
-        return 0.9 if self.specialised else 0.8
-
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         tile, own = WARP_TILES[tuning["tile"]], alignments(operation, 8) | _spacings(operation)
         constants = {"HALVES": 1} | {name.upper(): value for name, value in tile._asdict().items()}
         constants |= fixed_constants(operation, own) if self.specialised else {}
-        spec = kernel("network/convolution_tensor_cores.cl", "convolution_tensor_cores", tile.group_size, **constants)
+        spec = kernel("network/convolution_tensor_cores.cl", tile.group_size, **constants)
         return Dispatch(spec, work_groups(tile, operation), arguments_of(operation, own))
 
 
@@ -56,3 +54,4 @@ class SpecialisedTensorCores(TensorCores):
     summary = "The same, with the layer's channels, window and activation compiled in."
     general = False
     specialised = True
+    usual_efficiency = 0.9

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, TensorSpec
-from ..variant import Stage, Stages, Tuning, Variant, ceiling, cpu_only, kernel
+from ..variant import RowsVariant, Stage, Stages, Tuning, ceiling, kernel
 from .convolution import Convolution, convolve
 from .functions import Function
 from .operation import NetworkOperation
@@ -92,17 +92,11 @@ class Winograd(NetworkOperation):
         return self.target.laid_out(self.epilogue.apply(sums, added))
 
 
-class General(Variant[Winograd]):
+class General(RowsVariant[Winograd]):
     name = "general"
     summary = "Each core transforms a few tiles, multiplies them and transforms them back, within its cache."
-    made_for = ("cpu",)
     general = True
-
-    def refusal(self, operation: Winograd, device: DeviceTraits) -> str | None:
-        return cpu_only(device)
-
-    def efficiency(self, operation: Winograd, device: DeviceTraits) -> float:
-        return 0.5
+    usual_efficiency = 0.5
 
     def dispatch(self, operation: Winograd, device: DeviceTraits, tuning: Tuning) -> Stages:
         source, target, cores = operation.source, operation.target, device.compute_units
@@ -114,7 +108,7 @@ class General(Variant[Winograd]):
         room = _PLACES * (chunk * (depth + _PANEL) + 2 * _BLOCK)
         own = {"chunk": chunk, "splits": splits, "scratch_floats": room}
         arguments = window_arguments(source, target, operation.window, own, 1, operation.epilogue, operation.residual)
-        dispatch = Dispatch(kernel("network/winograd.cl", "winograd", 1), shares * splits, arguments)
+        dispatch = Dispatch(kernel("network/winograd.cl", 1), shares * splits, arguments)
         return Stages((Stage(dispatch, (0, 1, 2, 3, 4)),), (TensorSpec("float32", (shares * splits * room,)),))
 
 

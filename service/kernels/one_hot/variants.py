@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import DTYPES
 from ..variant import (
+    GeneralVariant,
+    RowsVariant,
     Tuning,
     Variant,
     ceiling,
-    cpu_only,
     divisor,
     group_sizes,
     kernel,
@@ -53,22 +54,17 @@ def _has_whole_vectors(encoding: Encoding) -> bool:
     return encoding.inner * encoding.width % VECTOR_BYTES == 0 and encoding.index_dtype in ("uint8", "int32", "int64")
 
 
-class General(Variant[Encoding]):
-    name = "general"
+class General(GeneralVariant[Encoding]):
     summary = "Any shape and type of index, with both in the arguments."
-    made_for = ("cpu", "gpu")
-    general = True
-
-    def efficiency(self, operation: Encoding, device: DeviceTraits) -> float:
-        return 0.1
+    usual_efficiency = 0.1
 
     def dispatch(self, operation: Encoding, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         if device.kind == "cpu":
             items, share = share_among_cores(operation.outer * operation.inner, 64, device)
-            spec = kernel("one_hot/one_hot_runs.cl", "one_hot_runs", 1, WIDTH=operation.width)
+            spec = kernel("one_hot/one_hot_runs.cl", 1, WIDTH=operation.width)
             return Dispatch(spec, items, _arguments(operation, share))
         group_size = min(256, device.max_group_size)
-        spec = kernel("one_hot/one_hot_vector.cl", "one_hot_vector", group_size, WIDTH=operation.width, ITEMS=1, ROWS=0)
+        spec = kernel("one_hot/one_hot_vector.cl", group_size, WIDTH=operation.width, ITEMS=1, ROWS=0)
         return Dispatch(
             spec, ceiling(operation.output.nbytes, VECTOR_BYTES * group_size), _arguments(operation, *divisor(1), 0)
         )
@@ -95,9 +91,7 @@ class Vector(Variant[Encoding]):
         else:
             rows = 1 if operation.depth % lanes == 0 else ceiling(lanes - 1, operation.depth) + 1
         group_size, items = tuning["group_size"], tuning["items"]
-        spec = kernel(
-            "one_hot/one_hot_vector.cl", "one_hot_vector", group_size, **_types(operation), ITEMS=items, ROWS=rows
-        )
+        spec = kernel("one_hot/one_hot_vector.cl", group_size, **_types(operation), ITEMS=items, ROWS=rows)
         groups = ceiling(operation.output.nbytes, VECTOR_BYTES * group_size * items)
         index_bytes = operation.traffic - operation.output.nbytes
         burst_groups = max(groups * BURST_BYTES // max(index_bytes, BURST_BYTES), 1)
@@ -127,7 +121,7 @@ class Planes(Variant[Encoding]):
         lanes = min(VECTOR_BYTES // operation.width, operation.inner & -operation.inner)
         group_size = tuning["group_size"]
         bands = ceiling(operation.depth, tuning["classes"])
-        spec = kernel("one_hot/one_hot_planes.cl", "one_hot_planes", group_size, **_types(operation), LANES=lanes)
+        spec = kernel("one_hot/one_hot_planes.cl", group_size, **_types(operation), LANES=lanes)
         groups = bands * ceiling(operation.outer * operation.inner // lanes, group_size)
         return Dispatch(spec, groups, _arguments(operation, *divisor(bands), ceiling(operation.depth, bands)))
 
@@ -148,26 +142,19 @@ class Elements(Variant[Encoding]):
 
     def dispatch(self, operation: Encoding, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         group_size, items = tuning["group_size"], tuning["items"]
-        spec = kernel("one_hot/one_hot_elements.cl", "one_hot_elements", group_size, **_types(operation), ITEMS=items)
+        spec = kernel("one_hot/one_hot_elements.cl", group_size, **_types(operation), ITEMS=items)
         return Dispatch(spec, ceiling(operation.output.size, group_size * items), _arguments(operation))
 
 
-class RowLoops(Variant[Encoding]):
-    name = "rows"
+class RowLoops(RowsVariant[Encoding]):
     summary = "Each core scatters or compares into a small buffer, and streams that past the caches."
-    made_for = ("cpu",)
     # From here on, comparing a run of indices with each class beats scattering them.
     LONG_PLANE = 128
     SHORT_ROW_BYTES = 128
+    usual_efficiency = 0.9
 
     def tunables(self, operation: Encoding, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         return {"stage_bytes": (4096, 1024, 16384)}
-
-    def refusal(self, operation: Encoding, device: DeviceTraits) -> str | None:
-        return cpu_only(device)
-
-    def efficiency(self, operation: Encoding, device: DeviceTraits) -> float:
-        return 0.9
 
     def dispatch(self, operation: Encoding, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         stage_size = tuning["stage_bytes"] // operation.width
@@ -181,7 +168,9 @@ class RowLoops(Variant[Encoding]):
             entry, pieces = "one_hot_compare", operation.outer * ceiling(operation.inner, stage_size)
             constants["CLASS_BYTES"] = min(operation.width, 4) if operation.depth < 256 else 4
         items, share = share_among_cores(pieces, 1, device)
-        spec = kernel("one_hot/one_hot_rows.cl", entry, 1, **constants, STAGE_BYTES=tuning["stage_bytes"])
+        spec = kernel("one_hot/one_hot_rows.cl", 1, **constants, STAGE_BYTES=tuning["stage_bytes"])._replace(
+            entry=entry
+        )
         return Dispatch(spec, items, _arguments(operation, pieces, share, streams(operation.output, tuning)))
 
 

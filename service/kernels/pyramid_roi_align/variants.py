@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
 from ..variant import (
+    GeneralVariant,
+    RowsVariant,
     Tuning,
     Variant,
     ceiling,
-    cpu_only,
     group_sizes,
     kernel,
     pack,
@@ -88,11 +89,8 @@ def _too_many_taps(pooling: Pooling) -> str | None:
     return None
 
 
-class General(Variant[Pooling]):
-    name = "general"
+class General(GeneralVariant[Pooling]):
     summary = "Any request: a work item pools one cell for eight channels."
-    made_for = ("cpu", "gpu")
-    general = True
 
     def efficiency(self, operation: Pooling, device: DeviceTraits) -> float:
         return 0.1 if device.kind == "cpu" else 0.4
@@ -104,7 +102,7 @@ class General(Variant[Pooling]):
         else:
             share = group_size = min(128, device.max_group_size)
             groups = ceiling(count, share)
-        spec = kernel("pyramid_roi_align/roi_general.cl", "roi_general", group_size, HALF=operation.dtype == "float16")
+        spec = kernel("pyramid_roi_align/roi_general.cl", group_size, HALF=operation.dtype == "float16")
         return Dispatch(spec, groups, _arguments(operation, count, share))
 
 
@@ -112,6 +110,7 @@ class Separable(Variant[Pooling]):
     name = "separable"
     summary = "For nchw: a work-group sums a box's rows with coalesced reads, then its columns in local memory."
     made_for = ("gpu",)
+    usual_efficiency = 0.9
 
     def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         large = operation.cells > 100
@@ -131,15 +130,11 @@ class Separable(Variant[Pooling]):
             return "it needs 24 KiB of local memory"
         return _too_many_taps(operation)
 
-    def efficiency(self, operation: Pooling, device: DeviceTraits) -> float:
-        return 0.9
-
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         constants = _shape_constants(operation) | _input_constants(operation)
         depth = min(tuning["depth"], 1 << (operation.channels.bit_length() - 1))
         spec = kernel(
             "pyramid_roi_align/roi_separable.cl",
-            "roi_separable",
             tuning["group_size"],
             **constants,
             DEPTH=depth,
@@ -172,7 +167,7 @@ class Columns(Variant[Pooling]):
 
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         constants = _shape_constants(operation) | _input_constants(operation)
-        spec = kernel("pyramid_roi_align/roi_columns.cl", "roi_columns", tuning["group_size"], **constants)
+        spec = kernel("pyramid_roi_align/roi_columns.cl", tuning["group_size"], **constants)
         narrow, wide_slices = tuning["channels"] // 2, (operation.channels - 1) // tuning["channels"]
         groups = operation.boxes * (ceiling(operation.channels, narrow) - wide_slices)
         return Dispatch(spec, groups, _arguments(operation, narrow, wide_slices))
@@ -182,6 +177,7 @@ class Vector(Variant[Pooling]):
     name = "vector"
     summary = "For nhwc: a work-group tables a box's taps once, and its work items pool vectors of channels."
     made_for = ("gpu",)
+    usual_efficiency = 1.0
 
     def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         # Few boxes make too few work-groups to load the device evenly, so their cells are split into bands.
@@ -194,9 +190,6 @@ class Vector(Variant[Pooling]):
     def refusal(self, operation: Pooling, device: DeviceTraits) -> str | None:
         return _too_many_taps(operation) if operation.channels_last else "it needs the nhwc layout"
 
-    def efficiency(self, operation: Pooling, device: DeviceTraits) -> float:
-        return 1.0
-
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         lanes = min(operation.channels & -operation.channels, 4)
         vectors = min(tuning["vectors"] * 4 // lanes, 1 << (operation.channels // lanes - 1).bit_length())
@@ -204,7 +197,6 @@ class Vector(Variant[Pooling]):
         bands = ceiling(operation.cells, tuning["cells"])
         spec = kernel(
             "pyramid_roi_align/roi_vector.cl",
-            "roi_vector",
             tuning["group_size"],
             **constants,
             LANES=lanes,
@@ -215,12 +207,11 @@ class Vector(Variant[Pooling]):
         return Dispatch(spec, groups, _arguments(operation))
 
 
-class RowLoops(Variant[Pooling]):
-    name = "rows"
+class RowLoops(RowsVariant[Pooling]):
     summary = "Each core takes boxes in order of place, and sums rows and then columns in vectors of channels."
-    made_for = ("cpu",)
     # Boxes are put in order within windows of this many.
     WINDOW = 2048
+    usual_efficiency = 0.5
 
     def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         return {"channels": (128, 64, 256) if operation.channels_last else (64, 32, 128), "prefetch": (1, 0)}
@@ -228,10 +219,7 @@ class RowLoops(Variant[Pooling]):
     def refusal(self, operation: Pooling, device: DeviceTraits) -> str | None:
         if operation.cells > 1024:
             return f"it pools to 1024 cells at most, not {operation.cells}"
-        return cpu_only(device) or _too_many_taps(operation)
-
-    def efficiency(self, operation: Pooling, device: DeviceTraits) -> float:
-        return 0.5
+        return super().refusal(operation, device) or _too_many_taps(operation)
 
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         slices = ceiling(operation.channels, tuning["channels"])
@@ -241,7 +229,6 @@ class RowLoops(Variant[Pooling]):
         items = min(slices * ceiling(operation.boxes, share), 4096)
         spec = kernel(
             "pyramid_roi_align/roi_rows.cl",
-            "roi_rows",
             1,
             **_shape_constants(operation),
             CHANNELS_LAST=operation.channels_last,
