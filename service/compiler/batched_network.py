@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import ServiceError, invalid
+from ..errors import invalid
 from ..graph import layers
 from ..graph.budget import limited
 from ..graph.counted_rows import is_batch_of
@@ -91,21 +91,14 @@ class BatchedNetwork(Network):
         self.inputs = tuple(each._replace(shape=None) for each in self.inputs)
         self._network, self._count = network, count
 
-    def layers(self, params: ModelParameters, specs: Specs) -> LayerGraph:
-        key, last = (params.layout, *specs.items()), self._last
-        if last is None or last[0] != key:
-            own = {name: spec.with_rows(spec.shape[0] // self._count) for name, spec in specs.items()}
-            single = self._network.layers(params, own)
-            try:
-                with limited(self.weight_bytes):
-                    batch = _batched(single, self._count)
-            except (ValueError, IndexError):
-                raise _mixes_rows() from None
-            if not is_batch_of(single, batch, self._count):
-                raise _mixes_rows()
-            self._last = last = key, batch
-        return last[1]
-
-
-def _mixes_rows() -> ServiceError:
-    return invalid(None, "The network does not keep the rows of a batch apart.")
+    def _translated(self, params: ModelParameters, specs: Specs) -> LayerGraph:
+        own = {name: spec.with_rows(spec.shape[0] // self._count) for name, spec in specs.items()}
+        single = self._network.layers(params, own)
+        try:
+            with limited(self.weight_bytes):
+                batch = _batched(single, self._count)
+        except (ValueError, IndexError):
+            batch = None
+        if not (batch and is_batch_of(single, batch, self._count)):
+            raise invalid(None, "The network does not keep the rows of a batch apart.")
+        return batch

@@ -90,26 +90,26 @@ class Network(Primitive[ModelParameters]):
     def layers(self, params: ModelParameters, specs: Specs) -> LayerGraph:
         key, last = (params.layout, *specs.items()), self._last
         if last is None or last[0] != key:
-            self.require_supported()
-            inputs = {name: Value(TensorSpec(*spec), name=name) for name, spec in specs.items()}
-            turned = params.layout == "nhwc"
-            own = {
-                name: transpose(value, CHANNELS_FIRST) if turned and value.rank == 4 else value
-                for name, value in inputs.items()
-            }
-            self._require_as_declared({name: value.shape for name, value in own.items()})
-            # A copy, since other threads may be translating too.
-            folds = self._folds.copy()
-            with limited(self.weight_bytes):
-                graph = LayerGraph(inputs, translate(self.file, own, folds))
-            self._folds = folds
-            try:
-                counted_outputs(graph)
-            except MixedRowsError as error:
-                cause = f"{str(error)!r} needs the length of a NonMaxSuppression's result, which depends on the data."
-                raise invalid(None, f"The model cannot run: {cause} {_WITHOUT_NMS}") from None
-            self._last = last = key, graph
+            self._last = last = key, self._translated(params, specs)
         return last[1]
+
+    def _translated(self, params: ModelParameters, specs: Specs) -> LayerGraph:
+        self.require_supported()
+        inputs = {name: Value(TensorSpec(*spec), name=name) for name, spec in specs.items()}
+        turned = {name for name, value in inputs.items() if params.layout == "nhwc" and value.rank == 4}
+        own = inputs | {name: transpose(inputs[name], CHANNELS_FIRST) for name in turned}
+        self._require_as_declared({name: value.shape for name, value in own.items()})
+        # A copy, since other threads may be translating too.
+        folds = self._folds.copy()
+        with limited(self.weight_bytes):
+            graph = LayerGraph(inputs, translate(self.file, own, folds))
+        self._folds = folds
+        try:
+            counted_outputs(graph)
+        except MixedRowsError as error:
+            cause = f"{str(error)!r} needs the length of a NonMaxSuppression's result, which depends on the data."
+            raise invalid(None, f"The model cannot run: {cause} {_WITHOUT_NMS}") from None
+        return graph
 
     def _require_as_declared(self, shapes: dict[str, Shape]) -> None:
         for name, shape in shapes.items():

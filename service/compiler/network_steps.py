@@ -16,7 +16,7 @@ from ..kernels.cast.operation import Conversion
 from ..kernels.cast.variants import CAST_VARIANTS
 from ..kernels.copy.view import View
 from ..kernels.network.attention import ATTENTION_VARIANTS, Attention, can_attend
-from ..kernels.network.convolution import Convolution
+from ..kernels.network.convolution import Convolution, PackedConvolution
 from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.functions import Function
 from ..kernels.network.grid_sample import GridSample
@@ -154,18 +154,16 @@ class _Lowering:
                 each._replace(shape=(*[1] * lacking, *row.shape, each.shape[-1]), steps=(*[0] * lacking, *row.steps, 1))
                 for each, row in zip(images, rows, strict=True)
             ]
-        window, residual = layer.window or Window(), images[2] if added else None
-        direct = Convolution(images[1], images[0], window, layer.groups, layer.epilogue, residual)
-        operation: Convolution | Winograd = direct
+        residual = images[2] if added else None
+        fields = images[1], images[0], layer.window or Window(), layer.groups, layer.epilogue, residual
+        operation: PackedConvolution = (direct := Convolution(*fields))
         variants: Variants = CONVOLUTION_VARIANTS
-        form: object = "packed", layer.groups
         if winograd_pays(direct, self._device):
-            operation = Winograd(images[1], images[0], window, layer.epilogue, residual)
-            variants, form = WINOGRAD_VARIANTS, "transformed"
+            operation, variants = Winograd(*fields), WINOGRAD_VARIANTS
         elif self._half_weights and not direct.is_depthwise and _fit_halves(weights, scales):
-            operation, form = replace(direct, half_weights=True), ("halves", layer.groups)
+            operation = replace(direct, half_weights=True)
         packed = self._constant(
-            form,
+            (operation.name, layer.groups, operation.half_weights),
             [weights, scales, biases],
             operation.packed_spec,
             lambda: operation.packed(weights.known * scales.known[:, None, None, None], biases.known),

@@ -175,6 +175,8 @@ class Chain(Layer):
     functions: tuple[Function, ...]
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
+        if specs.count(specs[0]) == len(specs):
+            return specs[0]
         return TensorSpec(one_type(specs), broadcast_shapes(*[spec.shape for spec in specs]))
 
     def define(self, *arrays: Array) -> Array:
@@ -219,7 +221,7 @@ class Convolving(Layer):
         else:
             sums = convolve(source.transpose(CHANNELS_LAST), weights, self.window, self.groups) * scales + biases
             sums = sums.transpose(CHANNELS_FIRST)
-        return self.epilogue.apply(sums, residual[0] if residual else None)
+        return self.epilogue.apply(sums, *residual)
 
 
 @dataclass(frozen=True)

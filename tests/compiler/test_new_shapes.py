@@ -60,3 +60,15 @@ def test_constants_that_are_reused_still_count_towards_the_limit(tmp_path, monke
     lowered(network, 60_000)
     with pytest.raises(ServiceError, match="constants takes more than"):
         lowered(network, 140_000)
+
+
+def test_a_window_in_floats_is_refused_and_spoils_no_other_network(harness, tmp_path):
+    def strided(*strides):
+        build = Builder()
+        x = build.input("x", [1, 4, 20, 20])
+        return build.model({"y": build.Conv(x, build.normal(8, 4, 1, 1), strides=strides)})
+
+    with pytest.raises(ServiceError, match="integer"):
+        lowered(network_of(strided(7.0, 5.0), tmp_path), 1, 4, 20, 20)
+    model, inputs = strided(7, 5), {"x": np.ones((1, 4, 20, 20), np.float32)}
+    assert_close(run(harness, network_of(model, tmp_path), inputs), answers(model, inputs))

@@ -167,3 +167,12 @@ def test_a_cpu_takes_large_images_by_winograd(harness, tmp_path):
     steps = lower_primitive(network := network_of(model, tmp_path), {}, specs_of(inputs), harness.device).steps
     assert sum(type(step.operation).__name__ == "Winograd" for step in steps) == 2 * (harness.device.kind == "cpu")
     assert_close(run(harness, network, inputs), answers(model, inputs))
+
+
+def test_layers_that_need_the_same_elements_laid_out_share_one_copy(harness, tmp_path):
+    build = Builder()
+    x = build.input("x", [4, 6])
+    one, other = (build.Reshape(build.Transpose(x), shape) for shape in ([24], [3, 8]))
+    model, inputs = build.model({"one": build.Tanh(one), "other": build.Exp(other)}), {"x": build.normal(4, 6)}
+    assert operations(model, inputs, tmp_path) == {"Copy": 1, "Elementwise": 2}
+    assert_close(run(harness, network_of(model, tmp_path), inputs), answers(model, inputs))

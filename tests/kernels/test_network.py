@@ -355,7 +355,7 @@ def test_winograd_however_the_cores_share_it(harness):
         target = (source[0], *window.sides(source[1:3]), pick(random, 16, 32, 80))
         epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2))
         residual = images(random, target) if epilogue.adds else None
-        operation = Winograd(images(random, source), images(random, target), window, epilogue, residual)
+        operation = Winograd(images(random, source), images(random, target), window, 1, epilogue, residual)
         cores = device._replace(compute_units=pick(random, 1, 2, 3, 16))
         assert harness.fault(Candidate.of(operation, WINOGRAD_VARIANTS[0], cores)) is None, (operation, cores)
 

@@ -1,8 +1,9 @@
 """Convolution, and with it every product with constant weights, with what follows it fused."""
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..variant import WorstCase, ceiling
 from .functions import ACTIVATIONS, Function
 from .operation import NetworkOperation, in_halves
 from .strided import Strided
-from .window import NO_EPILOGUE, Epilogue, Window
+from .window import NO_EPILOGUE, Epilogue, Window, window_arguments
 
 # Channels are padded to whole pairs of blocks, which the widest vectors take at once.
 _BLOCK = 16
@@ -29,10 +30,11 @@ def convolve(images: Array, weights: Array, window: Window, groups: int) -> Arra
 
 
 @dataclass(frozen=True)
-class Convolution(NetworkOperation):
-    """Its inputs are the source, the packed weights and the residual."""
+class PackedConvolution(NetworkOperation):
+    """Its inputs are the source, the weights and biases in a form that suits its kernels, and the residual."""
 
-    name = "convolution"
+    # The deviation of a check's sums.
+    gain: ClassVar[float] = 2
     source: Strided
     target: Strided
     window: Window
@@ -43,12 +45,8 @@ class Convolution(NetworkOperation):
     half_weights: bool = False
 
     @property
-    def float_reads(self) -> Sequence[Strided | None]:
-        return (self.source, None, self.residual) if self.half_weights or self.is_depthwise else ()
-
-    def with_types(self, reads: Sequence[str], target: str) -> Self:
-        residual = self.residual and self.residual.of_type(reads[2])
-        return replace(super().with_types(reads, target), residual=residual)
+    def reads(self) -> Sequence[Strided | None]:
+        return self.source, Strided.dense(self.packed_spec.shape), self.residual
 
     @property
     def depth(self) -> int:
@@ -68,12 +66,52 @@ class Convolution(NetworkOperation):
         return self.depth * self.window.taps
 
     @property
+    def traffic(self) -> int:
+        return super().traffic + self.packed_spec.nbytes
+
+    @property
+    @abstractmethod
+    def packed_spec(self) -> TensorSpec: ...
+
+    @abstractmethod
+    def packed(self, weights: Array, biases: Array) -> Array: ...
+
+    @abstractmethod
+    def unpacked(self, packed: Array) -> tuple[Array, Array]: ...
+
+    def arguments(self, own: Mapping[str, int]) -> bytes:
+        return window_arguments(self.source, self.target, self.window, own, self.groups, self.epilogue, self.residual)
+
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        weights = random.standard_normal((self.target.shape[3], self.depth, *self.window.size), np.float32)
+        packed = self.packed(
+            weights * np.float32(self.gain / self.terms**0.5), random.standard_normal(len(weights), np.float32)
+        )
+        source = self.source.random(random)
+        if self.half_weights:
+            # Tensor cores round their factors to halves, and other variants do not.
+            source = source.astype(np.float16).astype(source.dtype)
+        return [source, packed, self.residual.random(random) if self.residual else None]
+
+    def define(self, *arrays: Array) -> Array:
+        source, packed, *residual = arrays
+        weights, biases = self.unpacked(packed)
+        return self.epilogue.apply(convolve(source, weights, self.window, self.groups) + biases, *residual)
+
+
+class Convolution(PackedConvolution):
+    name = "convolution"
+
+    @property
     def is_depthwise(self) -> bool:
         return self.groups > 1 and self.depth == self.channels == 1
 
     @property
-    def traffic(self) -> int:
-        return super().traffic + self.packed_spec.nbytes
+    def float_reads(self) -> Sequence[Strided | None]:
+        return (self.source, None, self.residual) if self.half_weights or self.is_depthwise else ()
+
+    def with_types(self, reads: Sequence[str], target: str) -> Self:
+        return replace(super().with_types(reads, target), residual=self.residual and self.residual.of_type(reads[2]))
 
     @property
     def arithmetic(self) -> int:
@@ -125,6 +163,12 @@ class Convolution(NetworkOperation):
         own_biases[:, : len(biases) // groups] = biases.reshape(groups, -1)
         return packed
 
+    def unpacked(self, packed: Array) -> tuple[Array, Array]:
+        (groups, channels), (weights, biases) = self._padded, self._views(packed)
+        used, sizes = self.target.shape[3] // groups, weights.shape[3:]
+        weights = weights.reshape(groups, channels, *sizes)[:, :used].reshape(-1, *sizes)
+        return weights.astype(np.float32), biases[:, :used].reshape(-1)
+
     def small_cases(self) -> Iterator["Convolution"]:
         yield self._on_small_images()
         yield from HALF_CONVOLUTIONS if self.half_weights or self.has_halves else CONVOLUTIONS
@@ -150,30 +194,6 @@ class Convolution(NetworkOperation):
         return replace(
             self, source=source, target=like(self.target, shape), residual=self.residual and like(self.residual, shape)
         )
-
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        weights = random.standard_normal((self.target.shape[3], self.depth, *self.window.size), np.float32)
-        packed = self.packed(
-            weights * np.float32(2 / self.terms**0.5), random.standard_normal(len(weights), np.float32)
-        )
-        source = self.source.random(random)
-        if self.half_weights:
-            # Tensor cores round their factors to halves, and other variants do not.
-            source = source.astype(np.float16).astype(source.dtype)
-        return [source, packed, self.residual.random(random) if self.residual else None]
-
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        source, packed, residual = inputs
-        assert source is not None
-        assert packed is not None
-        (groups, channels), (weights, biases) = self._padded, self._views(packed)
-        used = self.target.shape[3] // groups
-        weights = weights.reshape(groups, channels, *weights.shape[3:])[:, :used].reshape(-1, *weights.shape[3:])
-        sums = convolve(self.source.read(source), weights.astype(np.float32), self.window, self.groups) + biases[
-            :, :used
-        ].reshape(-1)
-        added = self.residual.read(residual) if self.residual and residual is not None else None
-        return self.target.laid_out(self.epilogue.apply(sums, added))
 
 
 def _sample(source: Shape, channels: int, window: Window, groups: int, margin: int, epilogue: Epilogue) -> Convolution:

@@ -9,7 +9,7 @@ from ..variant import GeneralVariant, Tuning, ceiling, kernel
 from .convolution import Convolution
 from .functions import CODES
 from .tiles import DIVISIONS, TILES, Item, multiplies_halves, tiles_by_time, work_groups
-from .window import dispatch_by_vectors, window_arguments
+from .window import dispatch_by_vectors
 
 # Of a chunk's source: under half of a small second-level cache, which a block of weights shares.
 _CHUNK_BYTES = 3 * 2**16
@@ -24,11 +24,6 @@ def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
         and operation.source.runs_along(3),
         "aligned_results": operation.channels % 4 == 0 and all(each.is_aligned(4) for each in results),
     }
-
-
-def arguments_of(operation: Convolution, own: Mapping[str, int]) -> bytes:
-    source, target, window = operation.source, operation.target, operation.window
-    return window_arguments(source, target, window, own, operation.groups, operation.epilogue, operation.residual)
 
 
 def fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
@@ -70,7 +65,7 @@ class General(GeneralVariant[Convolution]):
         if operation.is_depthwise:
             tensors, constants = (operation.target, source, operation.residual), self._constants(operation, {})
             return dispatch_by_vectors(
-                "network/depthwise.cl", device, arguments_of(operation, {}), window.taps, tensors, **constants
+                "network/depthwise.cl", device, operation.arguments({}), window.taps, tensors, **constants
             )
         if device.kind == "cpu":
             is_planar = not source.runs_along(3)
@@ -78,7 +73,7 @@ class General(GeneralVariant[Convolution]):
                 "row_is_contiguous": window.dilations[1] == 1 and source.steps[2] == operation.depth and not is_planar,
                 "is_planar": is_planar,
             }
-            arguments = arguments_of(operation, {"chunk": _chunk(operation, device, tuning["chunk_bytes"]), **own})
+            arguments = operation.arguments({"chunk": _chunk(operation, device, tuning["chunk_bytes"]), **own})
             grid, constants = Grid(ceiling(operation.arithmetic, 2**20), 0), self._constants(operation, own)
             return grid.dispatch("network/convolution_rows.cl", device, arguments, **constants)
         tile, aligned = DIVISIONS[tuning["tile"]], alignments(operation, 4)
@@ -92,7 +87,7 @@ class General(GeneralVariant[Convolution]):
         else:
             name, group_size, groups = "convolution_tiles", tile.group_size, work_groups(tile, operation)
         spec = kernel(f"network/{name}.cl", group_size, **constants)
-        return Dispatch(spec, groups, arguments_of(operation, aligned))
+        return Dispatch(spec, groups, operation.arguments(aligned))
 
     def tolerance(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> float:
         in_halves = tuning.get("tile", 0) >= len(TILES) and multiplies_halves(operation, device)

@@ -62,16 +62,6 @@ class NetworkOperation(Operation):
         """Sums are taken in other orders than NumPy's, and exponentials are approximations."""
         return 1.5e-3 if self.target.is_half else 5e-5
 
-
-class SingleKernel(NetworkOperation):
-    """An operation that one kernel does, in a form for each kind of device."""
-
-    def refusal(self, device: DeviceTraits) -> str | None:
-        return None
-
-    @abstractmethod
-    def dispatch(self, device: DeviceTraits) -> Dispatch | Stages: ...
-
     @property
     def reads(self) -> Sequence[Strided | None]:
         """Where each of its inputs lies, if it is given."""
@@ -93,6 +83,16 @@ class SingleKernel(NetworkOperation):
         pairs = zip(self.reads, inputs, strict=False)
         arrays = [layout.read(buffer) for layout, buffer in pairs if layout and buffer is not None]
         return self.target.laid_out(self.define(*arrays))
+
+
+class SingleKernel(NetworkOperation):
+    """An operation that one kernel does, in a form for each kind of device."""
+
+    def refusal(self, device: DeviceTraits) -> str | None:
+        return None
+
+    @abstractmethod
+    def dispatch(self, device: DeviceTraits) -> Dispatch | Stages: ...
 
 
 class General(GeneralVariant[SingleKernel]):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ...plan import DeviceTraits, Dispatch
 from ..variant import Tuning, Variant, kernel
 from .convolution import Convolution
-from .convolution_variants import alignments, arguments_of, fixed_constants
+from .convolution_variants import alignments, fixed_constants
 from .strided import Strided
 from .tiles import WARP_TILES, warp_tiles_by_time, work_groups
 from .window import Window
@@ -46,7 +46,7 @@ class TensorCores(Variant[Convolution]):
         constants = {"HALVES": 1} | {name.upper(): value for name, value in tile._asdict().items()}
         constants |= fixed_constants(operation, own) if self.specialised else {}
         spec = kernel("network/convolution_tensor_cores.cl", tile.group_size, **constants)
-        return Dispatch(spec, work_groups(tile, operation), arguments_of(operation, own))
+        return Dispatch(spec, work_groups(tile, operation), operation.arguments(own))
 
 
 class SpecialisedTensorCores(TensorCores):

@@ -62,7 +62,7 @@ class Epilogue(NamedTuple):
     # A residual is absent (0), or is added before the activation (1) or after it (2).
     adds: int = 0
 
-    def apply(self, sums: Array, residual: Array | None) -> Array:
+    def apply(self, sums: Array, residual: Array | None = None) -> Array:
         if residual is None:
             return self.activation.apply(sums)
         result: Array = (

@@ -1,18 +1,16 @@
 """Winograd's F(4x4, 3x3), which takes a quarter of a direct convolution's multiplications. It is for CPUs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, TensorSpec
 from ..variant import RowsVariant, Stage, Stages, Tuning, ceiling, kernel
-from .convolution import Convolution, convolve
+from .convolution import Convolution, PackedConvolution
 from .functions import Function
-from .operation import NetworkOperation
 from .strided import Strided
-from .window import NO_EPILOGUE, Epilogue, Window, window_arguments
+from .window import Epilogue, Window
 
 # As in winograd.cl. These points lose a third as much to rounding as 0, 1, -1, 2 and -2 do.
 _POINTS = np.array([0, 0.5**0.5, -(0.5**0.5), 2**0.5, -(2**0.5)])
@@ -42,20 +40,9 @@ def winograd_pays(direct: Convolution, device: DeviceTraits) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class Winograd(NetworkOperation):
-    """Its inputs are the source, the packed weights and the residual."""
-
+class Winograd(PackedConvolution):
     name = "winograd"
-    source: Strided
-    target: Strided
-    window: Window
-    epilogue: Epilogue = NO_EPILOGUE
-    residual: Strided | None = None
-
-    @property
-    def traffic(self) -> int:
-        return super().traffic + self.packed_spec.nbytes
+    gain = 1
 
     @property
     def arithmetic(self) -> int:
@@ -73,23 +60,11 @@ class Winograd(NetworkOperation):
     def small_cases(self) -> Iterator["Winograd"]:
         return iter(WINOGRADS)
 
-    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
-        depth, channels = self.source.shape[3], self.target.shape[3]
-        weights = random.standard_normal((channels, depth, 3, 3), np.float32) / np.float32((9 * depth) ** 0.5)
-        packed = self.packed(weights, random.standard_normal(channels, np.float32))
-        return [self.source.random(random), packed, self.residual.random(random) if self.residual else None]
-
-    def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        """Directly, with the weights that the packed ones came from."""
-        source, packed, residual = inputs
-        assert source is not None
-        assert packed is not None
+    def unpacked(self, packed: Array) -> tuple[Array, Array]:
         channels = self.target.shape[3]
         blocks = np.linalg.pinv(_BOTH_WAYS) @ packed[:-channels].reshape(channels // _BLOCK, _PLACES, -1)
         weights = blocks.reshape(len(blocks), 3, 3, -1, _BLOCK).transpose(0, 4, 3, 1, 2).reshape(channels, -1, 3, 3)
-        sums = convolve(self.source.read(source), weights, self.window, 1) + packed[-channels:]
-        added = self.residual.read(residual) if self.residual and residual is not None else None
-        return self.target.laid_out(self.epilogue.apply(sums, added))
+        return weights, packed[-channels:]
 
 
 class General(RowsVariant[Winograd]):
@@ -107,7 +82,7 @@ class General(RowsVariant[Winograd]):
         chunk = 24 if 4 * _PLACES * 24 * depth <= _CHUNK_BYTES else 16
         room = _PLACES * (chunk * (depth + _PANEL) + 2 * _BLOCK)
         own = {"chunk": chunk, "splits": splits, "scratch_floats": room}
-        arguments = window_arguments(source, target, operation.window, own, 1, operation.epilogue, operation.residual)
+        arguments = operation.arguments(own)
         dispatch = Dispatch(kernel("network/winograd.cl", 1), shares * splits, arguments)
         return Stages((Stage(dispatch, (0, 1, 2, 3, 4)),), (TensorSpec("float32", (shares * splits * room,)),))
 
@@ -118,8 +93,8 @@ WINOGRADS = (
         Strided.among_others((2, 13, 14, 32), 1, 0),
         Strided.among_others((2, 13, 14, 48), 0, 3),
         Window((3, 3), before=(1, 1), after=(1, 1)),
-        Epilogue(Function("silu"), 2),
-        Strided.dense((2, 13, 14, 48)),
+        epilogue=Epilogue(Function("silu"), 2),
+        residual=Strided.dense((2, 13, 14, 48)),
     ),
     Winograd(Strided.dense((1, 5, 6, 16)), Strided.dense((1, 3, 7, 16)), Window((3, 3), before=(0, 2), after=(0, 1))),
 )
