@@ -15,7 +15,7 @@ from ..client.in_order import in_order
 from ..tensor import Array
 from .reports import as_json, printable, report
 from .sources import Source, shown
-from .video_error import VideoError
+from .video_display import VideoError
 from .video_files import Frame, VideoReader, VideoWriter
 
 

@@ -7,17 +7,16 @@ from typing import NamedTuple
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer, Type
+from av.video.reformatter import Interpolation
 from PIL import Image, ImageOps
 
 from ..models.images import over_white
 from ..tensor import Array
 from .video_colours import BT709, BT2020, table_to_bt709
-from .video_error import VideoError
-from .video_filters import filtered
 
 # The numbers are those of ITU-T H.273, as in FFmpeg.
 _UNSPECIFIED = 2
-_MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020"}
+_MATRICES = {1: "itu709", 4: "fcc", 5: "itu601", 6: "itu601", 7: "smpte240m", 9: "bt2020"}
 # RGB, unspecified and reserved say nothing about YUV.
 _NO_MATRIX = (0, _UNSPECIFIED, 3)
 _FULL_RANGE = 2
@@ -25,15 +24,16 @@ _FULL_RANGE = 2
 _DOLBY_VISION_ALONE = ("dvh1", "dvhe")
 # The standard shapes are under 3. A damaged header could ask for gigabytes a frame.
 _MOST_STRETCH = 10
-# Older PyAV reads none of a frame's side data if FFmpeg added a type that it has no name for, such as Exif.
-# PyAV 14.1 names those up to 27.
-_DELETE_UNNAMED = tuple(f"sidedata=mode=delete:type={number}" for number in range(28, 40))
+
+
+class VideoError(Exception):
+    """Its message has no URL, which may hold a password."""
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, float]:
     """Whether to flip it top to bottom, and then by how many degrees to turn it anticlockwise."""
     # `frame.side_data` would make a cycle, and keep the pixels until the garbage collector ran.
-    matrix = SideDataContainer(filtered(frame, *_DELETE_UNNAMED)).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
+    matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
     if matrix is None:
         return False, 0
     # It takes (x, y) to (ax + cy, bx + dy). FFmpeg has put its scale into the shape of the pixels.
@@ -45,7 +45,7 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, float]:
 def _colour_matrix(frame: av.VideoFrame) -> str:
     if frame.colorspace in _NO_MATRIX or frame.format.is_rgb:
         # As mpv guesses.
-        return "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"
+        return "itu709" if frame.width >= 1280 or frame.height > 576 else "itu601"
     if frame.colorspace not in _MATRICES:
         raise VideoError(
             f"Its colour matrix, number {frame.colorspace} of H.273, cannot be converted. "
@@ -81,15 +81,14 @@ class Display(NamedTuple):
         # A side is only ever stretched, so that no detail is lost.
         width = max(frame.width, round(frame.width * self.pixel_shape))
         height = max(frame.height, round(frame.height / self.pixel_shape))
-        levels = "full" if frame.color_range == _FULL_RANGE else "limited"
         has_alpha = frame.format.has_palette or any(each.is_alpha for each in frame.format.components)
-        pixels = filtered(
-            frame,
-            # FFmpeg 8 refuses to scale frames with some of these tags, though it is asked to change neither.
-            "setparams=color_primaries=unknown:color_trc=unknown",
-            f"scale={width}:{height}:flags=bicubic+full_chroma_int"
-            f":in_color_matrix={self.colour_matrix}:in_range={levels}",
-            "format=rgba" if has_alpha else "format=rgb24",
+        pixels = frame.reformat(
+            width,
+            height,
+            "rgba" if has_alpha else "rgb24",
+            src_colorspace=self.colour_matrix,
+            src_color_range="JPEG" if frame.color_range == _FULL_RANGE else "MPEG",
+            interpolation=Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT,
         ).to_ndarray()
         table = table_to_bt709(self.primaries, self.transfer)
         if not (has_alpha or table or self.is_flipped or self.degrees):

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import Interpolation
 from PIL import Image, ImageOps
 
 from ..tensor import Array
-from .video_display import Display
-from .video_error import VideoError
-from .video_filters import filtered
+from .video_display import Display, VideoError
 
 _TIMEOUT_SECONDS = 15.0
 _FRAMES_AHEAD = 4
@@ -24,7 +23,7 @@ _USUAL_RATE = Fraction(25)
 # FFmpeg makes up their frames' times.
 _UNTIMED_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 # The drawn video's conversion and its tags, which must agree.
-_TO_BT709 = "scale=flags=bicubic+accurate_rnd:out_color_matrix=bt709:out_range=limited", "format=yuv420p"
+_TO_BT709: dict[str, Any] = {"format": "yuv420p", "dst_colorspace": "itu709", "dst_color_range": "MPEG"}
 _BT709_TAGS = {"colorspace": "bt709", "color_range": "tv", "color_primaries": "bt709", "color_trc": "bt709"}
 
 
@@ -46,7 +45,6 @@ class VideoReader:
     def __init__(self, source: str | Path) -> None:
         # FFmpeg takes what comes before a colon for a protocol.
         address = source if isinstance(source, str) else str(source.absolute())
-        # Given as `options`, these crash older PyAV on formats that name no streams in a header, such as .mpg.
         options = {"rtsp_flags": "prefer_tcp"}
         try:
             self._container = av.open(address, timeout=_TIMEOUT_SECONDS, container_options=options)
@@ -159,7 +157,8 @@ class VideoWriter:
         # A stream may change its size, and the drawn video cannot. Black bars keep the proportions.
         pixels = np.asarray(picture if picture.size == self._size else ImageOps.pad(picture, self._size))
         pixels = np.pad(pixels, [(0, side % 2) for side in pixels.shape[:2]] + [(0, 0)], "edge")
-        frame = filtered(av.VideoFrame.from_ndarray(pixels, "rgb24"), *_TO_BT709)
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        frame = frame.reformat(interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND, **_TO_BT709)
         self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._container.mux(self._stream.encode(frame))

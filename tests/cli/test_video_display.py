@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from clserve.cli.video_error import VideoError
+from clserve.cli.video_display import VideoError
 from clserve.cli.video_files import VideoWriter
 from tests.cli.test_video import frames_of, overwrite, set_display_matrix, write_video
 from tests.models.building import photograph
