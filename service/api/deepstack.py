@@ -24,6 +24,7 @@ from .prediction_handler import PredictionHandler
 from .replies import json_reply
 from .request_context import RequestContext, context_of
 from .run_handler import timing_header
+from .schemas import form_with, request_body
 from .server_state import ServerState
 from .throttled_log import ThrottledLog
 
@@ -35,10 +36,7 @@ _MAX_FORM_BYTES = 2**25
 _MAX_ARRIVING_BYTES = 2**27
 _MAX_FIELDS_BYTES = 2**14
 _MODULE = {"moduleId": "clserve", "moduleName": "clserve"}
-_TEXT = {"type": "string"}
-_FIELDS = {"image": _TEXT | {"format": "binary"}, "min_confidence": {"type": "number"}, "api_key": _TEXT}
-_FORM = {"multipart/form-data": {"schema": {"type": "object", "properties": _FIELDS, "required": ["image"]}}}
-_PHOTOGRAPH = {"requestBody": {"required": True, "content": _FORM}}
+_PHOTOGRAPH = request_body(form_with(FIELD, min_confidence={"type": "number"}, api_key={"type": "string"}))
 
 
 def _confidence(text: str) -> float:

@@ -15,14 +15,11 @@ from .forms import file_and_fields
 from .handler_table import HandlerTable
 from .replies import json_reply
 from .request_context import context_of
-from .schemas import ERRORS
+from .schemas import BARE_FILE, ERRORS, FILE, form_with, request_body
 from .server_state import ServerState
 from .uploads import add_model, largest_upload, require_model_name, require_uploads
 
 _MAX_DESCRIPTION_BYTES = 2**20
-_FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"model": _FILE, "description": _FILE}, "required": ["model"]}
-_UPLOAD = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _FILE}}
 
 
 def _parts_of(name: str, content_type: bytes, pieces: list[bytes]) -> ModelParts:
@@ -52,7 +49,7 @@ def add_model_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -
         operation_id="put_model",
         summary="Adds or replaces a model",
         responses=ERRORS,
-        openapi_extra={"requestBody": {"required": True, "content": _UPLOAD}},
+        openapi_extra=request_body(form_with("model", description=FILE) | BARE_FILE),
     )
     async def put_model(name: str, request: Request) -> Response:
         """It serves once it can answer, and until the server stops. The reply is its entry in the catalogue."""

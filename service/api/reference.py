@@ -1,66 +1,63 @@
 """What FastAPI cannot know of the OpenAPI document, since the tensor routes read their own bodies."""
 
-from copy import deepcopy
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import FastAPI
-from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from ..engine.catalogue import Catalogue
 from ..engine.parser import RunRequest
-from ..kernels import PRIMITIVES
-from ..kernels.primitive import Input
+from ..graph.format import MAX_NODES
 from ..wire.inference import InferRequest
-from .request_schemas import input_description, request_model
+from .schemas import request_body
+
+Json = dict[str, Any]
 
 
 def complete_reference(app: FastAPI, catalogue: Catalogue, has_keys: bool) -> None:
     generate = app.openapi
 
-    def openapi() -> dict[str, Any]:
+    def openapi() -> Json:
         if app.openapi_schema is None:
-            models: list[type[BaseModel]] = [*map(request_model, PRIMITIVES.values()), RunRequest, InferRequest]
             _, schemas = models_json_schema(
-                [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
+                [(RunRequest, "validation"), (InferRequest, "validation")], ref_template="#/components/schemas/{model}"
             )
             document = generate()
             document["components"]["schemas"].update(schemas["$defs"])
             if has_keys:
                 document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
                 document["security"] = [{"key": []}]
-            run, body = document["paths"]["/v1/run"]["post"], schemas["$defs"]["RunRequest"]
-            for kind, entries, _ in (catalogue.pipelines, catalogue.models):
+            run, fields = document["paths"]["/v1/run"]["post"], schemas["$defs"]["RunRequest"]["properties"]
+            for kind, entries, _ in (catalogue.primitives, catalogue.pipelines, catalogue.models):
                 for name, entry in entries.items():
-                    document["paths"][f"/v1/{kind}s/{quote(name)}"] = {
-                        "post": _operation_of(kind, entry.description, run, body)
-                    }
+                    operation = run | _operation_of(kind, entry.description, fields)
+                    document["paths"][f"/v1/{kind}s/{quote(name)}"] = {"post": operation}
         return generate()
 
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _operation_of(
-    kind: str, entry: dict[str, Any], run_operation: dict[str, Any], run_schema: dict[str, Any]
-) -> dict[str, Any]:
-    """A pipeline's or a model's operation is that of /v1/run, with its own inputs and parameters in place of any."""
-    tensor, ports = (
-        run_schema["properties"]["inputs"]["additionalProperties"],
-        [Input(**each) for each in entry["inputs"]],
-    )
-    inputs = {
-        "type": "object",
-        "properties": {port.name: tensor | {"description": input_description(port)} for port in ports},
-        "required": [port.name for port in ports if port.required],
-        "additionalProperties": False,
-    }
-    properties = {"inputs": inputs, "params": entry["params"], "options": run_schema["properties"]["options"]}
-    content = {"schema": {"type": "object", "properties": properties, "additionalProperties": False}}
-    operation = deepcopy(run_operation)
-    operation.update(
-        operationId=f"{kind}_{entry['name']}", summary=entry.get("summary", "On raw tensors."), tags=[f"{kind}s"]
-    )
+def _operation_of(kind: str, entry: Json, run_fields: Json) -> Json:
+    """How it differs from that of /v1/run: it has its own inputs and parameters in place of any."""
+    tensor = run_fields["inputs"]["additionalProperties"]
+    inputs = _object({port["name"]: _input(port, tensor) for port in entry["inputs"]})
+    inputs["required"] = [port["name"] for port in entry["inputs"] if port["required"]]
+    schema = _object({"inputs": inputs, "params": entry["params"], "options": run_fields["options"]})
+    schema["required"] = ["inputs"] if inputs["required"] else []
     example = {"example": entry["example"]} if entry.get("example") else {}
-    operation["requestBody"]["content"]["application/json"] = content | example
-    return operation
+    return {
+        "operationId": entry["name"] if kind == "primitive" else f"{kind}_{entry['name']}",
+        "summary": entry.get("summary", "On raw tensors."),
+        "tags": [f"{kind}s"],
+        **request_body({"application/json": {"schema": schema, **example}}),
+    }
+
+
+def _object(properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _input(port: Json, tensor: Json) -> Json:
+    schema = {"type": "array", "items": tensor, "minItems": 1, "maxItems": MAX_NODES} if port["variadic"] else tensor
+    return schema | {"description": f"{port['description']} A bare list is `{port['bare_dtype']}`.".lstrip()}

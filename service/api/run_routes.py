@@ -2,20 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
 
 from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
 from ..engine.entries import Section
-from ..engine.parser import RunRequest
-from ..kernels import PRIMITIVES
 from .handler_table import HandlerTable
 from .metrics import Metrics
 from .replies import json_reply
-from .request_schemas import request_model
-from .schemas import ERRORS, PredictionReply, Reply
+from .schemas import BARE_FILE, ERRORS, PredictionReply, Reply, form_with, json_like, request_body
 from .server_state import ServerState
 
 _RUN_EXAMPLE = {
@@ -29,31 +25,17 @@ _RUN_EXAMPLE = {
     },
     "inputs": {"rows": [[0, 1, 2, 3], [4, 5, 6, 7]]},
 }
-_FILE = {"type": "string", "format": "binary"}
-_PHOTOGRAPH = {
-    "multipart/form-data": {"schema": {"type": "object", "properties": {"image": _FILE}, "required": ["image"]}},
-    "application/octet-stream": {"schema": _FILE},
-}
 
 
 def add_run_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> None:
-    def add(path: str, model: type, example: object, **operation: Any) -> None:
-        content = {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}, "example": example}
-        app.add_api_route(
-            path,
-            handlers.by_path[path].endpoint,
-            methods=["POST"],
-            responses={200: {"model": Reply}, **ERRORS},
-            openapi_extra={"requestBody": {"required": True, "content": {"application/json": content}}},
-            **operation,
-        )
-
-    for name, primitive in PRIMITIVES.items():
-        operation = {"tags": ["primitives"], "operation_id": name, "summary": primitive.summary}
-        add(f"/v1/primitives/{name}", request_model(primitive), primitive.example, **operation)
-    operation = {"tags": ["pipelines"], "operation_id": "run", "summary": "Runs the pipeline in the request."}
-    add("/v1/run", RunRequest, _RUN_EXAMPLE, **operation)
-    # A file's name is no pattern for a router, so named pipelines have no route of their own.
+    app.post(
+        "/v1/run",
+        tags=["pipelines"],
+        operation_id="run",
+        summary="Runs the pipeline in the request.",
+        responses={200: {"model": Reply}, **ERRORS},
+        openapi_extra=request_body(json_like("RunRequest", _RUN_EXAMPLE)),
+    )(handlers.by_path["/v1/run"].endpoint)
     catalogue = state.service.catalogue
     for section in (lambda: catalogue.primitives, lambda: catalogue.pipelines, lambda: catalogue.models):
         _add_catalogue(app, state.metrics, section, handlers)
@@ -64,7 +46,7 @@ def add_run_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> 
         operation_id="predict",
         summary="Finds what is in a photograph",
         responses={200: {"model": PredictionReply}, **ERRORS},
-        openapi_extra={"requestBody": {"required": True, "content": _PHOTOGRAPH}},
+        openapi_extra=request_body(form_with("image") | BARE_FILE),
     )
     async def predict(name: str, request: Request) -> Response:
         """Parameters go in the query. `GET /v1/models/{name}` lists a model's, with their defaults."""
@@ -92,6 +74,7 @@ def _add_catalogue(app: FastAPI, metrics: Metrics, section: Callable[[], Section
     async def describe(name: str) -> Response:
         return json_reply(await asyncio.to_thread(lambda: section().find(name).description))
 
+    # The reference has an operation for each name in place of this one.
     @app.post(path, include_in_schema=False)
     async def run(name: str, request: Request) -> Response:
         _require_known(metrics, section(), name)

@@ -1,4 +1,4 @@
-"""The replies' models, for the reference."""
+"""The bodies of requests and replies, for the reference."""
 
 from typing import Any, Literal
 
@@ -38,18 +38,21 @@ class Timing(BaseModel):
     total_ms: float
 
 
-class Reply(BaseModel):
-    outputs: dict[str, Output]
+class _Report(BaseModel):
     device: str
-    kernels: list[KernelRun] = Field(
-        description="One entry for each launch, or network. A diagnostic, which may change."
-    )
     timing: Timing
     truncated: list[str] | None = Field(
         None, description="The nodes that found more than `max_candidates`, if any did."
     )
     limited: list[str] | None = Field(None, description="The nodes that found more than `max_detections`, if any did.")
     batch: int | None = Field(None, description="The size of the batch, if it ran in one with other requests.")
+
+
+class Reply(_Report):
+    outputs: dict[str, Output]
+    kernels: list[KernelRun] = Field(
+        description="One entry for each launch, or network. A diagnostic, which may change."
+    )
     selection: list[dict[str, Any]] | None = Field(None, description="With `explain`. A diagnostic, which may change.")
     plan: dict[str, Any] | None = Field(None, description="With `explain`. A diagnostic, which may change.")
 
@@ -69,18 +72,11 @@ class ImageSize(BaseModel):
     width: int
 
 
-class PredictionReply(BaseModel):
+class PredictionReply(_Report):
     model: str
     task: str = Field(json_schema_extra={"enum": list(TASKS)})
     image: ImageSize
     predictions: list[Prediction] = Field(description="The best first.")
-    device: str
-    timing: Timing
-    truncated: list[str] | None = Field(
-        None, description="The nodes that found more than `max_candidates`, if any did."
-    )
-    limited: list[str] | None = Field(None, description="The nodes that found more than `max_detections`, if any did.")
-    batch: int | None = Field(None, description="The size of the batch, if it ran in one with other requests.")
 
 
 class ErrorReply(BaseModel):
@@ -90,3 +86,18 @@ class ErrorReply(BaseModel):
 
 
 ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}}
+FILE = {"type": "string", "format": "binary"}
+BARE_FILE = {"application/octet-stream": {"schema": FILE}}
+
+
+def form_with(file: str, **fields: object) -> dict[str, Any]:
+    schema = {"type": "object", "properties": {file: FILE, **fields}, "required": [file]}
+    return {"multipart/form-data": {"schema": schema}}
+
+
+def json_like(schema: str, example: object) -> dict[str, Any]:
+    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}, "example": example}}
+
+
+def request_body(content: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": content}}

@@ -21,15 +21,14 @@ from ..wire.tensors import InJson, Tensor, described, in_json
 from .body import Chunks
 from .replies import bytes_reply, json_pieces_reply, json_reply
 from .request_context import RequestContext, context_of
-from .schemas import ERRORS, Output
+from .schemas import BARE_FILE, ERRORS, Output, json_like, request_body
 from .server_state import ServerState
 
 Arguments = ParamSpec("Arguments")
 
-_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-_JSON = {"schema": {"$ref": "#/components/schemas/Tensor"}, "example": {"dtype": "int32", "data": [0, 2, 1]}}
+_JSON = json_like("Tensor", {"dtype": "int32", "data": [0, 2, 1]})
 _TTL = {"name": "ttl", "in": "query", "schema": Upload.model_json_schema()["properties"]["ttl"]}
-_UPLOAD = {"parameters": [_TTL], "requestBody": {"required": True, "content": {"application/json": _JSON, **_FILE}}}
+_UPLOAD = {"parameters": [_TTL], **request_body(_JSON | BARE_FILE)}
 
 
 def add_tensor_routes(app: FastAPI, state: ServerState) -> None:
@@ -74,7 +73,7 @@ def add_tensor_routes(app: FastAPI, state: ServerState) -> None:
             )
         )
 
-    @app.get("/v1/tensors/{name:path}", **answering(200, model=Output, content=_FILE))
+    @app.get("/v1/tensors/{name:path}", **answering(200, model=Output, content=BARE_FILE))
     @counted
     async def get_tensor(name: str, request: Request) -> Response:
         """A .npy file, or JSON for `Accept: application/json`."""

@@ -24,7 +24,16 @@ def test_every_reference_in_openapi_resolves(server):
     reply = server.http.get("/openapi.json")
     schemas = reply.json()["components"]["schemas"]
     assert set(re.findall(r'"\$ref":"#/components/schemas/(\w+)"', reply.text)) == schemas.keys()
-    assert schemas["OneHotParameters"]["required"] == ["depth"]
+
+
+def test_a_primitive_s_operation_has_its_own_inputs_and_parameters(server):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    one_hot, concat = (
+        paths[f"/v1/primitives/{name}"]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]
+        for name in ("one_hot", "concat")
+    )
+    assert (one_hot["inputs"]["required"], one_hot["params"]["required"]) == (["indices"], ["depth"])
+    assert concat["inputs"]["properties"]["data"]["minItems"] == 1
 
 
 def test_every_route_names_its_methods_when_given_another(server):

@@ -20,7 +20,7 @@ from ..body import Chunks
 from ..handler_table import HandlerTable
 from ..replies import json_reply
 from ..request_context import context_of
-from ..schemas import ERRORS
+from ..schemas import ERRORS, json_like, request_body
 from ..server_state import ServerState
 from . import metadata
 from .inference_handler import VERSION
@@ -36,8 +36,7 @@ _EXAMPLE = {
     "inputs": [{"name": "indices", "datatype": "INT32", "shape": [2], "data": [0, 2]}],
     "parameters": {"depth": 3},
 }
-_INFERENCE = {"schema": {"$ref": "#/components/schemas/InferRequest"}, "example": _EXAMPLE}
-_REGISTRATION = {"requestBody": {"content": {"application/json": {"schema": Registration.model_json_schema()}}}}
+_REGISTRATION = request_body({"application/json": {"schema": Registration.model_json_schema()}})
 
 
 class _IndexRequest(Model):
@@ -138,7 +137,7 @@ def _add_model_routes(router: APIRouter, state: ServerState, handlers: HandlerTa
     async def model_statistics(name: str, request: Request) -> Response:
         return statistics(entry_of(name, request))
 
-    @for_a_model("POST", "/infer", openapi_extra={"requestBody": {"content": {"application/json": _INFERENCE}}})
+    @for_a_model("POST", "/infer", openapi_extra=request_body(json_like("InferRequest", _EXAMPLE)))
     async def infer(name: str, request: Request) -> Response:
         """Each primitive and each named pipeline is a model too. The example is for `one_hot`."""
         try:
