@@ -1,10 +1,11 @@
 """Reading and writing video, through PyAV."""
 
 import threading
-from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
+from queue import Empty, Queue
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -67,9 +68,9 @@ class VideoReader:
         seconds = (self._container.duration or 0) / av.time_base
         # None where it is not known.
         self.length = None if self.is_live else stream.frames or round(seconds * self.rate) or None
-        self._frames: deque[Frame] = deque(maxlen=1 if self.is_live else None)
-        self._changed = threading.Condition()
-        self._has_ended = self._is_closed = False
+        # None follows the last.
+        self._frames: Queue[Frame | None] = Queue(_FRAMES_AHEAD)
+        self._is_closed = False
         self._failure: Exception | None = None
         threading.Thread(target=self._decode_all, name="clserve-decode", daemon=True).start()
 
@@ -97,10 +98,11 @@ class VideoReader:
                 if display is None or decoded.key_frame:
                     pixel_shape = self._container_pixel_shape or decoder.sample_aspect_ratio or Fraction(1)
                     display = Display.of(decoded, decoder, pixel_shape)
-                with self._changed:
-                    self._changed.wait_for(lambda: len(self._frames) < _FRAMES_AHEAD or self._is_closed)
-                    self._frames.append(Frame(number, time - start, decoded, display))
-                    self._changed.notify_all()
+                if self._is_closed:
+                    return
+                if self.is_live:
+                    self._drop_waiting()
+                self._frames.put(Frame(number, time - start, decoded, display))
             if number < 0:
                 raise VideoError("It has no frame that can be decoded.")
         except av.FFmpegError as error:
@@ -109,19 +111,15 @@ class VideoReader:
             self._failure = error
         finally:
             self._container.close()
-            with self._changed:
-                self._has_ended = True
-                self._changed.notify_all()
+            self._frames.put(None)
+
+    def _drop_waiting(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._frames.get_nowait()
 
     def __iter__(self) -> Iterator[Frame]:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._frames or self._has_ended)
-                if not self._frames:
-                    return
-                frame = self._frames.popleft()
-                self._changed.notify_all()
-            yield frame
+        return iter(self._frames.get, None)
 
     def require_whole(self) -> None:
         """Once it has ended."""
@@ -129,9 +127,9 @@ class VideoReader:
             raise self._failure
 
     def close(self) -> None:
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
+        self._is_closed = True
+        # The decoder may be waiting for room.
+        self._drop_waiting()
 
 
 class VideoWriter:

@@ -134,6 +134,6 @@ def test_a_live_stream_gives_its_newest_frame(options):
         threading.Thread(target=send).start()
         reader = VideoReader(f"tcp://127.0.0.1:{listener.getsockname()[1]}")
     assert reader.is_live
-    wait_until(lambda: reader._has_ended)
+    wait_until(lambda: None in list(reader._frames.queue))
     assert [(frame.number, frame.seconds) for frame in reader] == [(99, pytest.approx(9.9))]
     reader.require_whole()
