@@ -12,6 +12,9 @@ from ..tensor import Array
 from .drawing import draw
 from .task import Fields, Task, TaskRequest
 
+# The field of a prediction that holds its row of each output that can be drawn as it is.
+_FIELDS = {"boxes": "box", "scores": "score", "classes": "class", "corners": "corners", "keypoints": "keypoints"}
+
 
 class Detect(Task):
     name = "detect"
@@ -27,8 +30,7 @@ class Detect(Task):
 
     def shapes(self, predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """What is to be drawn, by the names of the head's outputs."""
-        keys = zip(Detect.outputs, ("box", "score", "class"), strict=True)
-        return {name: np.array([each[key] for each in predictions]) for name, key in keys}
+        return {name: np.array([each[_FIELDS[name]] for each in predictions]) for name in _FIELDS.keys() & self.outputs}
 
     def draw(self, photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image:
         return Image.fromarray(draw(photograph, self.shapes(predictions), [each["label"] for each in predictions]))

@@ -1,10 +1,5 @@
 """A rotated box for each object."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
-
 from ..kernels.primitive import Arrays
 from .detect import Detect
 from .task import Fields, TaskRequest
@@ -19,6 +14,3 @@ class RotatedBoxes(Detect):
     def objects(self, request: TaskRequest, outputs: Arrays) -> list[Fields]:
         rows = zip(super().objects(request, outputs), outputs["corners"].tolist(), strict=True)
         return [each | {"corners": corners} for each, corners in rows]
-
-    def shapes(self, predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return super().shapes(predictions) | {"corners": np.array([each["corners"] for each in predictions])}

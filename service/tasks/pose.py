@@ -1,8 +1,5 @@
 """A box and keypoints for each object."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import numpy as np
 
 from ..kernels.primitive import Arrays
@@ -19,6 +16,3 @@ class Pose(Detect):
         # A point that has no score of its own gets 1.
         scored = np.concatenate([points, np.ones((*points.shape[:2], 1))], axis=2)[..., :3].tolist()
         return [each | {"keypoints": own} for each, own in zip(super().objects(request, outputs), scored, strict=True)]
-
-    def shapes(self, predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return super().shapes(predictions) | {"keypoints": np.array([each["keypoints"] for each in predictions])}
