@@ -97,12 +97,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth > MAX_NESTING:
         raise ServiceError(Code.UNREADABLE, f"The request nests deeper than the limit of {MAX_NESTING} levels.")
     if kind is dict or isinstance(value, Mapping):
-        members = {}
-        for key, each in value.items():
-            members[key if type(key) is str else str(plain(key))] = (
-                each if type(each) in _JSON_SCALARS else plain(each, depth + 1)
-            )
-        return members
+        return {key if type(key) is str else str(plain(key)): plain(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [each if type(each) in _JSON_SCALARS else plain(each, depth + 1) for each in value]
     if isinstance(value, np.ndarray | np.generic):

@@ -30,25 +30,22 @@ def _tensor_of(described: dict[str, Any], payload: Array) -> Array | Handle:
     return values.view(DTYPES[described["dtype"]]).reshape(described["shape"])
 
 
-def framed(arguments: Arguments) -> Parts:
+def _framed(arguments: Arguments) -> tuple[Parts, dict[str, str]]:
     payload = Payload()
 
     def described(given: Given) -> object:
         if isinstance(given, Several):
             return list(map(described, given))
-        return (
-            {"ref": given.ref, "dtype": given.dtype, "shape": given.shape}
-            if isinstance(given, Handle)
-            else payload.add(given)
-            if isinstance(given, np.ndarray)
-            else given
-        )
+        if isinstance(given, Handle):
+            return {"ref": given.ref, "dtype": given.dtype, "shape": given.shape}
+        return payload.add(given) if isinstance(given, np.ndarray) else given
 
     inputs = {name: described(given) for name, given in arguments.inputs.items()}
     document = {"inputs": inputs, "params": arguments.params, "options": arguments.options}
-    return payload.after(
+    parts = payload.after(
         json_of(document if arguments.pipeline is None else document | {"pipeline": arguments.pipeline})
     )
+    return parts, {LENGTH_HEADER: str(len(parts[0])), **_BINARY}
 
 
 def _form(fields: Mapping[str, bytes]) -> tuple[Parts, dict[str, str]]:
@@ -67,11 +64,9 @@ class Remote:
         self._connections = connections
 
     def run(self, collection: Collection, name: str | None, arguments: Arguments) -> Result:
-        parts = framed(arguments)
         path = "/v1/run" if name is None else _path(collection, name)
-        _, headers, body = self._connections.exchange(
-            "POST", path, parts, {LENGTH_HEADER: str(len(parts[0])), **_BINARY}, bool(arguments.options.get("keep"))
-        )
+        stores = bool(arguments.options.get("keep"))
+        _, headers, body = self._connections.exchange("POST", path, *_framed(arguments), stores)
         length = int(headers[LENGTH_HEADER])
         report, payload = orjson.loads(body[:length].data), body[length:]
         return result_of({name: _tensor_of(each, payload) for name, each in report["outputs"].items()}, report)
@@ -88,8 +83,7 @@ class Remote:
             else:
                 path += f"?{query}" * bool(query)
         else:
-            parts = framed(Arguments({"image": photograph}, params, {}))
-            headers = {LENGTH_HEADER: str(len(parts[0])), **_BINARY}
+            parts, headers = _framed(Arguments({"image": photograph}, params, {}))
         reply: Mapping[str, Any] = orjson.loads(self._connections.exchange("POST", path, parts, headers).body.data)
         return reply
 

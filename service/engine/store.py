@@ -32,11 +32,6 @@ class _Entry:
     expires: float
 
 
-def _missing(name: str, field: str | None) -> ServiceError:
-    message = f"No tensor is named {clipped(name)!r}; it was never stored here, has expired or was deleted."
-    return ServiceError(Code.NOT_FOUND, message, field)
-
-
 class TensorStore:
     """For any thread. Each owner has names of its own, and all share the limits."""
 
@@ -51,25 +46,20 @@ class TensorStore:
 
     def use(self, name: str, owner: bytes = b"") -> Resident:
         with self._lock:
-            entry = self._live(name, owner)
-            entry.expires = monotonic() + entry.ttl
+            entry = self._use(name, owner)
             return Resident(entry.spec, entry.block)
 
     def use_inputs(self, refs: Mapping[str, str], owner: bytes) -> tuple[dict[str, TensorSpec], dict[str, Block]]:
-        """As `use` for each, in one pass, since every call on resident tensors waits for it."""
-        specs, blocks, entries = {}, {}, self._entries
+        specs, blocks = {}, {}
         with self._lock:
-            now = monotonic()
             for name, ref in refs.items():
-                entry = entries.get((owner, ref))
-                if entry is None or entry.expires <= now:
-                    raise _missing(ref, f"inputs.{name}.ref")
-                entry.expires, specs[name], blocks[name] = now + entry.ttl, entry.spec, entry.block
+                entry = self._use(ref, owner, f"inputs.{name}.ref")
+                specs[name], blocks[name] = entry.spec, entry.block
         return specs, blocks
 
     def delete(self, name: str, owner: bytes = b"") -> None:
         with self._lock:
-            self._live(name, owner)
+            self._use(name, owner)
             self._remove((owner, name))
 
     def has_room(self, size: int, count: int) -> bool:
@@ -129,10 +119,12 @@ class TensorStore:
             self._entries.clear()
             self._bytes = 0
 
-    def _live(self, name: str, owner: bytes) -> _Entry:
-        entry = self._entries.get((owner, name))
-        if entry is None or entry.expires <= monotonic():
-            raise _missing(name, None)
+    def _use(self, name: str, owner: bytes, field: str | None = None) -> _Entry:
+        entry, now = self._entries.get((owner, name)), monotonic()
+        if entry is None or entry.expires <= now:
+            message = f"No tensor is named {clipped(name)!r}; it was never stored here, has expired or was deleted."
+            raise ServiceError(Code.NOT_FOUND, message, field)
+        entry.expires = now + entry.ttl
         return entry
 
     def _remove(self, key: tuple[bytes, str]) -> None:

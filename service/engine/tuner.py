@@ -123,16 +123,12 @@ class Tuner:
 
     def _time(self, step: Step, candidates: list[Candidate], built: Programs) -> list[float]:
         stopwatch = Stopwatch(self._executor, step.operation)
-
-        def time_ms(candidate: Candidate, repeats: int) -> float:
-            return stopwatch.time_ms(candidate, built, repeats)
-
-        samples = [[time_ms(each, 1)] for each in candidates]
+        samples = [[stopwatch.time_ms(each, built, 1)] for each in candidates]
         quickest = min(samples)[0]
         # Contenders take turns, so that a passing disturbance falls on all alike. Hopeless ones sit out.
         for _ in range(_ROUNDS):
             for candidate, times in zip(candidates, samples, strict=True):
                 if times[0] < 3 * quickest:
-                    times.append(time_ms(candidate, max(round(_BATCH_MS / quickest), 1)))
+                    times.append(stopwatch.time_ms(candidate, built, max(round(_BATCH_MS / quickest), 1)))
         # Disturbances only ever add time, and on a shared CPU they can double it.
         return [min(times[1:] or times) for times in samples]

@@ -3,13 +3,13 @@
 import posixpath
 import re
 from collections.abc import Callable
-from os import getpid
 from pathlib import Path, PurePosixPath
 from time import sleep
 from typing import TypeVar
 from urllib.parse import unquote
 
 from ..errors import SetupError, clipped
+from ..files import write_atomically
 from ..graph.onnx.file import external_files, require_onnx_suffix
 from .configurations import CONFIGURATIONS
 from .description import SUFFIXES, description_fields
@@ -87,9 +87,7 @@ class _Snapshot:
             files = []
         models = [file for file in files if file.lower().endswith(".onnx")]
         if models:
-            partial = kept.with_suffix(f".{getpid()}")
-            partial.write_text("\n".join(models), "utf-8")
-            partial.replace(kept)
+            write_atomically(kept, "\n".join(models).encode())
         return models or [path.relative_to(self.root).as_posix() for path in self.root.rglob("*.onnx")]
 
 

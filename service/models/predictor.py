@@ -108,16 +108,12 @@ class Predictor:
         labels, classes = self.processing.labels, self._classes
         count, source = max(labels, default=-1) + 1, self.processing.sources["labels"]
         # DETR's kind often has a column to spare, and its labels may or may not name that.
-        is_exact = (
-            self.processing.head not in ("detr_detect", "rtdetr_detect") and self._steering.get("background") != "last"
+        may_spare = (
+            self.processing.head in ("detr_detect", "rtdetr_detect") or self._steering.get("background") == "last"
         )
-        if (
-            labels
-            and classes is not None
-            and is_exact
-            and count != classes
-            and (count > classes or len(labels) == count)
-        ):
+        if not labels or classes is None or may_spare:
+            return
+        if count > classes or len(labels) == count != classes:
             message = f"There are {count} labels, from {source}, but as {self.processing.head} it has {classes} classes"
             message += ", of which the first is the background." if self._steering.get("background") == "first" else "."
             raise invalid("params.labels", message)

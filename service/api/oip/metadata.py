@@ -16,8 +16,7 @@ def metadata(entry: Entry) -> dict[str, Any]:
         [{"name": name, "datatype": DATATYPES[dtype], "shape": shape} for name, (dtype, shape) in specs.items()]
         for specs in entry.signature
     )
-    name = entry.description["name"]
-    return {"name": name, "versions": [VERSION], "platform": _PLATFORM, "inputs": inputs, "outputs": outputs}
+    return {"name": entry.name, "versions": [VERSION], "platform": _PLATFORM, "inputs": inputs, "outputs": outputs}
 
 
 def configuration(entry: Entry) -> dict[str, Any]:
@@ -30,7 +29,7 @@ def configuration(entry: Entry) -> dict[str, Any]:
     )
     ports = zip(inputs, entry.description["inputs"], strict=True)
     return {
-        "name": entry.description["name"],
+        "name": entry.name,
         "platform": _PLATFORM,
         "backend": "clserve",
         # A batch is a tensor's own first axis, and requests are never joined.

@@ -111,7 +111,7 @@ def _add_model_routes(router: APIRouter, state: ServerState, handlers: HandlerTa
         return entry
 
     def statistics(*entries: Entry) -> Response:
-        each = [metadata.statistics(entry.description["name"], state.metrics.totals(entry.label)) for entry in entries]
+        each = [metadata.statistics(entry.name, state.metrics.totals(entry.label)) for entry in entries]
         return json_reply({"model_stats": each})
 
     # Before the metadata of a model with this name.
