@@ -27,7 +27,7 @@ from benchmarks.model_files import model
 from benchmarks.parts import parser_for, run_parts
 from benchmarks.timing import median_ms
 from clserve import Client
-from clserve.cores import usable_cores
+from clserve.host import usable_cores
 
 # As Ultralytics exports it by default, with a batch of one.
 NAME = "yolov8n"

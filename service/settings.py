@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from .fields import Precision, one_of
 
+MAX_WORKERS = 8
 ENVIRONMENT_PREFIX = "CLSERVE_"
 
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -141,6 +142,12 @@ class Settings(ServiceSettings):
     )
     max_jobs: int = Field(
         64, ge=1, description="How many requests may be under way. Small and large ones count separately."
+    )
+    workers: int | None = Field(
+        None,
+        ge=0,
+        le=MAX_WORKERS,
+        description="How many further processes answer predictions. With none given, they start when a GPU needs them.",
     )
     max_wait: Seconds = Field(3, description="How long a request may wait for a busy server before it gets a 503.")
     transfer_timeout: Seconds = Field(10, gt=0, description="How long a client may stall while it sends or reads.")

@@ -9,17 +9,21 @@ Large requests are also paced. Moving many at once is slower than moving a few, 
 processor's caches, and it holds up the probes. So past a few, another starts only when the event loop has time to
 spare, as it does when clients are slow. One that has little to move, such as a camera's frame, is neither paced nor
 counted, or frames could not gather into batches.
+
+With workers, each process admits its own requests, and counts what the others have admitted.
 """
 
 import asyncio
 from bisect import insort
 from collections import Counter
 from dataclasses import dataclass, field
+from math import inf
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
 from ..errors import Code, ServiceError, too_late
 from ..settings import Settings
+from .shared_usage import SharedUsage, Usage
 
 _FEW = 2
 _PACE_SECONDS = 0.004
@@ -31,10 +35,14 @@ _DISCARDED_BYTES_PER_SECOND = 2**27
 _HOLDING_SECONDS = 60
 _TINY_BYTES = 2**18
 _RESERVE = 1 / 4
+# Other processes then admit no later large request. Keeping that order always would have each wait for the others.
+_STARVING_SECONDS = 0.1
+_UNUSED = Usage()
 
-_MEMORY, _JOBS, _PACE = (
+_MEMORY, _JOBS, _ORDER, _PACE = (
     "its memory budget is in use",
     "it has as many requests under way as --max-jobs allows",
+    "earlier requests are waiting",
     "it is too busy",
 )
 
@@ -47,6 +55,10 @@ class _Share:
     # Those of its jobs that have little to move.
     light: set["Ticket"] = field(default_factory=set)
     waiting: list["_Waiter"] = field(default_factory=list)
+
+    @property
+    def running(self) -> int:
+        return self.jobs - sum(each.ticket.share is not None for each in self.waiting)
 
 
 class Ticket:
@@ -71,6 +83,8 @@ class _Waiter(NamedTuple):
 class Admission:
     """For the event loop."""
 
+    shared: SharedUsage | None = None
+
     def __init__(self, settings: Settings, has_several_keys: bool = False) -> None:
         self._settings = settings
         self._has_several_keys = has_several_keys
@@ -81,13 +95,31 @@ class Admission:
         self._last_large = self._discarding_until = self._short_until = 0.0
 
     def usage(self) -> dict[str, int]:
-        shares = self._small, self._large
+        both = self._own_usage(), self.shared.elsewhere() if self.shared else _UNUSED
         return {
-            "bytes": sum(share.used for share in shares),
+            "bytes": int(sum(each.small_bytes + each.large_bytes for each in both)),
             "budget_bytes": self._budget,
-            "jobs": sum(share.jobs for share in shares),
-            "waiting": sum(len(share.waiting) for share in shares),
+            "jobs": int(sum(each.jobs for each in both)),
+            "waiting": int(sum(each.waiting for each in both)),
         }
+
+    def _own_usage(self, wanted: _Share | None = None, size: int = 0) -> Usage:
+        """With a request that it is about to admit, so that no two processes take the same room at once."""
+        small, large = self._small, self._large
+        since = large.waiting[0].since if large.waiting else inf
+        return Usage(
+            small.used + size * (wanted is small),
+            large.used + size * (wanted is large),
+            small.running + (wanted is small),
+            large.running + (wanted is large),
+            small.jobs + large.jobs,
+            len(small.waiting) + len(large.waiting),
+            since if since < perf_counter() - _STARVING_SECONDS else inf,
+        )
+
+    def _publish(self) -> None:
+        if self.shared:
+            self.shared.publish(self._own_usage())
 
     async def hold(self, ticket: Ticket, size: int, seconds_left: float | None = None, whole: bool = False) -> None:
         """Makes the ticket good for `size` bytes in all. A request with long JSON does so twice, as it learns more.
@@ -103,7 +135,9 @@ class Admission:
             share.waiting or self._reason_to_wait(ticket, share, size)
         ):
             self._move(ticket, share, size)
+            self._publish()
         elif (ahead := sum(each.ticket.owner == ticket.owner for each in share.waiting)) >= self._settings.max_queue:
+            self._publish()
             raise ServiceError(Code.OVERLOADED, f"{ahead} requests are waiting already; try again.")
         else:
             waiter = _Waiter(ticket, ticket.since, size, asyncio.get_running_loop().create_future())
@@ -123,7 +157,7 @@ class Admission:
                 return
             if seconds_left is not None and seconds_left <= patience:
                 raise too_late()
-            cause = self._reason_to_wait(ticket, share, waiter.size) or "earlier requests are waiting"
+            cause = self._reason_to_wait(ticket, share, waiter.size) or _ORDER
             message = f"The server found no room for {waiter.size} bytes within {patience:g} s, as {cause}; try again."
             raise ServiceError(Code.OVERLOADED, message)
         finally:
@@ -160,15 +194,23 @@ class Admission:
 
     def _reason_to_wait(self, ticket: Ticket, share: _Share, size: int) -> str | None:
         stalled = [each.ticket for each in share.waiting if each.ticket.share and each.ticket is not ticket]
+        elsewhere = _UNUSED
+        if self.shared:
+            self.shared.publish(self._own_usage(share, size))
+            elsewhere = self.shared.elsewhere()
         running = share.jobs - len(stalled) - (ticket.share is share)
-        small = self._small.used - (ticket.size if ticket.share is self._small else 0)
-        large = self._large.used - (ticket.size if ticket.share is self._large else 0)
+        others = elsewhere.small_running if share is self._small else elsewhere.large_running
+        small = elsewhere.small_bytes + self._small.used - (ticket.size if ticket.share is self._small else 0)
+        large = elsewhere.large_bytes + self._large.used - (ticket.size if ticket.share is self._large else 0)
+        first = min([ticket.since or inf, *(each.since for each in share.waiting[:1])])
+        if share is self._large and elsewhere.starving_since < first:
+            return _ORDER
         # Requests that hold memory and wait for more would otherwise wait for each other.
-        avoids_deadlock = not running and (ticket.share is not None or not stalled)
+        avoids_deadlock = not (running or others) and (ticket.share is not None or not stalled)
         holds_more = share.used_by_key[ticket.owner] > (ticket.size if ticket.share is share else 0)
         reserve = _RESERVE if holds_more and self._has_several_keys else 0
         if share is self._small:
-            spare = not self._large.waiting and small + large + size <= self._budget
+            spare = not self._large.waiting and elsewhere.starving_since == inf and small + large + size <= self._budget
             fits = spare or small + size <= self._kept_for_small or avoids_deadlock
         else:
             # With no other large request under way it runs, whatever its size, or it never would.
@@ -177,7 +219,7 @@ class Admission:
         if not fits:
             self._short_until = perf_counter() + self._settings.transfer_timeout
             return _MEMORY
-        if running >= self._settings.max_jobs * (1 - reserve):
+        if running + others >= self._settings.max_jobs * (1 - reserve):
             return _JOBS
         is_paced = (
             share is self._large
@@ -193,7 +235,9 @@ class Admission:
                 self._move(waiter.ticket, share, waiter.size)
                 waiter.admitted.set_result(None)
                 self._has_spare_time = False
-        if self._large.waiting and not self._pacing:
+        self._publish()
+        # Nothing tells this process when another frees memory.
+        if (self._large.waiting or (self.shared and self._small.waiting)) and not self._pacing:
             self._pacing = True
             asyncio.get_running_loop().call_later(_PACE_SECONDS, self._pace, perf_counter(), thread_time())
 

@@ -29,7 +29,9 @@ from .server_state import ServerState
 from .tensors import add_tensor_routes
 
 
-def create_app(service: Service, settings: Settings, access: Access, log: JsonLog | None = None) -> FastAPI:
+def create_app(
+    service: Service, settings: Settings, access: Access, log: JsonLog | None = None, listens_for_frigate: bool = True
+) -> FastAPI:
     app = FastAPIOffline(
         title="clserve",
         version=__version__,
@@ -42,9 +44,11 @@ def create_app(service: Service, settings: Settings, access: Access, log: JsonLo
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
     # Frigate's detectors count as one more key.
-    state = ServerState(service, settings, log, access.has_several_keys or bool(settings.zmq))
+    app.state.shared = state = ServerState(service, settings, log, access.has_several_keys or bool(settings.zmq))
     handlers = HandlerTable(state, app)
-    app.state.frigate = FrigateListener(state, handlers, access.has_keys) if settings.zmq else None
+    app.state.frigate = (
+        FrigateListener(state, handlers, access.has_keys) if settings.zmq and listens_for_frigate else None
+    )
     app.add_middleware(RequestMiddleware, state=state, access=access, shortcuts=handlers.by_path)
     add_run_routes(app, state, handlers)
     add_model_routes(app, state, handlers)

@@ -32,6 +32,7 @@ class HandlerTable:
 
     def refresh(self) -> None:
         self._app.openapi_schema = None
+        self._state.on_change()
         state, catalogue, handlers = self._state, self._state.service.catalogue, self.by_path
         handlers.clear()
         handlers["/v1/run"] = TensorHandler(state, "run", Parser(catalogue.inline))

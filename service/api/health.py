@@ -15,7 +15,7 @@ def add_health_routes(app: FastAPI, state: ServerState) -> None:
     @app.get("/health", tags=["health"])
     async def health() -> Response:
         """The device, driver, version, kernel cache, queue and memory."""
-        return json_reply(service.health() | {"admission": state.admission.usage()})
+        return json_reply(state.health())
 
     @app.get("/health/live", tags=["health"], responses={503: {"model": ErrorReply}})
     async def live() -> Response:

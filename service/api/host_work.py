@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..cores import usable_cores
 from ..engine.fair_queue import FairQueue
 from ..errors import Code, ServiceError
+from ..host import usable_cores
 
 # Less JSON than this is read sooner than a thread could be woken for it.
 _INLINE_BYTES = 2**14

@@ -36,24 +36,27 @@ def _is_probe(context: RequestContext) -> bool:
 
 
 class JsonLog(logging.Handler):
-    def __init__(self, logs_requests: bool, trace: Callable[[Line], None] | None = None) -> None:
+    def __init__(self, logs_requests: bool, trace: Callable[[Line], None] | None = None, writes: bool = True) -> None:
+        """A worker's lines are taken to its server, since two processes' writes to a pipe could mix."""
         super().__init__()
         self.dropped = 0
         self._logs_requests = logs_requests
         self._trace = trace
+        self.notes_requests = logs_requests or trace is not None
         self._lines: deque[Line] = deque()
         self._finished = threading.Event()
         self._writer = threading.Thread(target=self._write_until_finished, name="clserve-log", daemon=True)
-        self._writer.start()
+        if writes:
+            self._writer.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._add(
+        self.add(
             {"time": record.created, "level": record.levelname.lower(), "message": clipped(self.format(record), 2**16)}
         )
 
     def note(self, context: RequestContext) -> None:
         """Of a request's body, query or key, only what a refusal quotes is noted. Probes come too often to be."""
-        if (self._logs_requests or self._trace) and not _is_probe(context):
+        if self.notes_requests and not _is_probe(context):
             line = {
                 "time": time(),
                 "level": "info",
@@ -67,13 +70,16 @@ class JsonLog(logging.Handler):
             line |= context.refusal
             if parent := context.headers.get(b"traceparent"):
                 line["traceparent"] = parent[:128].decode("latin-1")
-            self._add(line)
+            self.add(line)
 
-    def _add(self, line: Line) -> None:
+    def add(self, *lines: Line) -> None:
         if len(self._lines) < _MAX_WAITING:
-            self._lines.append(line)
+            self._lines += lines
         else:
-            self.dropped += 1
+            self.dropped += len(lines)
+
+    def take(self) -> list[Line]:
+        return [self._lines.popleft() for _ in range(len(self._lines))]
 
     def _write_until_finished(self) -> None:
         while not self._finished.wait(_FLUSH_SECONDS):
@@ -82,8 +88,7 @@ class JsonLog(logging.Handler):
 
     def _write(self) -> None:
         texts = []
-        for _ in range(len(self._lines)):
-            line = self._lines.popleft()
+        for line in self.take():
             if self._trace and "id" in line:
                 self._trace(line)
             if self._logs_requests or "id" not in line:

@@ -1,22 +1,20 @@
 """Prometheus metrics. Labels come from the server's own tables, never from a request."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from time import time
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.requests import ClientDisconnect
 
-from ..engine.service import Service
 from ..errors import CLIENT_LEFT, ServiceError
-from .admission import Admission
 from .json_log import JsonLog
 
-_BATCH = 16
 _BUCKETS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
 
@@ -32,11 +30,22 @@ class Totals:
     failure_ms: float = 0.0
 
 
+class Outcome(NamedTuple):
+    primitive: str
+    status: int
+    # Of a run that succeeded, with the time since the epoch; or of one that failed.
+    timing: Mapping[str, float] | None = None
+    when: float = 0.0
+    failure_ms: float | None = None
+
+
 class Metrics(Collector):
-    def __init__(self, service: Service, admission: Admission, log: JsonLog | None) -> None:
-        self._admission = admission
+    # Tallying outcomes together costs a small request a fraction of doing it alone. A worker leaves that to its server.
+    batch_length: float = 16
+
+    def __init__(self, health: Callable[[], dict[str, Any]], log: JsonLog | None) -> None:
+        self._health = health
         self._log = log
-        self._service = service
         self._registry = CollectorRegistry()
         self._requests = Counter(
             "clserve_requests", "Requests answered.", ["primitive", "status"], registry=self._registry
@@ -59,37 +68,44 @@ class Metrics(Collector):
         )
         # Looking a child up by its labels costs more than observing with it.
         self._stage = cache(lambda primitive, stage: self._stages.labels(primitive, stage.removesuffix("_ms")))
-        self._successes: list[tuple[str, Mapping[str, float], float]] = []
+        self._counter = cache(self._requests.labels)
+        self._outcomes: list[Outcome] = []
         self._totals: defaultdict[str, Totals] = defaultdict(Totals)
         ProcessCollector(namespace="clserve", registry=self._registry)
         self._registry.register(self)
 
     def count(self, primitive: str, status: int) -> None:
-        self._requests.labels(primitive, status).inc()
+        self.add([Outcome(primitive, status)])
 
     def count_failure(self, primitive: str, error: Exception, ms: float = 0.0) -> None:
-        totals = self._totals[primitive]
-        totals.failures += 1
-        totals.failure_ms += ms
         otherwise = CLIENT_LEFT if isinstance(error, ClientDisconnect) else 500
-        self.count(primitive, error.status if isinstance(error, ServiceError) else otherwise)
+        self.add([Outcome(primitive, error.status if isinstance(error, ServiceError) else otherwise, failure_ms=ms)])
 
     def record(self, primitive: str, timing: Mapping[str, float]) -> None:
-        """Notes a success. They are tallied in batches, which costs a small request a fraction of doing it alone."""
-        self._successes.append((primitive, timing, time()))
-        if len(self._successes) >= _BATCH:
+        self.add([Outcome(primitive, 200, timing, time())])
+
+    def add(self, outcomes: Iterable[Outcome]) -> None:
+        self._outcomes += outcomes
+        if len(self._outcomes) >= self.batch_length:
             self._tally()
 
+    def take(self) -> list[Outcome]:
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
+
     def _tally(self) -> None:
-        for primitive, timing, when in self._successes:
-            self.count(primitive, 200)
-            totals = self._totals[primitive]
-            totals.successes += 1
-            totals.last_success = when
-            for stage, ms in timing.items():
-                self._stage(primitive, stage).observe(ms / 1e3)
-                totals.stage_ms[stage] += ms
-        self._successes.clear()
+        for primitive, status, timing, when, failure_ms in self.take():
+            self._counter(primitive, status).inc()
+            if timing is not None:
+                totals = self._totals[primitive]
+                totals.successes += 1
+                totals.last_success = max(totals.last_success, when)
+                for stage, ms in timing.items():
+                    self._stage(primitive, stage).observe(ms / 1e3)
+                    totals.stage_ms[stage] += ms
+            elif failure_ms is not None:
+                self._totals[primitive].failures += 1
+                self._totals[primitive].failure_ms += failure_ms
 
     def totals(self, primitive: str) -> Totals:
         self._tally()
@@ -100,6 +116,7 @@ class Metrics(Collector):
         self._tally()
         self._totals.pop(primitive, None)
         self._stage.cache_clear()
+        self._counter.cache_clear()
         for family in (self._requests, self._stages):
             family.remove_by_labels({"primitive": primitive})
 
@@ -108,8 +125,8 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        health = self._service.health()
-        cache, store, admission = health["cache"], health["store"], self._admission.usage()
+        health = self._health()
+        cache, store, admission = health["cache"], health["store"], health["admission"]
         for name, meaning, count in (
             ("kernel_cache_hits", "Launches whose kernel was built already.", cache["hits"]),
             ("kernel_cache_misses", "Times that a wanted kernel was not built.", cache["misses"]),
@@ -131,6 +148,7 @@ class Metrics(Collector):
             ("kernels_set_aside", "Kernels that failed their check.", len(cache["set_aside"])),
             ("plans_cached", "Executables in memory.", cache["plans"]),
             ("queue_depth", "Requests waiting for the device or running on it.", health["queue"]["depth"]),
+            ("workers", "Further processes that answer predictions.", health["workers"]),
             ("device_lost", "1 when the process must be restarted.", health["status"] == "lost"),
             ("admitted_bytes", "Memory granted to the requests in flight.", admission["bytes"]),
             (

@@ -1,6 +1,9 @@
 """What all of a server's routes share."""
 
-from ..engine.service import Service
+from collections.abc import Callable
+from typing import Any
+
+from ..engine.service import Service, total_health
 from ..settings import Settings
 from .admission import Admission
 from .host_work import HostWork
@@ -14,6 +17,18 @@ class ServerState:
         self.settings = settings
         self.log = log
         self.admission = Admission(settings, has_several_keys)
-        self.metrics = Metrics(service, self.admission, log)
+        self.metrics = Metrics(self.health, log)
+        self.worker_health: list[dict[str, Any]] = []
+        # Called when a model or a pipeline has changed.
+        self.on_change: Callable[[], None] = lambda: None
         service.bound(settings.memory_budget, settings.kernel_timeout)
         self.host = HostWork(settings.max_queue)
+
+    def health(self) -> dict[str, Any]:
+        """Counts since the start are this process's own, since a worker's would end with it."""
+        health = self.service.health()
+        health |= {"admission": self.admission.usage(), "workers": len(self.worker_health)}
+        for each in self.worker_health:
+            for part, key in ("queue", "depth"), ("cache", "building"), ("memory", "pools"):
+                health[part] = health[part] | {key: total_health(health[part][key], each[part][key])}
+        return health

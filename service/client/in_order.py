@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
-from ..cores import usable_cores
+from ..host import usable_cores
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

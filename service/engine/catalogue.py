@@ -36,6 +36,14 @@ class ModelChange(NamedTuple):
     pipelines: dict[str, Entry]
 
 
+class Contents(NamedTuple):
+    """What users have put in a catalogue, for another process."""
+
+    models: list[ModelParts]
+    # None for a shipped one.
+    pipelines: dict[str, PipelineDescription | None]
+
+
 class Catalogue:
     """A change replaces whole sections, so that other threads see one state or the other."""
 
@@ -75,6 +83,21 @@ class Catalogue:
         self.pipelines = Section("pipeline", pipelines, self._kind_of)
         # A user's pipeline hides a primitive, which a later release may have added under the same name.
         self.everything = Section("model", {**self.primitives.entries, **pipelines, **self.models.entries})
+
+    def contents(self) -> Contents:
+        entries = self.pipelines.entries
+        pipelines = {name: None if each.is_shipped else self.head(name).description for name, each in entries.items()}
+        return Contents([each.parts for each in self._models.values()], pipelines)
+
+    def take_over(self, contents: Contents) -> None:
+        def entry(name: str, description: PipelineDescription) -> Entry:
+            return Entry(name, f"pipeline/{name}", partial(self.inline, description), describe_pipeline, False)
+
+        self._set(
+            {name: entry(name, own) if own else self._shipped_entry(name) for name, own in contents.pipelines.items()}
+        )
+        for parts in contents.models:
+            self.apply(ModelChange(parts.name, ModelEntry(self.model_of(parts)), {}))
 
     def model_of(self, parts: ModelParts) -> Model:
         return Model(parts, self.head, self.networks, self._precision, self._cache)

@@ -41,6 +41,10 @@ class ModelLoader:
         for name in self._catalogue.models.entries:
             self._admit(model := self._catalogue.model(name), model.weight_bytes)
 
+    @property
+    def total_bytes(self) -> int:
+        return sum(self._sizes.copy().values())
+
     def _require_room(self, model: Model, size: int) -> None:
         total = size + sum(each for name, each in self._sizes.items() if name != model.name)
         settings, least = self._service.settings, min(engine.device.memory_bytes for engine in self._service.engines)

@@ -19,7 +19,7 @@ from ..settings import ServiceSettings
 from ..tensor import Array, Handle, TensorSpec
 from ..version import __version__
 from .calls import Call, Result
-from .catalogue import Catalogue
+from .catalogue import Catalogue, Contents
 from .device_setup import open_contexts
 from .engine import SMALL_JOB_BYTES, Engine
 from .model_loader import ModelLoader
@@ -36,10 +36,13 @@ Value = TypeVar("Value")
 class Service:
     """Its coroutines belong to one event loop. The other methods are for any thread, and some block it."""
 
-    def __init__(self, settings: ServiceSettings, is_server: bool = False) -> None:
+    def __init__(self, settings: ServiceSettings, is_server: bool = False, contents: Contents | None = None) -> None:
+        """`contents` stand in for settings that name no models and no pipelines."""
         self.settings = settings
         cache = DiskCache(settings.cache_dir / "plans", settings.max_plan_bytes) if settings.max_plan_bytes else None
         self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision, cache)
+        if contents:
+            self.catalogue.take_over(contents)
         self._plans = PlanStore(cache)
         for name in self.catalogue.models.entries:
             self.catalogue.model(name).require_usable()
@@ -232,7 +235,7 @@ class Service:
         return {
             "status": self.status,
             "version": __version__,
-            **reduce(_total, devices),
+            **reduce(total_health, devices),
             "devices": devices,
             "passed_over": [{"device": device, "reason": reason} for device, reason in self._passed_over.items()],
             "queue": {"depth": self.queue_depth, "limit": self.settings.max_queue},
@@ -240,8 +243,8 @@ class Service:
         }
 
 
-def _total(first: Any, other: Any) -> Any:
-    """Of two devices' health. Counts and lists add up, and anything else is the first's."""
+def total_health(first: Any, other: Any) -> Any:
+    """Of two devices or processes. Counts and lists add up, and anything else is the first's."""
     if isinstance(first, dict):
-        return {key: _total(value, other[key]) for key, value in first.items()}
+        return {key: total_health(value, other[key]) for key, value in first.items()}
     return first + other if type(first) in (int, float, list) else first

@@ -87,10 +87,10 @@ class Model:
         cache: DiskCache | None = None,
     ) -> None:
         """`others` is the networks that a head may use."""
+        self.parts = parts
         self.name, self.origin, self.description = parts.name, parts.origin, parts.description
         self.network = Network(self.name, parts.file, parts.description.precision or precision)
         self._metadata = read_metadata(parts.file.metadata)
-        self._configurations, self._unclaimed = parts.configurations, parts.unclaimed
         self._head_named = head_named
         self._others = others
         self._cache = cache if parts.file.digest else None
@@ -122,11 +122,11 @@ class Model:
             raise self._refusal(error) from None
 
     def _refusal(self, error: UnreadableError) -> ServiceError:
-        if not (self._unclaimed and isinstance(error, UnstatedError)):
+        if not (self.parts.unclaimed and isinstance(error, UnstatedError)):
             return error.of(self.name)
         files = "The configuration files near it may be another model's, and are not used."
         return error.of(
-            self.name, f" {files} If they are its own, add `configuration: {min(self._unclaimed)}` instead."
+            self.name, f" {files} If they are its own, add `configuration: {min(self.parts.unclaimed)}` instead."
         )
 
     def _predictor(self, params: Params) -> Predictor:
@@ -136,9 +136,9 @@ class Model:
         if predictor is None:
             asked = Evidence("the request", validated(Description, said, "params"))
             own = [asked, Evidence(f"{self.name}.yaml", self.description)]
-            if (folder := asked.says.configuration) not in (None, *self._unclaimed):
+            if (folder := asked.says.configuration) not in (None, *self.parts.unclaimed):
                 raise invalid("params.configuration", "Only a description can name that folder as its configuration.")
-            configurations = self._unclaimed[folder] if folder else self._configurations
+            configurations = self.parts.unclaimed[folder] if folder else self.parts.configurations
             predictor = Predictor(self.network, self._processing(own, configurations), self._others)
             with self._lock:
                 self._predictors[key] = predictor

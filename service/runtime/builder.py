@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from ..cores import usable_cores
 from ..errors import SetupError, clipped
+from ..host import usable_cores
 from ..plan import KernelSpec, Trial
 from . import programs
 from .check_process import URGENT, CheckProcesses, Priority

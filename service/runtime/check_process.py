@@ -20,6 +20,7 @@ from tempfile import TemporaryFile
 from time import monotonic
 from typing import IO, NamedTuple
 
+from ..host import python_module
 from .checks import Check, Checker, Verdict
 from .context import DeviceContext
 from .devices import Device, list_devices
@@ -82,11 +83,7 @@ class CheckProcesses:
         device = self._device
         identity = device.index, device.handle.name, device.traits
         job = pickle.dumps((*identity, self._cache_folder, niceness, SECONDS_FOR_EACH, checks))
-        # -P and this path make the child import the very package that the parent did, whatever the working folder.
-        command = [sys.executable, "-P", "-m", __name__]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
-        # NumPy would start a thread for each core in each of these, and they spin as they start.
-        environment["OPENBLAS_NUM_THREADS"] = "1"
+        command, environment = python_module(__name__)
         verdicts: list[Verdict] = []
         # Its own group keeps a terminal's Ctrl-C from looking like a fault of the kernel. In a session of its own,
         # Linux's autogroups would give it a full share of the cores, however nice it was.

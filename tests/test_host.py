@@ -1,6 +1,6 @@
 import pytest
 
-from clserve.cores import cpu_limits
+from clserve.host import cpu_limits
 
 
 @pytest.mark.parametrize(

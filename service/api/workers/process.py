@@ -1,0 +1,116 @@
+"""A worker: a server with the same models, its own contexts on the devices, and no socket to listen on."""
+
+import asyncio
+import gc
+import logging
+import mmap
+import os
+import pickle
+import socket
+import sys
+from math import inf
+
+from ...engine.service import Service
+from ..app import create_app
+from ..http_server import HttpServer
+from ..json_log import JsonLog
+from ..server_state import ServerState
+from ..shared_usage import SharedUsage
+from .channel import Channel, Moved, Report, Setup
+from .connection import MovingConnection, prediction_length
+
+_REPORT_SECONDS = 0.05
+
+
+class _WorkerConnection(MovingConnection):
+    # Of the request that is being read. The parser must not see what a client has sent behind it.
+    _bytes_left = 0
+    owner: "_Worker"
+
+    def own_part(self, data: bytes) -> bytes:
+        if not self._bytes_left and self.is_idle:
+            self._bytes_left = (self.owner.is_current and prediction_length(data)) or 0
+            if not self._bytes_left and self.move(self.owner.channel, data):
+                return b""
+        own, rest = data[: self._bytes_left], data[self._bytes_left :]
+        self._bytes_left -= len(own)
+        if rest:
+            self.postpone(rest)
+        return own
+
+
+class _Worker:
+    def __init__(self, setup: Setup, channel: Channel, usage: SharedUsage, log: JsonLog) -> None:
+        self.channel, self._version, self._usage, self._log = channel, setup.version, usage, log
+        self._service = service = Service(setup.settings, is_server=True, contents=setup.contents)
+        service.warm_up()
+        app = create_app(service, setup.settings, setup.access, log, listens_for_frigate=False)
+        self._state: ServerState = app.state.shared
+        self._state.admission.shared = usage
+        self._state.metrics.batch_length = inf
+        self.server = HttpServer(app, self._state, [self])
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether its models are still the server's."""
+        return self._usage.version == self._version
+
+    def start(self) -> None:
+        asyncio.get_running_loop().add_reader(self.channel.socket, self._read)
+        self._tick()
+
+    def _read(self) -> None:
+        try:
+            for message in self.channel.received():
+                if isinstance(message, Moved):
+                    self._tasks.add(task := asyncio.create_task(_WorkerConnection.adopt(message, self.server, self)))
+                    task.add_done_callback(self._tasks.discard)
+        except EOFError:
+            os._exit(1)
+
+    def _tick(self) -> None:
+        self.report()
+        if not self.is_current:
+            # Whatever the server moved here, it did before it changed the version.
+            self._read()
+            connections = list(self.server.server_state.connections)
+            for each in connections:
+                if isinstance(each, MovingConnection) and each.is_idle and not self._tasks:
+                    each.move(self.channel, each.unread)
+            if not (connections or self._tasks):
+                self.server.should_exit = True
+        asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._tick)
+
+    def report(self) -> None:
+        self.channel.send(Report(self._log.take(), self._state.metrics.take(), self._service.health()))
+
+    async def stop(self) -> None:
+        """Requests that were cancelled are answered in the loop's next turns."""
+        await asyncio.sleep(_REPORT_SECONDS)
+        self.report()
+        if not self._service.is_lost:
+            self._service.close()
+        os._exit(0)
+
+
+def _main() -> None:
+    channel, usage, place = map(int, sys.argv[1:])
+    with mmap.mmap(0, 0, access=mmap.ACCESS_READ) as given:
+        setup: Setup = pickle.loads(given)
+    os.close(0)
+    logging.root.handlers = [log := JsonLog(setup.logs_requests, writes=False)]
+    own = Channel(socket.socket(fileno=channel))
+    try:
+        worker = _Worker(setup, own, SharedUsage(place, usage), log)
+    except Exception as error:
+        logging.getLogger("clserve").error("A worker cannot start: %s", error)
+        own.send(Report(log.take(), [], {}))
+        os._exit(1)
+    del setup
+    gc.freeze()
+    worker.server.run([])
+
+
+if __name__ == "__main__":
+    _main()

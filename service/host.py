@@ -1,0 +1,57 @@
+"""How many cores this process can keep busy, and how much memory is left for it. A container has limits of its own."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from math import ceil
+from pathlib import Path
+
+
+def _control_numbers(
+    root: Path, first_version: tuple[str, ...], second_version: tuple[str, ...]
+) -> Iterator[list[int]]:
+    """Those in these files, for each control group that holds this process. No limit is "max", and is left out."""
+    groups = root / "sys/fs/cgroup"
+    files = [[groups / name for name in first_version]]
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                own = Path(line.removeprefix("0::/"))
+                files += [[groups / each / name for name in second_version] for each in (own, *own.parents)]
+    for names in files:
+        with suppress(OSError, ValueError):
+            yield [int(word) for name in names for word in name.read_text().split()]
+
+
+def cpu_limits(root: Path) -> list[float]:
+    """In cores. The first version of control groups has -1 for no limit."""
+    found = _control_numbers(root, ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"), ("cpu.max",))
+    return [quota / period for quota, period in found if quota > 0]
+
+
+def _kibibytes(file: Path, field: str) -> int:
+    return int(re.findall(rf"{field}:\s*([0-9]+)", file.read_text())[0])
+
+
+def copies_that_fit(spared_bytes: int, root: Path = Path("/")) -> int:
+    """Of this process, in the memory that is free beyond so many bytes. For Linux."""
+    first_version = "memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"
+    free = [limit - used for limit, used in _control_numbers(root, first_version, ("memory.max", "memory.current"))]
+    free.append(1024 * _kibibytes(root / "proc/meminfo", "MemAvailable"))
+    return (min(free) - spared_bytes) // (1024 * _kibibytes(root / "proc/self/status", "VmRSS"))
+
+
+def python_module(name: str) -> tuple[list[str], dict[str, str]]:
+    """The command and environment of a child that imports this very package, whatever the working folder."""
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    # NumPy would start a thread for each core in each child, and they spin as they start.
+    return [sys.executable, "-P", "-m", name], {**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
+
+
+@cache
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([allowed, *map(ceil, cpu_limits(Path("/")))])
