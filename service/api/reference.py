@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
 from ..engine.catalogue import Catalogue
+from ..engine.entries import object_schema
 from ..engine.parser import RunRequest
 from ..graph.format import MAX_NODES
 from ..wire.inference import InferRequest
@@ -41,9 +42,9 @@ def complete_reference(app: FastAPI, catalogue: Catalogue, has_keys: bool) -> No
 def _operation_of(kind: str, entry: Json, run_fields: Json) -> Json:
     """How it differs from that of /v1/run: it has its own inputs and parameters in place of any."""
     tensor = run_fields["inputs"]["additionalProperties"]
-    inputs = _object({port["name"]: _input(port, tensor) for port in entry["inputs"]})
+    inputs = object_schema({port["name"]: _input(port, tensor) for port in entry["inputs"]})
     inputs["required"] = [port["name"] for port in entry["inputs"] if port["required"]]
-    schema = _object({"inputs": inputs, "params": entry["params"], "options": run_fields["options"]})
+    schema = object_schema({"inputs": inputs, "params": entry["params"], "options": run_fields["options"]})
     schema["required"] = ["inputs"] if inputs["required"] else []
     example = {"example": entry["example"]} if entry.get("example") else {}
     return {
@@ -52,10 +53,6 @@ def _operation_of(kind: str, entry: Json, run_fields: Json) -> Json:
         "tags": [f"{kind}s"],
         **request_body({"application/json": {"schema": schema, **example}}),
     }
-
-
-def _object(properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 def _input(port: Json, tensor: Json) -> Json:

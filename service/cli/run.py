@@ -93,9 +93,9 @@ def _entry(client: Client, name: str, settings: PipelineSettings) -> dict[str, A
     if not Path(name).is_file():
         raise SetupError(unknown_name("primitive, pipeline, model or file", name, entries))
     from ..engine.catalogue import Catalogue
-    from ..engine.entries import describe_pipeline
+    from ..engine.entries import describe
 
-    return describe_pipeline(Catalogue(None, settings.models).read_file(Path(name)))
+    return describe(Catalogue(None, settings.models).read_file(Path(name)))
 
 
 def _prepared_inputs(entry: dict[str, Any]) -> set[str]:

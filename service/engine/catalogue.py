@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from ..models.head_part import HeadPipeline
 from ..models.model import Model, ModelParts
 from ..models.model_file import ModelFile
 from ..tasks import TASKS, task_with_head
-from .entries import Entry, ModelEntry, Section, describe_pipeline, describe_primitive
+from .entries import Entry, ModelEntry, Section
 from .parser import Parser
 
 
@@ -58,9 +59,7 @@ class Catalogue:
         self._models = {name: self.model_of(ModelParts.read(file)) for name, file in self._model_files.named().items()}
         self.networks |= {name: model.network for name, model in self._models.items()}
         self.models = Section("model", {name: ModelEntry(model) for name, model in self._models.items()}, self._kind_of)
-        primitives = {
-            name: Entry(name, name, partial(SingleNode, each), describe_primitive) for name, each in PRIMITIVES.items()
-        }
+        primitives = {name: Entry(name, name, partial(SingleNode, each)) for name, each in PRIMITIVES.items()}
         self.primitives = Section("primitive", primitives, self._kind_of)
         for name in self._models.keys() & primitives.keys():
             raise SetupError(f"The model {self._models[name].origin} has a primitive's name; rename the file.")
@@ -91,7 +90,7 @@ class Catalogue:
 
     def take_over(self, contents: Contents) -> None:
         def entry(name: str, description: PipelineDescription) -> Entry:
-            return Entry(name, f"pipeline/{name}", partial(self.inline, description), describe_pipeline, False)
+            return Entry(name, f"pipeline/{name}", partial(self.inline, description), is_shipped=False)
 
         self._set(
             {name: entry(name, own) if own else self._shipped_entry(name) for name, own in contents.pipelines.items()}
@@ -112,8 +111,7 @@ class Catalogue:
         for key, entry in self.pipelines.entries.items():
             description = self.head(key).description
             if any(node.model == name or (node.model or "").startswith("$") for node in description.nodes):
-                load = partial(self.inline, description, networks)
-                pipelines[key] = Entry(key, entry.label, load, describe_pipeline, entry.is_shipped)
+                pipelines[key] = replace(entry, load=partial(self.inline, description, networks))
                 try:
                     _ = pipelines[key].source
                 except ServiceError as error:
@@ -151,14 +149,12 @@ class Catalogue:
         return HeadPipeline(pipeline.description, self.pipelines.entries[name].is_shipped)
 
     def _shipped_entry(self, name: str) -> Entry:
-        return Entry(
-            name, f"pipeline/{name}", lambda: Pipeline(shipped_pipeline(name), self.networks), describe_pipeline
-        )
+        return Entry(name, f"pipeline/{name}", lambda: Pipeline(shipped_pipeline(name), self.networks))
 
     def _file_entry(self, name: str, path: Path) -> Entry:
         if name in self._models:
             raise SetupError(f"The pipeline file {path} has a model's name; rename one of them.")
-        entry = Entry(name, f"pipeline/{name}", partial(self.read_file, path), describe_pipeline, is_shipped=False)
+        entry = Entry(name, f"pipeline/{name}", partial(self.read_file, path), is_shipped=False)
         _ = entry.source
         return entry
 

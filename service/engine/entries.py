@@ -1,6 +1,7 @@
 """One thing that can be run by name, and how it describes itself."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -15,31 +16,23 @@ from ..tensor import TensorSpec
 from .signatures import Signature, signature_of
 
 
+@dataclass(eq=False)
 class Entry:
     """Most commands use one entry of many, so each is loaded when it is first used."""
 
-    def __init__(
-        self,
-        name: str,
-        label: str,
-        load: Callable[[], Source],
-        describe: Callable[[Any], dict[str, Any]],
-        is_shipped: bool = True,
-    ) -> None:
-        self.name = name
-        self.is_shipped = is_shipped
-        # Its name in metrics and logs.
-        self.label = label
-        self._load = load
-        self._describe = describe
+    name: str
+    # Its name in metrics and logs.
+    label: str
+    load: Callable[[], Source]
+    is_shipped: bool = True
 
     @cached_property
     def source(self) -> Source:
-        return self._load()
+        return self.load()
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return {"name": self.name, **self._describe(self.source)}
+        return {"name": self.name, **describe(self.source)}
 
     @cached_property
     def signature(self) -> Signature:
@@ -48,13 +41,12 @@ class Entry:
 
 class ModelEntry(Entry):
     def __init__(self, model: Model) -> None:
-        def describe(source: Source) -> dict[str, Any]:
-            params = {"type": "object", "properties": {}, "additionalProperties": False}
-            return {**describe_ports(source), "params": params, **summary_of(model)}
-
-        super().__init__(model.name, f"model/{model.name}", partial(SingleNode, model.network), describe, False)
+        super().__init__(model.name, f"model/{model.name}", partial(SingleNode, model.network), is_shipped=False)
         self.model = model
-        self._file = model.network.file
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        return {"name": self.name, **_ports(self.source), "params": object_schema({}), **summary_of(self.model)}
 
     @cached_property
     def signature(self) -> Signature:
@@ -63,7 +55,7 @@ class ModelEntry(Entry):
                 name: TensorSpec(port.dtype, (-1,) if (shape := free_shape(port)) is None else shape)
                 for name, port in ports.items()
             }
-            for ports in (self._file.inputs, self._file.outputs)
+            for ports in (self.model.network.file.inputs, self.model.network.file.outputs)
         )
         return Signature(inputs, outputs)
 
@@ -85,7 +77,11 @@ class Section(NamedTuple):
         return [entry.description for entry in self.entries.values()]
 
 
-def describe_ports(source: Source) -> dict[str, Any]:
+def object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _ports(source: Source) -> dict[str, Any]:
     return {
         "inputs": [
             {**port._asdict(), "dtypes": list(port.dtypes), "shape": None if port.shape is None else list(port.shape)}
@@ -95,25 +91,24 @@ def describe_ports(source: Source) -> dict[str, Any]:
     }
 
 
-def describe_primitive(source: SingleNode) -> dict[str, Any]:
-    primitive = source.primitive
+def describe(source: Source) -> dict[str, Any]:
+    """Of a pipeline or a primitive."""
+    if isinstance(source, Pipeline):
+        return {
+            "summary": source.description.summary,
+            **_ports(source),
+            "params": object_schema(source.parameter_schemas()),
+            "example": source.description.example,
+            "pipeline": source.description.model_dump(mode="json", exclude_unset=True, exclude={"example"}),
+        }
+    assert isinstance(source, SingleNode)
     return {
-        "summary": primitive.summary,
-        **describe_ports(source),
-        "params": schema_of(primitive.parameters),
+        "summary": source.primitive.summary,
+        **_ports(source),
+        "params": schema_of(source.primitive.parameters),
         "variants": [
             {"name": variant.name, "summary": variant.summary, "made_for": list(variant.made_for)}
-            for variant in primitive.variants
+            for variant in source.primitive.variants
         ],
-        "example": primitive.example,
-    }
-
-
-def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
-    return {
-        "summary": pipeline.description.summary,
-        **describe_ports(pipeline),
-        "params": {"type": "object", "properties": pipeline.parameter_schemas(), "additionalProperties": False},
-        "example": pipeline.description.example,
-        "pipeline": pipeline.description.model_dump(mode="json", exclude_unset=True, exclude={"example"}),
+        "example": source.primitive.example,
     }
