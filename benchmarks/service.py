@@ -113,7 +113,8 @@ def over_http(options: argparse.Namespace) -> Iterator[dict]:
             jpeg, quiet = jpeg_of(sides), 0
             path = f"/v1/models/{NAME}/predict?score_threshold={_threshold(client, jpeg)}"
             sender = partial(_sender, server, servers.Message(path, jpeg, {"Content-Type": "image/jpeg"}))
-            while quiet < 3:
+            # Long enough for any workers to start, and to build their kernels.
+            while quiet < 8:
                 _rate(pool, sender, 0.5)
                 quiet = 0 if server.health()["cache"]["building"] else quiet + 1
             served = float(np.median([_rate(pool, sender, 1.5) for _ in range(3)]))
@@ -124,6 +125,7 @@ def over_http(options: argparse.Namespace) -> Iterator[dict]:
                 "a second": {f"{CLIENTS} clients": served, "decoding alone": decoded},
                 "share": served / decoded,
                 "ms": {"1 client": one.timer(30)(), "decoding alone": median_ms(_decoder(jpeg), 30)},
+                "workers": server.health().get("workers", 0),
                 "boxes": len(one.document()["predictions"]),
             }
 

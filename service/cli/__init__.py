@@ -153,6 +153,9 @@ def inspect_model(
 @with_settings(Settings)
 def serve(settings: Settings) -> None:
     """Serve models, pipelines and primitives over HTTP."""
+    from ..runtime.context import open_early
+
+    open_early(settings)
     from ..api import server
 
     server.serve(settings)

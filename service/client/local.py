@@ -1,6 +1,5 @@
 """The client's calls, on a device in this process. They are checked and run by the code that a server uses."""
 
-import os
 import threading
 import weakref
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ from ..engine.calls import Call
 from ..engine.predictions import Prediction
 from ..engine.requests import NO_OPTIONS, Options, Request, Upload, list_entries, port_named
 from ..engine.service import Service
-from ..errors import ServiceError, SetupError, invalid, unknown_name
+from ..errors import invalid
 from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Source
@@ -26,6 +25,7 @@ from ..settings import ServiceSettings
 from ..tensor import Array, Handle, Shape, TensorSpec
 from ..wire.json_decoder import array_of
 from .calls import Arguments, Collection, Result, Several, json_of, result_of
+from .local_settings import is_forked, require_unforked
 
 _MAX_INLINE_PIPELINES = 64
 # Callers repeat them, and validating them is a tenth of a brief call's time.
@@ -61,37 +61,11 @@ def request_of(source: Source, arguments: Arguments) -> tuple[Request, dict[str,
     return Request(source, arguments.params, options, specs, refs, handles), arrays
 
 
-# The process that first opened a device. A driver's threads and locks do not survive a fork.
-_opener: int | None = None
-
-
-def _require_unforked() -> None:
-    if _opener not in (None, os.getpid()):
-        raise SetupError(
-            "This process was forked after Client.local opened a device, and OpenCL does not work across a fork. "
-            'Start workers with multiprocessing.get_context("spawn"), or open a client only in each worker.'
-        )
-
-
 class Local:
     """Nothing is warmed: the first call of a kind builds its best kernel, and waits for it."""
 
-    def __init__(self, settings: Mapping[str, object]) -> None:
-        global _opener
-        _require_unforked()
-        for name in settings.keys() - ServiceSettings.model_fields.keys():
-            raise SetupError(unknown_name("setting", name, ServiceSettings.model_fields))
-        for name in "models", "device":
-            if isinstance(given := settings.get(name), int | str | os.PathLike | list | tuple):
-                # A name may have a comma, which only the variable takes to be between two.
-                names = list(map(str, given if isinstance(given, list | tuple) else [given]))
-                settings = {**settings, name: None if names == [""] and name == "device" else names}
-        try:
-            checked = validated(ServiceSettings, {name: value for name, value in settings.items() if value is not None})
-        except ServiceError as error:
-            raise SetupError(error.message) from None
-        _opener = os.getpid()
-        self._opened = service = Service(checked)
+    def __init__(self, settings: ServiceSettings) -> None:
+        self._opened = service = Service(settings)
         # A client that is dropped unclosed frees its threads and tensors. The collector may strike on one of those.
         weakref.finalize(self, threading.Thread(target=service.close).start).atexit = False
         self._sections = {
@@ -104,7 +78,7 @@ class Local:
 
     @property
     def _service(self) -> Service:
-        _require_unforked()
+        require_unforked()
         return self._opened
 
     def _described(self, pipeline: object) -> Source:
@@ -170,5 +144,5 @@ class Local:
         return self._service.health()
 
     def close(self) -> None:
-        if _opener == os.getpid():
+        if not is_forked():
             self._opened.close()

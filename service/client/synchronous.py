@@ -59,10 +59,13 @@ class Client:
         **settings: int | _Location | Sequence[_Location] | None,
     ) -> Self:
         """The settings are flags of `clserve serve`, such as `models`, `pipelines` and `max_store_bytes`."""
+        from .local_settings import begin_opening
+
+        checked = begin_opening({"device": device, **settings})
         from .local import Local
 
         client = cls.__new__(cls)
-        client._open = Local({"device": device, **settings})
+        client._open = Local(checked)
         return client
 
     @property

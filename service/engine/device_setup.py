@@ -9,7 +9,7 @@ from ..errors import SetupError
 from ..kernels import PRIMITIVES
 from ..runtime.builder import Builder, Wanted
 from ..runtime.checks import Verdict
-from ..runtime.context import DeviceContext
+from ..runtime.context import DeviceContext, finish_opening_early
 from ..runtime.devices import EVERY_GPU, NO_DEVICE, Device, list_devices, matching_devices
 from ..runtime.disk import prepare_cache_folder
 from ..settings import DeviceSettings
@@ -20,6 +20,7 @@ logger = logging.getLogger("clserve")
 
 def find_devices(settings: DeviceSettings) -> list[Device]:
     prepare_cache_folder(settings.cache_dir, settings.max_cache_bytes)
+    finish_opening_early()
     if devices := list_devices():
         return devices
     raise SetupError(NO_DEVICE)

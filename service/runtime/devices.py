@@ -1,5 +1,6 @@
 """Finding the OpenCL devices, and choosing one."""
 
+import ctypes
 import logging
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from ..errors import Code, ServiceError, SetupError, clipped
 from ..plan import DeviceKind, DeviceTraits
 from ..tensor import TensorSpec
 from .bundled import is_bundled, name_the_processor
+from .library import RELEASING_THE_GIL
 
 logger = logging.getLogger("clserve")
 
@@ -79,6 +81,8 @@ class Device:
 
 def list_devices() -> list[Device]:
     handles: list[cl.Device] = []
+    # A driver takes a tenth of a second to load, during which other threads can work.
+    RELEASING_THE_GIL.clGetPlatformIDs(0, None, ctypes.byref(ctypes.c_uint()))
     try:
         platforms = cl.get_platforms()
     except cl.Error:

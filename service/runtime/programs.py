@@ -86,12 +86,8 @@ def kernel_files() -> list[str]:
     return [f"{folder.name}/{file.name}" for folder in folders for file in folder.iterdir() if file.name[-3:] == ".cl"]
 
 
-def has_own_cache(device: Device) -> bool:
-    return device.driver.startswith(("PoCL", "NVIDIA"))
-
-
 def build(context: cl.Context, device: Device, source: str, binaries: Path | None) -> cl.Program:
-    """`binaries` is where to keep programs across restarts, for a driver that does not."""
+    """`binaries` is where to keep programs across restarts. NVIDIA's own cache takes ten times as long to find one."""
     options = ["-w"]
     if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")

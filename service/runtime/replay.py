@@ -5,19 +5,19 @@ and at batch 1 the host is the limit. So these go straight to the OpenCL library
 """
 
 import ctypes
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import pyopencl as cl
 
+from .library import KEEPING_THE_GIL
+
 # A kernel that has its arguments, with its global and local sizes.
 BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
 NativeLaunch = tuple[Any, Any, Any]
 
-# Looking in pyopencl's own module finds the library that it uses. PyDLL keeps the GIL, which would take longer to get
-# back than a launch takes.
-_enqueue = ctypes.PyDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+# The GIL would take longer to get back than a launch takes.
+_enqueue = KEEPING_THE_GIL.clEnqueueNDRangeKernel
 
 
 def _pointer(address: int) -> Any:
