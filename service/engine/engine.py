@@ -59,11 +59,13 @@ class Engine:
         store: TensorStore,
         plans: PlanStore,
         is_server: bool,
+        is_worker: bool,
     ) -> None:
         self.device = context.device
         self.cache = KernelCache(Builder(context, settings.max_cache_bytes, is_server), settings.max_kernels)
         self.executor = Executor(context, settings.pool_bytes)
-        self.queue = FairQueue("device", self.executor.runs_at_once)
+        # Other workers fill the device's idle moments, and one run at a time makes larger batches.
+        self.queue = FairQueue("device", 1 if is_worker else self.executor.runs_at_once)
         # How long the device may take over one job.
         self.kernel_timeout = inf
         self._store = store

@@ -37,7 +37,7 @@ class Service:
     """Its coroutines belong to one event loop. The other methods are for any thread, and some block it."""
 
     def __init__(self, settings: ServiceSettings, is_server: bool = False, contents: Contents | None = None) -> None:
-        """`contents` stand in for settings that name no models and no pipelines."""
+        """A worker is given its server's `contents`, and settings that name no models and no pipelines."""
         self.settings = settings
         cache = DiskCache(settings.cache_dir / "plans", settings.max_plan_bytes) if settings.max_plan_bytes else None
         self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision, cache)
@@ -49,7 +49,8 @@ class Service:
         contexts, self._passed_over = open_contexts(settings, is_server)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
         self.engines = [
-            Engine(context, settings, self.catalogue, self.store, self._plans, is_server) for context in contexts
+            Engine(context, settings, self.catalogue, self.store, self._plans, is_server, bool(contents))
+            for context in contexts
         ]
         # It gets the tensors that are uploaded, so that those can be used together without a copy.
         self.first = self.engines[0]

@@ -23,7 +23,7 @@ from .connection import MovingConnection, prediction_length
 logger = logging.getLogger("clserve")
 
 # Each has a context on the GPU, which takes turns with the others', so more of them gain little.
-_MOST_BY_DEFAULT, _CORES_FOR_EACH = 4, 4
+_MOST_BY_DEFAULT, _CORES_FOR_EACH = 6, 2.5
 _CONTEXT_BYTES = 2**29
 _LOOK_SECONDS = 0.5
 # An event loop that works for this share of the time has little left, since it also waits for the GIL.
@@ -70,7 +70,7 @@ class WorkerPool:
         if settings.workers is not None or sys.platform != "linux" or settings.tls_certificate:
             return settings.workers or 0
         is_discrete = not any(engine.device.traits.shares_host_memory for engine in state.service.engines)
-        count = min(usable_cores() // _CORES_FOR_EACH, _MOST_BY_DEFAULT)
+        count = min(int(usable_cores() / _CORES_FOR_EACH), _MOST_BY_DEFAULT)
         return count if is_discrete and count > 1 else 0
 
     def _fitting(self) -> int:
