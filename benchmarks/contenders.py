@@ -13,9 +13,9 @@ from clserve.engine.stopwatch import Stopwatch
 from clserve.engine.tuning_store import TuningStore
 from clserve.fields import validated
 from clserve.kernels import PRIMITIVES
+from clserve.kernels.launch import ceiling, type_code
 from clserve.kernels.primitive import OUTPUT
 from clserve.kernels.selector import Candidate, rank
-from clserve.kernels.variant import ceiling, type_code
 from clserve.plan import Dispatch, KernelSpec, Trial
 from clserve.runtime.context import DeviceContext
 from clserve.runtime.executor import Executor

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..graph.nodes import Graph, Node, Params, Source
 from ..kernels import PRIMITIVES
-from ..kernels.concat.primitive import ConcatParameters
+from ..kernels.concat import ConcatParameters
 from ..kernels.network.probabilities import Probabilities
 from ..kernels.primitive import Primitive
 from .batched_network import BatchedNetwork

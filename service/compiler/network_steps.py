@@ -12,8 +12,7 @@ from ..graph import layers, typed_layers
 from ..graph.assertions import Asserting
 from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
-from ..kernels.cast.operation import Conversion
-from ..kernels.cast.variants import CAST_VARIANTS
+from ..kernels.cast import CAST_VARIANTS, Conversion
 from ..kernels.copy.view import View
 from ..kernels.network.attention import ATTENTION_VARIANTS, Attention, can_attend
 from ..kernels.network.convolution import Convolution, PackedConvolution

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.grid import Grid
-from ..kernels.variant import pack
+from ..kernels.launch import Grid, pack
 from ..plan import Launch, Plan
 from ..runtime.context import DeviceContext
 from ..runtime.executor import Executor

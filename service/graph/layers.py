@@ -6,7 +6,8 @@ from math import prod
 
 import numpy as np
 
-from ..kernels.cast.operation import convert
+from ..kernels.cast import convert
+from ..kernels.launch import ceiling
 from ..kernels.network.attention import attend
 from ..kernels.network.convolution import convolve
 from ..kernels.network.elementwise import apply_chain
@@ -17,7 +18,6 @@ from ..kernels.network.reduction import NORMALISATIONS, Mode, reduce
 from ..kernels.network.resize import resize_along
 from ..kernels.network.strided import Strided
 from ..kernels.network.window import NO_EPILOGUE, Epilogue, Window
-from ..kernels.variant import ceiling
 from ..tensor import Array, Shape, TensorSpec
 from .values import Layer
 

@@ -1,17 +1,14 @@
 """Operations, which say what is computed, and variants, which are the ways to compute one."""
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from math import inf
-from pathlib import PurePosixPath
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ..plan import DeviceKind, DeviceTraits, Dispatch, KernelSpec
-from ..tensor import NUMBER_TYPES, Array, TensorSpec
+from ..plan import DeviceKind, DeviceTraits, Dispatch
+from ..tensor import Array, TensorSpec
 
 Tuning = Mapping[str, int]
 
@@ -168,48 +165,6 @@ class RowsVariant(Variant[OperationType]):
         return None if device.kind == "cpu" else "it needs a CPU device"
 
 
-# So that the plans for all shapes share one object for each kernel.
-@lru_cache(1024)
-def kernel(file: str, group_size: int, **constants: int) -> KernelSpec:
-    """The one that has its file's name."""
-    entry = PurePosixPath(file).stem
-    return KernelSpec(file, entry, tuple((name, int(value)) for name, value in constants.items()), group_size)
-
-
-def group_sizes(device: DeviceTraits, *sizes: int) -> tuple[int, ...]:
-    return tuple(dict.fromkeys(min(size, device.max_group_size) for size in sizes))
-
-
-def ceiling(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def share_among_cores(count: int, least: int, device: DeviceTraits) -> tuple[int, int]:
-    """How many work items take `count` things on a CPU, and how many things each takes, a multiple of `least`.
-
-    Several items for each core even out the load. The grid stays under 65,535, where PoCL would compile again.
-    """
-    share = least * ceiling(count, least * min(16 * device.compute_units, 4096))
-    return ceiling(count, share), share
-
-
-@lru_cache(1024)
-def divisor(value: int) -> tuple[int, int, int]:
-    """The fields of `Divisor` in common.cl: Granlund and Montgomery's division by multiplication."""
-    shift = (value - 1).bit_length()
-    return value, (((1 << shift) - value) << 32) // value + 1, shift
-
-
-def _bits_of(number: float) -> int:
-    return int.from_bytes(struct.pack("<f", number), "little")
-
-
-def pack(*fields: int | float) -> bytes:
-    """A struct of 32-bit fields, which has no padding under any compiler."""
-    words = [_bits_of(field) if isinstance(field, float) else field & 0xFFFFFFFF for field in fields]
-    return struct.pack(f"<{len(words)}I", *words)
-
-
 def resized(length: int, least: int, modulus: int = 16) -> int:
     """A length from `least` up with the same remainder, so that tests of divisibility come out the same."""
     return least + (length - least) % modulus
@@ -217,13 +172,3 @@ def resized(length: int, least: int, modulus: int = 16) -> int:
 
 def shrunk(length: int, least: int, modulus: int = 16) -> int:
     return min(length, resized(length, least, modulus))
-
-
-def streams(output: TensorSpec, tuning: Tuning) -> bool:
-    """Whether a CPU should write past its caches, which pays once the output would not stay in them anyway."""
-    return bool(tuning.get("streams", output.nbytes >= 4 * 2**20))
-
-
-def type_code(dtype: str) -> int:
-    """A type's number in scalars.cl."""
-    return (*NUMBER_TYPES, "bool").index(dtype)

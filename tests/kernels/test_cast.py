@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from clserve.kernels.cast.operation import Conversion
-from clserve.kernels.cast.variants import CAST_VARIANTS
+from clserve.kernels.cast import CAST_VARIANTS, Conversion
 from clserve.kernels.selector import Candidate
 from clserve.tensor import DTYPES
 

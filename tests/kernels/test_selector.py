@@ -7,10 +7,10 @@ from clserve.compiler.lower import lower_primitive
 from clserve.compiler.samples import candidates_for, network_steps, sample_steps
 from clserve.errors import Code, ServiceError
 from clserve.kernels import INTERNAL, PRIMITIVES
+from clserve.kernels.launch import divisor
 from clserve.kernels.measurements import Measurements, shipped_defaults
 from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.kernels.selector import choose, explain, rank
-from clserve.kernels.variant import divisor
 from clserve.plan import DeviceTraits
 from clserve.tensor import TensorSpec
 from tests.harness import general, program_of, sample_candidates

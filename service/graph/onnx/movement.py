@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
+from ...kernels.launch import ceiling
 from ...kernels.network.resize import neighbours
-from ...kernels.variant import ceiling
 from ..budget import spend
 from ..expressions import (
     axis_of,

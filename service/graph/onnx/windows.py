@@ -6,9 +6,9 @@ from functools import lru_cache
 from math import prod
 from operator import index
 
+from ...kernels.launch import ceiling
 from ...kernels.network.pool import PoolMode
 from ...kernels.network.window import Window
-from ...kernels.variant import ceiling
 from ...tensor import TensorSpec
 from ..expressions import (
     backwards,

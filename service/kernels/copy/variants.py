@@ -5,19 +5,8 @@ from math import prod
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import MAX_RANK
-from ..variant import (
-    GeneralVariant,
-    RowsVariant,
-    Tuning,
-    Variant,
-    ceiling,
-    divisor,
-    group_sizes,
-    kernel,
-    pack,
-    share_among_cores,
-    streams,
-)
+from ..launch import ceiling, divisor, group_sizes, kernel, pack, share_among_cores, streams
+from ..variant import GeneralVariant, RowsVariant, Tuning, Variant
 from .operation import CACHE_LINE, MAX_FAN, Copy, Fan, Rows
 from .view import Axis
 

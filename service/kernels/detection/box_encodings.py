@@ -10,7 +10,7 @@ from pydantic import Field, Strict
 from ...errors import invalid
 from ...fields import Flag, Whole, one_of
 from ...tensor import Array
-from ..variant import ceiling
+from ..launch import ceiling
 from .head import MAX_LEVELS, Head, HeadParameters, Level
 from .values import Channel, PositiveReal, Size, exponential, sigmoid, sum_in_order
 

@@ -6,9 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from ...tensor import Array, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, rows_of
-from ..variant import ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 from .values import index_input, require_rows
 

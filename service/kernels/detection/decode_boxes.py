@@ -8,9 +8,9 @@ import numpy as np
 
 from ...errors import invalid
 from ...tensor import NUMBER_TYPES, Array, Shape, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import Arrays, Input, Sample, Specs, Types, rows_of
-from ..variant import CACHE_MISS_NANOSECONDS, WorstCase, ceiling, pack
+from ..variant import CACHE_MISS_NANOSECONDS, WorstCase
 from .box_encodings import MAX_ANCHOR_SIZES, DecodeBoxesParameters, Encoding, Geometry, decode
 from .head import KERNEL_TYPES, MAX_LEVELS, Head, head_input, random_levels
 from .operation import DetectionPrimitive, KernelCall

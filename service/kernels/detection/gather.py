@@ -10,20 +10,9 @@ import numpy as np
 from ...errors import invalid
 from ...plan import DeviceTraits
 from ...tensor import Array, TensorSpec, random_bits
-from ..grid import Grid
+from ..launch import Grid, ceiling, divisor, pack
 from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, rows_of
-from ..variant import (
-    CACHE_MISS_NANOSECONDS,
-    GeneralVariant,
-    Operation,
-    Stage,
-    Stages,
-    Tuning,
-    WorstCase,
-    ceiling,
-    divisor,
-    pack,
-)
+from ..variant import CACHE_MISS_NANOSECONDS, GeneralVariant, Operation, Stage, Stages, Tuning, WorstCase
 from .operation import casts_to
 from .values import IndexSpec, index_input, require_bound, require_inside, require_rows
 

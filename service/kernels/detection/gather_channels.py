@@ -10,9 +10,9 @@ from pydantic import Field
 from ...errors import invalid
 from ...fields import Flag
 from ...tensor import Array, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import OUTPUT, Arrays, Sample, Specs, rows_of
-from ..variant import CACHE_MISS_NANOSECONDS, WorstCase, ceiling, pack
+from ..variant import CACHE_MISS_NANOSECONDS, WorstCase
 from .head import KERNEL_TYPES, Head, HeadParameters, head_input, random_levels
 from .operation import DetectionPrimitive, KernelCall
 from .values import Channel, ChannelShape, index_input, require_inside, require_rows

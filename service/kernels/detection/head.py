@@ -9,8 +9,8 @@ from pydantic import Field
 from ...errors import invalid
 from ...fields import Positive
 from ...tensor import FLOAT_TYPES, Array, TensorSpec
+from ..launch import pack, type_code
 from ..primitive import Arrays, Input, Layout, Parameters, Specs, port_of
-from ..variant import pack, type_code
 from .values import IndexSpec, PositiveReal, Real, listed, require_bound
 
 MAX_LEVELS = 6

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...tensor import Array, Shape, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, divisor, pack
 from ..primitive import OUTPUT, Specs, rows_of
-from ..variant import ceiling, divisor, pack
 from .letterbox import Span, resample
 from .operation import KernelCall
 

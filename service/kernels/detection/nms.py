@@ -10,9 +10,9 @@ from pydantic import Field, Strict
 from ...fields import Count, Flag
 from ...plan import COUNT_SPEC
 from ...tensor import NUMBER_TYPES, Array, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import COUNT, Arrays, Input, Parameters, Sample, Specs, rows_of
-from ..variant import WorstCase, ceiling, pack
+from ..variant import WorstCase
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
     MAX_IMAGES,

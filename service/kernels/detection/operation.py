@@ -11,9 +11,8 @@ import numpy as np
 from ...fields import validated
 from ...plan import COUNT_SPEC, DeviceTraits
 from ...tensor import Array, TensorSpec
-from ..cast.operation import Conversion
-from ..cast.variants import CAST_VARIANTS
-from ..grid import Grid
+from ..cast import CAST_VARIANTS, Conversion
+from ..launch import Grid
 from ..primitive import COUNT, Arrays, Parameters, ParametersType, Primitive, Specs, Step, Views, port_of, rows_of
 from ..variant import GeneralVariant, Operation, Stage, Stages, Tuning, WorstCase
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from ...errors import invalid
 from ...tensor import Array, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, rows_of
-from ..variant import ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 
 

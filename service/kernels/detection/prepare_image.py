@@ -10,9 +10,9 @@ from pydantic import Field, Strict
 from ...errors import invalid
 from ...fields import Whole, one_of
 from ...tensor import DTYPE_ALIASES, NUMBER_TYPES, Array, Shape, TensorSpec, random_bits
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack, type_code
 from ..primitive import OUTPUT, Arrays, Input, Layout, Sample, Specs, Types, rows_of
-from ..variant import WorstCase, ceiling, pack, type_code
+from ..variant import WorstCase
 from .frames import FrameParameters
 from .head import KERNEL_TYPES
 from .image_resizing import Filtered, Resize, placed, weight_unit

@@ -10,9 +10,9 @@ from pydantic import Field
 from ...errors import invalid
 from ...fields import Flag, Integer
 from ...tensor import NUMBER_TYPES, Array, Shape, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, pack
 from ..primitive import Arrays, Input, Layout, Sample, Specs, Types, rows_of
-from ..variant import WorstCase, pack
+from ..variant import WorstCase
 from .head import HEAD_TYPES, KERNEL_TYPES, Head, HeadParameters, head_input, random_levels
 from .letterbox import Letterbox, Span, fit
 from .mask_resize import PACKED, masks_spec, paint, paint_call, painting_nanoseconds, scratch_specs

@@ -10,9 +10,8 @@ from pydantic import Field
 from ...errors import invalid
 from ...fields import Flag, one_of
 from ...tensor import NUMBER_TYPES, Array, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Step, Types, Views, rows_of
-from ..variant import ceiling, pack
 from .letterbox import Letterbox, LetterboxName, fit
 from .operation import DetectionPrimitive, KernelCall
 from .values import Size, bound_of, index_input, require_inside, require_rows

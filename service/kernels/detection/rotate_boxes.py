@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...tensor import NUMBER_TYPES, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import Arrays, Input, Parameters, Sample, Specs, rows_of
-from ..variant import ceiling, pack
 from .operation import DetectionPrimitive, KernelCall
 from .values import count_boxes, require_rows
 

@@ -12,9 +12,9 @@ from ...errors import ServiceError, invalid
 from ...fields import Flag, Integer, Positive, one_of
 from ...plan import COUNT_SPEC, WRONG_SCORES, DeviceTraits
 from ...tensor import FLOAT_TYPES, Array, TensorSpec
-from ..grid import Grid
+from ..launch import Grid, ceiling, pack
 from ..primitive import COUNT, Arrays, Sample, Specs, Types
-from ..variant import WorstCase, ceiling, pack
+from ..variant import WorstCase
 from .head import KERNEL_TYPES, MAX_LEVELS, Head, HeadParameters, head_input, random_levels
 from .head_checks import advice_for, mistaken_rows, mistaken_shape
 from .operation import DetectionPrimitive, KernelCall

@@ -6,8 +6,8 @@ from typing import Self
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
-from ..grid import Grid
-from ..variant import Tuning, Variant, WorstCase, ceiling, kernel, pack
+from ..launch import Grid, ceiling, kernel, pack
+from ..variant import Tuning, Variant, WorstCase
 from .operation import GENERAL, SingleKernel, in_halves
 from .reduction import reduce
 from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes

@@ -8,7 +8,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ...tensor import Array, Shape, TensorSpec
-from ..variant import WorstCase, ceiling
+from ..launch import ceiling
+from ..variant import WorstCase
 from .functions import ACTIVATIONS, Function
 from .operation import NetworkOperation, in_halves
 from .strided import Strided

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Shape
-from ..grid import Grid
-from ..variant import GeneralVariant, Tuning, ceiling, kernel
+from ..launch import Grid, ceiling, kernel
+from ..variant import GeneralVariant, Tuning
 from .convolution import Convolution
 from .functions import CODES
 from .tiles import DIVISIONS, TILES, Item, multiplies_halves, tiles_by_time, work_groups

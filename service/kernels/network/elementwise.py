@@ -7,8 +7,8 @@ from typing import Self
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
-from ..grid import Grid
-from ..variant import WorstCase, ceiling, divisor, pack
+from ..launch import Grid, ceiling, divisor, pack
+from ..variant import WorstCase
 from .functions import BINARY, CODES, Function, worst_nanoseconds
 from .operation import SingleKernel, in_halves
 from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes

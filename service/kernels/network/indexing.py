@@ -11,8 +11,8 @@ import numpy as np
 from ...errors import invalid
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, Shape
-from ..grid import Grid
-from ..variant import CACHE_MISS_NANOSECONDS, WorstCase, ceiling, pack
+from ..launch import Grid, ceiling, pack
+from ..variant import CACHE_MISS_NANOSECONDS, WorstCase
 from .strided import Strided
 from .typed import CPU_PIECE, FUNCTIONS, TypedOperation, function_code, in_pieces, type_fields
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
-from ..grid import Grid
-from ..variant import WorstCase, ceiling, pack
+from ..launch import Grid, ceiling, pack
+from ..variant import WorstCase
 from .operation import SingleKernel
 from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
 

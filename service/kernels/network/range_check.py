@@ -8,8 +8,8 @@ import numpy as np
 
 from ...plan import COUNT_SPEC, DeviceTraits, Dispatch
 from ...tensor import Array, Shape, TensorSpec
-from ..grid import Grid
-from ..variant import CACHE_MISS_NANOSECONDS, WorstCase, ceiling, divisor, pack
+from ..launch import Grid, ceiling, divisor, pack
+from ..variant import CACHE_MISS_NANOSECONDS, WorstCase
 from .indexing import padded_to_depth
 from .strided import Strided, access_fields, outer_fields
 from .typed import TypedOperation, type_fields

@@ -9,8 +9,8 @@ import numpy as np
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, TensorSpec
 from ..detection.values import require_bearable
-from ..grid import Grid
-from ..variant import Stage, Stages, WorstCase, ceiling, pack
+from ..launch import Grid, ceiling, pack
+from ..variant import Stage, Stages, WorstCase
 from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
 from .typed import FUNCTIONS, TypedOperation, function_code, type_fields
 

@@ -11,7 +11,7 @@ from ...errors import invalid
 from ...plan import POISON
 from ...tensor import DTYPES, FLOAT_TYPES, Array, Shape, TensorSpec
 from ..copy.view import Axis, View
-from ..variant import divisor
+from ..launch import divisor
 
 # As in rows.cl.
 OUTER_AXES = 5

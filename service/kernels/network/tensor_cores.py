@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
-from ..variant import Tuning, Variant, kernel
+from ..launch import kernel
+from ..variant import Tuning, Variant
 from .convolution import Convolution
 from .convolution_variants import alignments, fixed_constants
 from .strided import Strided

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from ...plan import DeviceTraits
-from ..variant import ceiling
+from ..launch import ceiling
 from .convolution import Convolution
 
 

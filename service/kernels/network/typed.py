@@ -7,8 +7,8 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import DTYPES, INTEGER_TYPES, Array
-from ..grid import Grid
-from ..variant import WorstCase, ceiling, divisor, pack
+from ..launch import Grid, ceiling, divisor, pack
+from ..variant import WorstCase
 from .functions import BINARY, worst_nanoseconds
 from .operation import SingleKernel
 from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes

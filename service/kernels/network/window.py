@@ -8,8 +8,7 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, Shape
-from ..grid import Grid
-from ..variant import ceiling, divisor
+from ..launch import Grid, ceiling, divisor
 from .functions import CODES, IDENTITY, Function
 from .strided import Strided
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array, TensorSpec
-from ..variant import RowsVariant, Stage, Stages, Tuning, ceiling, kernel
+from ..launch import ceiling, kernel
+from ..variant import RowsVariant, Stage, Stages, Tuning
 from .convolution import Convolution, PackedConvolution
 from .functions import Function
 from .strided import Strided

@@ -4,20 +4,8 @@ from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import DTYPES
-from ..variant import (
-    GeneralVariant,
-    RowsVariant,
-    Tuning,
-    Variant,
-    ceiling,
-    divisor,
-    group_sizes,
-    kernel,
-    pack,
-    share_among_cores,
-    streams,
-    type_code,
-)
+from ..launch import ceiling, divisor, group_sizes, kernel, pack, share_among_cores, streams, type_code
+from ..variant import GeneralVariant, RowsVariant, Tuning, Variant
 from .operation import Encoding
 
 VECTOR_BYTES = 16

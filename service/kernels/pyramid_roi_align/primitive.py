@@ -9,8 +9,8 @@ import numpy as np
 from ...errors import Code, ServiceError, invalid
 from ...tensor import INTEGER_TYPES, NUMBER_TYPES, Array, Shape, TensorSpec
 from ..detection.values import require_bound
+from ..launch import ceiling
 from ..primitive import OUTPUT, Arrays, Input, Primitive, Sample, Specs, Step, Types, Workload, rows_of
-from ..variant import ceiling
 from .levels import MAX_LEVELS
 from .operation import MAX_REQUEST_SAMPLES, Level, Pooling
 from .parameters import PyramidRoiAlignParameters, level_rule

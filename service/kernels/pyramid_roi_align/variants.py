@@ -3,19 +3,8 @@
 from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
-from ..variant import (
-    GeneralVariant,
-    RowsVariant,
-    Tuning,
-    Variant,
-    ceiling,
-    group_sizes,
-    kernel,
-    pack,
-    share_among_cores,
-    streams,
-    type_code,
-)
+from ..launch import ceiling, group_sizes, kernel, pack, share_among_cores, streams, type_code
+from ..variant import GeneralVariant, RowsVariant, Tuning, Variant
 from .levels import MAX_LEVELS, thresholds
 from .operation import MAX_ADAPTIVE_SAMPLES, Level, Pooling
 

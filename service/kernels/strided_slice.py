@@ -1,20 +1,50 @@
 """strided_slice: NumPy's basic indexing, spelled NumPy's way or TensorFlow's."""
 
+import re
 from collections.abc import Collection, Iterator
+from types import EllipsisType
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field, Strict
 
-from ...errors import invalid
-from ...fields import Count, Integer, Whole
-from ...tensor import MAX_RANK, Array, Shape, TensorSpec, random_bits
-from ..copy.variants import COPY_VARIANTS
-from ..copy.view import Axis, View, row_major_steps
-from ..primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views, Workload
-from .notation import Entry, parse_index
+from ..errors import clipped, invalid
+from ..fields import Count, Integer, Whole
+from ..tensor import MAX_RANK, Array, Shape, TensorSpec, random_bits
+from .copy.variants import COPY_VARIANTS
+from .copy.view import Axis, View, row_major_steps
+from .primitive import Arrays, Input, Parameters, Primitive, Sample, Specs, Types, Views, Workload
 
 MAX_ENTRIES = 32
+
+Entry = int | slice | EllipsisType | None
+
+_INTEGER = re.compile(r"([+-]?)\s*([0-9]{1,40})")
+_NONE = ("None", "newaxis", "np.newaxis", "numpy.newaxis", "tf.newaxis")
+# Word processors and chat programs put these in place of what was typed.
+_TYPOGRAPHY = str.maketrans({"\N{HORIZONTAL ELLIPSIS}": "...", "\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"})
+
+
+def parse_index(text: str) -> list[Entry]:
+    """NumPy's notation, parsed as text and never evaluated."""
+    text = text.translate(_TYPOGRAPHY).strip()
+    for opening, closing in ("[]", "()"):
+        if text.startswith(opening) and text.endswith(closing):
+            text = text[1:-1].strip()
+    return [_entry(part.strip()) for part in text.removesuffix(",").split(",")] if text else []
+
+
+def _entry(text: str) -> Entry:
+    if text in ("...", "Ellipsis"):
+        return ...
+    if text in _NONE:
+        return None
+    parts = [part.strip() for part in text.split(":")]
+    if not text or len(parts) > 3 or not all(part in ("", "None") or _INTEGER.fullmatch(part) for part in parts):
+        message = f"The entry {clipped(text)!r} must be an integer, start:stop:step, None or an ellipsis."
+        raise invalid("params.index", message)
+    numbers = [int("".join(number.groups())) if (number := _INTEGER.fullmatch(part)) else None for part in parts]
+    return numbers[0] if len(numbers) == 1 else slice(*numbers)
 
 
 def _bits(mask: object) -> object:
