@@ -127,7 +127,7 @@ class ServiceSettings(PipelineSettings):
     max_queue: int = Field(256, ge=1, description="How many requests may wait in a queue, for each API key.")
     max_kernels: int = Field(256, ge=1, description="How many tuned kernels are kept in memory.")
     max_plan_bytes: Size = Field(
-        ByteSize(2**32), description="The most disk space for models' plans and prepared weights. 0 stores none."
+        ByteSize(2**29), description="The most disk space for models' plans and prepared weights. 0 stores none."
     )
     pool_bytes: Size = Field(ByteSize(2**30), description="The most idle memory that each buffer pool keeps.")
 

@@ -134,8 +134,8 @@ class PlanStore:
 
 def _write(cache: DiskCache, key: object, plan: StoredPlan) -> None:
     constants = {each.key: each for each in plan.program.constants.values() if each.spec.size}
-    # More than that would push out its own first weights, or every other model's.
-    if sum(each.spec.nbytes for each in constants.values()) <= cache.limit // 2:
+    # More than that would push out its own first weights.
+    if sum(each.spec.nbytes for each in constants.values()) <= cache.limit * 7 // 8:
         for each in constants.values():
             if not cache.has(each.key):
                 cache.write(each.key, _bytes_of(each))
