@@ -1,6 +1,7 @@
-"""The client's processor time with its own connections, and with a library's: python -m benchmarks.connections."""
+"""The client's and the server's own connections, beside a library's: python -m benchmarks.connections."""
 
 import argparse
+import sys
 from collections.abc import Mapping
 from functools import partial
 from statistics import median
@@ -11,6 +12,7 @@ import numpy as np
 import urllib3
 
 from benchmarks import servers
+from benchmarks.transport import settle, slicing
 from clserve import Client
 from clserve.client.connections import MAX_IDLE, Connections, Reply
 from clserve.client.remote import Remote
@@ -21,6 +23,13 @@ ROUNDS = 9
 JOBS = {64: 400, 2**26: 3}
 # urllib3 copies what it reads, which costs least while that stays in the cache.
 READ_BYTES = 2**18
+WITH_UVICORNS_OWN = """
+import uvicorn
+from clserve.cli import main
+configure = uvicorn.Config.__init__
+uvicorn.Config.__init__ = lambda self, app, **named: configure(self, app, **named | {"http": "httptools"})
+main()
+"""
 
 
 class Library(Connections):
@@ -59,10 +68,22 @@ class Httpx(Library):
         return Reply(response.status_code, response.headers, body)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="auto")
-    with servers.clserve("--device", parser.parse_args().device) as server:
+def compare_servers(device: str) -> None:
+    command = [sys.executable, "-c", WITH_UVICORNS_OWN, "serve", "--device", device, "--port"]
+    with servers.clserve("--device", device) as own, servers.started(command, "/health/ready") as plain:
+        for size, calls in (JOBS | {2**22: 30}).items():
+            message = slicing(np.zeros(size // 4, np.float32), "::2")
+            clients = {"own": servers.Client(own, message), "uvicorn's": servers.Client(plain, message)}
+            for each in clients.values():
+                settle(each)
+            rounds = [[each.timer(calls)() for each in clients.values()] for _ in range(ROUNDS)]
+            for name, ms in zip(clients, medians := np.median(rounds, 0), strict=True):
+                print(f"A round trip of {size:9} bytes  {name:10}{ms:9.3f} ms {ms / medians[0]:6.2f}x")
+
+
+def compare_clients(device: str) -> None:
+    """By their processor time."""
+    with servers.clserve("--device", device) as server:
         url = f"http://127.0.0.1:{server.port}"
         clients = {name: Client(url) for name in ("own", "urllib3", "httpx2")}
         clients["urllib3"]._open, clients["httpx2"]._open = Remote(Urllib3(url)), Remote(Httpx(url))
@@ -81,4 +102,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto")
+    for compare in compare_clients, compare_servers:
+        compare(parser.parse_args().device)

@@ -50,15 +50,15 @@ def workers_of(server):
 def holder_of(server, connection):
     """The process that has the other end of this connection."""
     own = f"0100007F:{connection.getsockname()[1]:04X}"
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
-    (inode,) = (row[9] for row in rows if row[2] == own and row[3] == "01")
 
     def holders():
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        inodes = [f"socket:[{row[9]}]" for row in rows if row[2] == own and row[3] == "01"]
         found = []
         for process in (server.process.pid, *workers_of(server)):
             for link in Path(f"/proc/{process}/fd").iterdir():
                 with suppress(OSError):
-                    found += [process] * (os.readlink(link) == f"socket:[{inode}]")
+                    found += [process] * (os.readlink(link) in inodes)
         return len(found) == 1 and found[0]
 
     return wait_until(holders)
