@@ -115,14 +115,9 @@ class Batcher:
             plans[size] = plan = self._compiler.submit(self._prepare, call, size)
         return plan.done() and not plan.cancelled() and plan.result()
 
-    def _call_of(self, calls: Sequence[Call], compiles: bool) -> Call | None:
-        request = _request_of(calls)
-        return self._engine.accept(request, request.specs, perf_counter(), compiles)
-
     def _prepare(self, call: Call, size: int) -> bool:
         try:
-            batch = self._call_of([call] * size, compiles=True)
-            assert batch is not None
+            batch = self._engine.compiled(_request_of([call] * size))
             batch.compilation.runs += RUNS_BEFORE_SPECIALISING
             self._engine.load(batch)
         except ServiceError as error:
@@ -140,7 +135,8 @@ class Batcher:
     def _together(self, members: Sequence[Member]) -> list[Result] | None:
         """None if they must run alone."""
         single, count = members[0].call.compilation, len(members)
-        batch = self._call_of([member.call for member in members], compiles=False)
+        request = _request_of([member.call for member in members])
+        batch = self._engine.accept(request, request.specs, perf_counter(), compiles=False)
         if batch is None or batch.compilation.selection is None:
             # The plan has been evicted.
             single.batches.pop(count, None)

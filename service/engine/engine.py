@@ -117,6 +117,12 @@ class Engine:
             self._require_time(call)
         return call
 
+    def compiled(self, request: Request) -> Call:
+        """A request of the service's own, which uses no stored tensor."""
+        call = self.accept(request, request.specs, perf_counter())
+        assert call is not None
+        return call
+
     def _require_time(self, call: Call) -> None:
         program, on_host = call.compilation.program, {*call.request.specs, *call.compilation.graph.constants}
         seconds = worst_seconds(program, self.device.traits, on_host)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +28,10 @@ _GUESSED_LENGTHS = (3, 32, 224)
 
 class NoRoomError(SetupError):
     pass
+
+
+def _raw_call(engine: Engine, model: Model, specs: Specs) -> Call:
+    return engine.compiled(Request(SingleNode(model.network), {}, NO_OPTIONS, specs))
 
 
 class ModelLoader:
@@ -68,30 +71,24 @@ class ModelLoader:
             photograph = TensorSpec("uint8", model.predictor().typical_photograph)
             prediction = Prediction.of(model, {}, photograph.shape, True)
             request = prediction.request(photograph)
-            return self._service.accept_on(engine, request, perf_counter()), prediction.step.arrays
+            return engine.compiled(request), prediction.step.arrays
         except ServiceError:
             # A description that only leaves something unsaid has been let through already.
             if photograph and model.is_described:
                 raise
         if not (specs := model.typical_inputs()):
             return None
-        return self._raw_call(engine, model, specs), {}
-
-    def _raw_call(self, engine: Engine, model: Model, specs: Specs) -> Call:
-        return self._service.accept_on(
-            engine, Request(SingleNode(model.network), {}, NO_OPTIONS, specs), perf_counter()
-        )
+        return _raw_call(engine, model, specs), {}
 
     def _guessed_calls(self, engine: Engine, model: Model) -> Iterator[Call]:
         """Those that the network accepts. They show whether its general kernels work, which serve every length."""
         for specs in filter(None, map(model.typical_inputs, _GUESSED_LENGTHS)):
             with suppress(ServiceError):
-                yield self._raw_call(engine, model, specs)
+                yield _raw_call(engine, model, specs)
 
     def warm(self, request: Request, arrays: Arrays) -> None:
         """Runs on each device what will be run many times, with zeros for the inputs that are not given."""
-        service = self._service
-        service.on_each_engine(lambda engine: self._warm(service.accept_on(engine, request, perf_counter()), arrays))
+        self._service.on_each_engine(lambda engine: self._warm(engine.compiled(request), arrays))
 
     def _warm(self, call: Call, arrays: Arrays) -> None:
         call.compilation.runs += RUNS_BEFORE_SPECIALISING

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
@@ -12,7 +12,7 @@ from ..compiler.samples import network_steps, sample_steps
 from ..disk_cache import DiskCache
 from ..errors import Code, ServiceError, invalid, stopping
 from ..kernels import INTERNAL, PRIMITIVES
-from ..kernels.primitive import Arrays, Specs
+from ..kernels.primitive import Arrays
 from ..runtime.block import Block
 from ..runtime.executor import device_lost
 from ..settings import ServiceSettings
@@ -136,44 +136,22 @@ class Service:
                 raise invalid(f"inputs.{name}", message)
         if len(request.options.keep) > 1:
             require_keepable(request.source.outputs, request.options.keep)
-        if len(self.engines) == 1:
-            return self._accept_on(self.first, request, specs, blocks, arrived, owner, gone, compiles)
-        refusals = []
-        for engine, ms in self._scheduler.ranked(request, specs, blocks):
+        refusals, keep, is_alone = [], request.options.keep, len(self.engines) == 1
+        for engine, ms in [(self.first, 0.0)] if is_alone else self._scheduler.ranked(request, specs, blocks):
             try:
-                call = self._accept_on(engine, request, specs, blocks, arrived, owner, gone, compiles)
+                call = engine.accept(request, specs, arrived, compiles, blocks, owner, gone)
             except ServiceError as refusal:
                 # Another may have more memory, or be faster.
                 if refusal.code != Code.TOO_LARGE:
                     raise
                 refusals.append(refusal)
-            else:
-                return call and self._scheduler.booked(call, ms)
+                continue
+            if call and keep and not self.store.has_room(call.compilation.output_bytes, len(keep)):
+                kept = {ref: call.compilation.program.outputs[name] for name, ref in keep.items()}
+                least = {ref: spec.with_rows(0) if rows else spec for ref, (_, spec, rows) in kept.items()}
+                self.store.require_room(least, owner)
+            return call if is_alone else call and self._scheduler.booked(call, ms)
         raise refusals[0]
-
-    def accept_on(self, engine: Engine, request: Request, arrived: float) -> Call:
-        """Of a request that uses no stored tensor."""
-        call = self._accept_on(engine, request, request.specs, {}, arrived, b"", bool, True)
-        assert call is not None
-        return call
-
-    def _accept_on(
-        self,
-        engine: Engine,
-        request: Request,
-        specs: Specs,
-        blocks: Mapping[str, Block],
-        arrived: float,
-        owner: bytes,
-        gone: Callable[[], bool],
-        compiles: bool,
-    ) -> Call | None:
-        call, keep = engine.accept(request, specs, arrived, compiles, blocks, owner, gone), request.options.keep
-        if call and keep and not self.store.has_room(call.compilation.output_bytes, len(keep)):
-            kept = {ref: call.compilation.program.outputs[name] for name, ref in keep.items()}
-            least = {ref: spec.with_rows(0) if rows else spec for ref, (_, spec, rows) in kept.items()}
-            self.store.require_room(least, owner)
-        return call
 
     async def run(self, call: Call, inputs: Arrays) -> Result:
         """The caller gives up those of the inputs that it staged."""

@@ -53,7 +53,7 @@ def slicing(service, length):
 def test_work_goes_where_it_would_end_first(service):
     request = slicing(service, 11)
     for engine, ms in zip(service.engines, (10, 3), strict=True):
-        service.accept_on(engine, request, 0).compilation.device_ms = ms
+        engine.compiled(request).compilation.device_ms = ms
     calls = [service.accept(request, perf_counter()) for _ in range(8)]
     assert [service.engines.index(call.engine) for call in calls] == [1, 1, 1, 0, 1, 1, 1, 0]
     # Those that are dropped unrun, as when a client leaves, hold no place.
@@ -63,7 +63,7 @@ def test_work_goes_where_it_would_end_first(service):
 
 def test_a_device_that_has_not_run_it_is_tried_once_the_other_is_busy(service):
     request = slicing(service, 12)
-    service.accept_on(service.engines[1], request, 0).compilation.device_ms = 5
+    service.engines[1].compiled(request).compilation.device_ms = 5
     calls = [service.accept(request, perf_counter()) for _ in range(2)]
     assert [call.engine for call in calls] == service.engines[::-1]
 
@@ -113,7 +113,7 @@ def test_stored_tensors_stay_with_their_device(both, service):
         slicing(service, 4)._replace(options=Options(keep={"output": "large"})),
     )
     for engine, ms in (first, 1000), (second, 1):
-        service.accept_on(engine, request, 0).compilation.device_ms = ms
+        engine.compiled(request).compilation.device_ms = ms
     large = both.primitive("strided_slice", {"data": DATA}, REVERSED, keep={"output": "large"}).kept["output"]
     small = both.primitive("strided_slice", {"data": uploaded}, {"index": ":1"}, keep={"output": "small"}).kept[
         "output"
