@@ -28,7 +28,7 @@ def general(program, device):
 
 def define(name, params, inputs):
     primitive = EVERY_PRIMITIVE[name]
-    return primitive.define(validated(primitive.parameters, params), inputs)
+    return primitive.defined(validated(primitive.parameters, params), inputs)[primitive.outputs[0]]
 
 
 def program_of(name, params, inputs):

@@ -49,9 +49,7 @@ class Conversion(Operation):
         return [values]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        (values,) = inputs
-        assert values is not None
-        return convert(values, self.target)
+        return convert(np.asarray(inputs[0]), self.target)
 
 
 def convert(values: Array, target: str) -> Array:
@@ -81,9 +79,8 @@ def _saturated(doubles: Array, target: str) -> Array:
 def _rounded_to_odd(values: Array) -> Array:
     """As float32, with the last bit set wherever digits were lost, so that a second rounding is as good as one."""
     if values.dtype.kind in "iu" and values.itemsize == 8:
-        values = np.where(
-            np.abs(values.astype(np.float64)) >= 2**53, (values | (values & 2047) + 2047) >> 11 << 11, values
-        )
+        is_long = np.abs(values.astype(np.float64)) >= 2**53
+        values = np.where(is_long, (values | (values & 2047) + 2047) >> 11 << 11, values)
     doubles = values.astype(np.float64)
     singles = doubles.astype(np.float32)
     inexact = (singles != doubles) & ~np.isnan(doubles)
@@ -121,7 +118,6 @@ class General(GeneralVariant[Conversion]):
 class Vector(Variant[Conversion]):
     name = "vector"
     summary = "Each work item converts vectors of 16 bytes."
-    made_for = ("gpu",)
     usual_efficiency = 0.9
 
     def dispatch(self, operation: Conversion, device: DeviceTraits, tuning: Tuning) -> Dispatch:
@@ -154,7 +150,6 @@ class Cast(Primitive[CastParameters]):
     inputs = (Input("data", "A tensor of any type."),)
     row_ports = ("data",)
     size_field = "params.dtype"
-    parameters = CastParameters
     variants = CAST_VARIANTS
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [-1.5, 0.9, 127.2, 300]}, "params": {"dtype": "uint8"}}
 

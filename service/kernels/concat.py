@@ -13,7 +13,7 @@ from ..errors import invalid
 from ..fields import Integer
 from ..plan import DeviceTraits, Dispatch
 from ..tensor import Array, TensorSpec, random_bits
-from .launch import ceiling, divisor, kernel, pack, share_among_cores, streams
+from .launch import ceiling, divisor, kernel, pack, padded, share_among_cores, streams
 from .primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, Views
 from .variant import GeneralVariant, Operation, Tuning, resized
 
@@ -24,6 +24,7 @@ MAX_PARTS = 8
 class Join(Operation):
     """Each row of the output is a run of bytes from each part in turn. No run is empty."""
 
+    shape_class = "join"
     rows: int
     runs: tuple[int, ...]
 
@@ -36,10 +37,6 @@ class Join(Operation):
         return 2 * self.output.nbytes
 
     @property
-    def shape_class(self) -> str:
-        return "join"
-
-    @property
     def width(self) -> int:
         """The widest elements that all the runs are made of."""
         return gcd(16, *self.runs)
@@ -50,7 +47,7 @@ class Join(Operation):
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         parts = [random_bits(TensorSpec("uint8", (self.rows, run)), random) for run in self.runs]
-        return [*parts, *[None] * (MAX_PARTS - len(parts))]
+        return padded(parts, MAX_PARTS, None)
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
         return np.concatenate([part for part in inputs if part is not None], axis=1)
@@ -63,7 +60,7 @@ class General(GeneralVariant[Join]):
     def dispatch(self, operation: Join, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         width = 1 if device.kind == "cpu" else operation.width
         starts = [0, *accumulate(run // width for run in operation.runs)]
-        starts += starts[-1:] * (MAX_PARTS - len(operation.runs))
+        starts = padded(starts, MAX_PARTS + 1, starts[-1])
         count = operation.rows * starts[-1]
         if device.kind == "cpu":
             groups, share = share_among_cores(count, 8192, device)
@@ -76,9 +73,6 @@ class General(GeneralVariant[Join]):
         return Dispatch(spec, groups, arguments)
 
 
-JOIN_VARIANTS = (General(),)
-
-
 class ConcatParameters(Parameters):
     axis: Integer = Field(0, description="The axis to join along; a negative one counts from the end.")
 
@@ -87,9 +81,7 @@ class Concat(Primitive[ConcatParameters]):
     name = "concat"
     summary = "Joins tensors along an axis."
     inputs = (Input("data", "A list of tensors that agree in type and in all other axes.", variadic=True),)
-    size_field = "inputs.data"
-    parameters = ConcatParameters
-    variants = JOIN_VARIANTS
+    variants = (General(),)
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [[[1, 2], [4, 5]], [[3], [6]]]}, "params": {"axis": 1}}
 
     def check(self, params: ConcatParameters, dtypes: Types) -> str | None:
@@ -120,7 +112,7 @@ class Concat(Primitive[ConcatParameters]):
 
         def join(group: list[tuple[str, int]], result: str) -> tuple[str, int]:
             names, runs = zip(*group, strict=True)
-            steps.append(Step(Join(rows, runs), self.variants, (*names, *[None] * (MAX_PARTS - len(names))), (result,)))
+            steps.append(Step(Join(rows, runs), self.variants, tuple(padded(names, MAX_PARTS, None)), (result,)))
             return result, sum(runs)
 
         # Each early launch copies its parts twice, so it takes no more of them than it must.

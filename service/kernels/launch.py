@@ -1,13 +1,15 @@
 """The parts of a launch: its kernel, its work sizes and its arguments."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..plan import DeviceTraits, Dispatch, KernelSpec
 from ..tensor import NUMBER_TYPES, TensorSpec
+
+_Entry = TypeVar("_Entry")
 
 
 # So that the plans for all shapes share one object for each kernel.
@@ -50,6 +52,11 @@ def pack(*fields: int | float) -> bytes:
     """A struct of 32-bit fields, which has no padding under any compiler."""
     words = [_bits_of(field) if isinstance(field, float) else field & 0xFFFFFFFF for field in fields]
     return struct.pack(f"<{len(words)}I", *words)
+
+
+def padded(entries: Sequence[_Entry], length: int, filler: _Entry) -> list[_Entry]:
+    """For a kernel's arrays and lists of buffers, which have fixed lengths."""
+    return [*entries, *[filler] * (length - len(entries))]
 
 
 def streams(output: TensorSpec, tuning: Mapping[str, int]) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 import numpy as np
 
@@ -51,6 +51,14 @@ def rows_of(name: str) -> str:
     return f"\0rows of {name}"
 
 
+def specs_of(inputs: Arrays) -> Specs:
+    return {name: TensorSpec.of(array) for name, array in inputs.items()}
+
+
+def wrong_shape(name: str, shape: Shape, rule: str) -> ServiceError:
+    return invalid(f"inputs.{name}", f"{name} has shape {list(shape)}, but {rule}.")
+
+
 class Assertion(Protocol):
     def refusal(self, findings: Array) -> ServiceError | None:
         """The fault that a step's output shows, if any."""
@@ -91,7 +99,7 @@ class Sample(NamedTuple):
 
     @property
     def specs(self) -> Specs:
-        return {name: TensorSpec.of(array) for name, array in self.inputs.items()}
+        return specs_of(self.inputs)
 
 
 class Workload(NamedTuple):
@@ -116,13 +124,20 @@ class Primitive(ABC, Generic[ParametersType]):
     row_ports: ClassVar[tuple[str, ...]] = ()
     # By default, that of its first input.
     output_dtype: ClassVar[str | None] = None
-    # The field to name when the output is too large.
-    size_field: ClassVar[str]
     # Parameters that change no shape and no kernel, so that a new value needs no new executable.
     scalars: ClassVar[frozenset[str]] = frozenset()
-    parameters: type[ParametersType]
     # Roughly what lowering it costs.
     edges = 1
+
+    @cached_property
+    def parameters(self) -> type[ParametersType]:
+        """The model that its class gives as the type argument."""
+        return get_args(self.__orig_bases__[0])[0]  # type: ignore[attr-defined, no-any-return]
+
+    @cached_property
+    def size_field(self) -> str:
+        """The field to name when the output is too large."""
+        return f"inputs.{self.inputs[0].name}"
 
     @cached_property
     def ports(self) -> Mapping[str, Input]:
@@ -156,7 +171,7 @@ class Primitive(ABC, Generic[ParametersType]):
 
         Returns the output's type, where that is known.
         """
-        return self.output_dtype or next(iter(dtypes.values()))
+        return self.output_dtype or dtypes[self.inputs[0].name]
 
     def check_values(self, params: ParametersType, specs: Specs, inputs: Arrays) -> None:
         """Refuses values that are surely mistakes, in those inputs that the host has. Kernels are safe without it."""
@@ -189,5 +204,7 @@ class Primitive(ABC, Generic[ParametersType]):
         return outputs
 
     def defined(self, params: ParametersType, inputs: Arrays) -> Arrays:
-        found = self.define(params, inputs)
+        # Infinities and NaN are answers like any other.
+        with np.errstate(all="ignore"):
+            found = self.define(params, inputs)
         return found if isinstance(found, Mapping) else {self.outputs[0]: found}

@@ -11,7 +11,7 @@ from ..fields import Positive, one_of
 from ..tensor import Array, Shape, TensorSpec, random_bits
 from .copy.variants import COPY_VARIANTS
 from .copy.view import View
-from .primitive import Arrays, Input, Layout, Parameters, Primitive, Sample, Specs, Views, Workload
+from .primitive import Arrays, Input, Layout, Parameters, Primitive, Sample, Specs, Views, Workload, wrong_shape
 
 _ORDERS = {
     "darknet": (0, 3, 5, 1, 2, 4),
@@ -61,8 +61,6 @@ class ReorgYolo(Primitive[ReorgYoloParameters]):
     summary = "Moves blocks of pixels into channels: YOLOv2's reorg, space-to-depth, pixel unshuffle or YOLOv5's Focus."
     inputs = (Input("data", "A batch of images, of rank 4 and any type.", shape=(-1, -1, -1, -1)),)
     row_ports = ("data",)
-    size_field = "inputs.data"
-    parameters = ReorgYoloParameters
     variants = COPY_VARIANTS
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"data": {"dtype": "float32", "shape": [1, 4, 2, 2], "data": list(range(16))}},
@@ -72,7 +70,7 @@ class ReorgYolo(Primitive[ReorgYoloParameters]):
     def infer(self, params: ReorgYoloParameters, specs: Specs) -> TensorSpec:
         dtype, shape = specs["data"]
         if len(shape) != 4:
-            raise invalid("inputs.data", f"data has shape {list(shape)}, but it must have rank 4, as {params.layout}.")
+            raise wrong_shape("data", shape, f"it must have rank 4, as {params.layout}")
         _, output = _shapes(params, shape)
         return TensorSpec(dtype, output if params.layout == "nchw" else _permuted(output, _TO_NHWC))
 

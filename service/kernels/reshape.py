@@ -24,7 +24,6 @@ class Reshape(Primitive[ReshapeParameters]):
     summary = "Gives a tensor another shape, with no launch."
     inputs = (Input("data", "A tensor of any type."),)
     size_field = "params.shape"
-    parameters = ReshapeParameters
     variants = ()
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [1, 2, 3, 4, 5, 6]}, "params": {"shape": [-1, 2]}}
 

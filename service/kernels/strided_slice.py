@@ -98,9 +98,8 @@ class StridedSliceParameters(Parameters):
                 message = f"{name} has {len(bounds)} entries, but it must have as many as begin, {len(self.begin)}."
                 raise invalid(f"params.{name}", message)
         if self.ellipsis_mask.bit_count() > 1:
-            raise invalid(
-                "params.ellipsis_mask", f"ellipsis_mask is {self.ellipsis_mask}, but only one bit may be set."
-            )
+            message = f"ellipsis_mask is {self.ellipsis_mask}, but only one bit may be set."
+            raise invalid("params.ellipsis_mask", message)
         entries: list[Entry] = []
         for position, (begin, end, stride) in enumerate(zip(self.begin, self.end, strides, strict=True)):
             bit = 1 << position
@@ -113,9 +112,8 @@ class StridedSliceParameters(Parameters):
                     raise invalid("params.strides", f"Stride {stride} shrinks an axis, so it must be positive.")
                 entries.append(begin)
             else:
-                entries.append(
-                    slice(None if self.begin_mask & bit else begin, None if self.end_mask & bit else end, stride)
-                )
+                start, stop = None if self.begin_mask & bit else begin, None if self.end_mask & bit else end
+                entries.append(slice(start, stop, stride))
         return entries
 
 
@@ -158,8 +156,6 @@ class StridedSlice(Primitive[StridedSliceParameters]):
     name = "strided_slice"
     summary = "Crops, steps through, flips, or adds and drops axes of a tensor."
     inputs = (Input("data", "The tensor to slice, of any type and of rank 0 to 8."),)
-    size_field = "inputs.data"
-    parameters = StridedSliceParameters
     variants = COPY_VARIANTS
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"data": {"dtype": "int32", "shape": [2, 4], "data": [0, 1, 2, 3, 4, 5, 6, 7]}},

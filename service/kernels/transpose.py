@@ -32,8 +32,6 @@ class Transpose(Primitive[TransposeParameters]):
     name = "transpose"
     summary = "Permutes a tensor's axes."
     inputs = (Input("data", "A tensor of any type."),)
-    size_field = "inputs.data"
-    parameters = TransposeParameters
     variants = COPY_VARIANTS
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [[1, 2, 3], [4, 5, 6]]}, "params": {"axes": [1, 0]}}
 

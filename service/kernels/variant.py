@@ -11,6 +11,7 @@ from ..plan import DeviceKind, DeviceTraits, Dispatch
 from ..tensor import Array, TensorSpec
 
 Tuning = Mapping[str, int]
+Tunables = Mapping[str, tuple[int, ...]]
 
 CACHE_MISS_NANOSECONDS = 50
 
@@ -47,9 +48,9 @@ class Operation(ABC):
         return False
 
     @property
-    @abstractmethod
     def traffic(self) -> int:
         """Roughly the bytes that must move."""
+        return sum(spec.nbytes for spec in self.outputs)
 
     @property
     def arithmetic(self) -> int:
@@ -109,14 +110,14 @@ class Variant(ABC, Generic[OperationType]):
     name: ClassVar[str]
     summary: ClassVar[str]
     # The kinds of device on which the selector may choose it unasked.
-    made_for: ClassVar[tuple[DeviceKind, ...]]
+    made_for: ClassVar[tuple[DeviceKind, ...]] = ("gpu",)
     # A general variant takes every operation of its family with a few kernels, whatever the shapes.
     general: ClassVar[bool] = False
     # A specialised one has a layer's shape compiled in. A network needs dozens of these, so none is ever waited for.
     specialised: ClassVar[bool] = False
     usual_efficiency: ClassVar[float]
 
-    def tunables(self, operation: OperationType, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: OperationType, device: DeviceTraits) -> Tunables:
         """The values worth trying for each setting, the default first."""
         return {}
 

@@ -65,15 +65,8 @@ class Copy(Operation):
     def shape_class(self) -> str:
         rows, planes = self.rows(), len(self.fan().offsets)
         step = abs(rows.pixels.step) / rows.channels.length
-        reads = (
-            "sparse"
-            if self.is_sparse
-            else "far"
-            if not self.is_small(rows.pixels.step)
-            else "dense"
-            if step <= 1
-            else "spaced"
-        )
+        spacing = "far" if not self.is_small(rows.pixels.step) else "dense" if step <= 1 else "spaced"
+        reads = "sparse" if self.is_sparse else spacing
         row_bytes = rows.length * self.width
         length = "long" if row_bytes > 1024 else "tiny" if row_bytes < 16 else "odd" if row_bytes % 16 else "whole"
         pixels = " pixels" if rows.channels.length > 1 else ""
@@ -154,8 +147,6 @@ class Copy(Operation):
         return [random_bits(TensorSpec("uint8", (self.source_size * self.width,)), random)]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        (source,) = inputs
-        assert source is not None
-        elements = source.view(f"u{self.width}")[self.view.start :]
+        elements = np.asarray(inputs[0]).view(f"u{self.width}")[self.view.start :]
         lengths, steps = zip(*self.view.axes, strict=True)
         return as_strided(elements, lengths, [step * self.width for step in steps]).flatten().view(np.uint8)

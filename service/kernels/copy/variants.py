@@ -1,12 +1,12 @@
 """The kernels that copy a view. They serve every primitive that only moves data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import prod
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import MAX_RANK
-from ..launch import ceiling, divisor, group_sizes, kernel, pack, share_among_cores, streams
-from ..variant import GeneralVariant, RowsVariant, Tuning, Variant
+from ..launch import ceiling, divisor, group_sizes, kernel, pack, padded, share_among_cores, streams
+from ..variant import GeneralVariant, RowsVariant, Tunables, Tuning, Variant
 from .operation import CACHE_LINE, MAX_FAN, Copy, Fan, Rows
 from .view import Axis
 
@@ -15,19 +15,20 @@ VECTOR_BYTES = 16
 
 def _view_fields(start: int, axes: Sequence[Axis]) -> list[int]:
     """The fields of `View` in view.cl."""
-    padded = [*reversed(axes), *[Axis(1, 0)] * (MAX_RANK - len(axes))]
-    return [*(field for length, step in padded for field in (*divisor(length), step)), start, len(axes)]
+    slots = padded(axes[::-1], MAX_RANK, Axis(1, 0))
+    return [*(field for length, step in slots for field in (*divisor(length), step)), start, len(axes)]
 
 
-def _pixel_constants(rows: Rows) -> dict[str, int]:
-    return {"CHANNELS": rows.channels.length, "CHANNEL_STEP": rows.channels.step}
+def _pixel_constants(copy: Copy) -> dict[str, int]:
+    _, pixels, channels = copy.rows()
+    step = pixels.step if copy.is_small(pixels.step) else 0
+    return {"PIXEL_STEP": step, "CHANNELS": channels.length, "CHANNEL_STEP": channels.step}
 
 
 def _gather_arguments(copy: Copy, fan: Fan) -> bytes:
     offsets, plane_size, axes = fan
-    padded = [*offsets, *[0] * (MAX_FAN - len(offsets))]
-    count = prod(axis.length for axis in axes)
-    return pack(*_view_fields(copy.view.start, axes), count, *divisor(plane_size), *padded, copy.is_sparse)
+    view, count = _view_fields(copy.view.start, axes), prod(axis.length for axis in axes)
+    return pack(*view, count, *divisor(plane_size), *padded(offsets, MAX_FAN, 0), copy.is_sparse)
 
 
 class General(GeneralVariant[Copy]):
@@ -51,9 +52,8 @@ class General(GeneralVariant[Copy]):
 class Gather(Variant[Copy]):
     name = "gather"
     summary = "Neighbouring work items take neighbouring elements, as wide as runs allow, of all interleaved planes."
-    made_for = ("gpu",)
 
-    def tunables(self, operation: Copy, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Copy, device: DeviceTraits) -> Tunables:
         copy = operation.widened(VECTOR_BYTES)
         items = min(max(VECTOR_BYTES // (copy.width * len(copy.fan().offsets)), 1), 8)
         if copy.is_sparse:
@@ -67,20 +67,16 @@ class Gather(Variant[Copy]):
     def dispatch(self, operation: Copy, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         copy = operation.widened(VECTOR_BYTES)
         offsets, _, axes = fan = copy.fan()
-        group_size, items = tuning["group_size"], tuning["items"]
-        spec = kernel(
-            "copy/copy_gather.cl", group_size, WIDTH=copy.width, ITEMS=items, FAN=len(offsets), RANK=len(axes)
-        )
-        groups = ceiling(copy.view.size // len(offsets), group_size * items)
-        return Dispatch(spec, groups, _gather_arguments(copy, fan))
+        group_size, items, planes = tuning["group_size"], tuning["items"], len(offsets)
+        spec = kernel("copy/copy_gather.cl", group_size, WIDTH=copy.width, ITEMS=items, FAN=planes, RANK=len(axes))
+        return Dispatch(spec, ceiling(copy.view.size // planes, group_size * items), _gather_arguments(copy, fan))
 
 
 class Vector(Variant[Copy]):
     name = "vector"
     summary = "Each work item shuffles wide loads into one 16-byte store."
-    made_for = ("gpu",)
 
-    def tunables(self, operation: Copy, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Copy, device: DeviceTraits) -> Tunables:
         return {"group_size": group_sizes(device, 256, 128, 512), "items": (1, 2, 4)}
 
     def refusal(self, operation: Copy, device: DeviceTraits) -> str | None:
@@ -99,18 +95,10 @@ class Vector(Variant[Copy]):
         return 0.96 if seldom_straddles or operation.width >= 4 else 0.8
 
     def dispatch(self, operation: Copy, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        rows = operation.rows()
+        view, rows = operation.view, operation.rows()
         group_size, items = tuning["group_size"], tuning["items"]
-        spec = kernel(
-            "copy/copy_vector.cl",
-            group_size,
-            WIDTH=operation.width,
-            ITEMS=items,
-            RANK=len(rows.outer),
-            PIXEL_STEP=rows.pixels.step,
-            **_pixel_constants(rows),
-        )
-        view = operation.view
+        constants = {"RANK": len(rows.outer), **_pixel_constants(operation)}
+        spec = kernel("copy/copy_vector.cl", group_size, WIDTH=operation.width, ITEMS=items, **constants)
         arguments = pack(*_view_fields(view.start, rows.outer), *divisor(rows.length), view.size, operation.source_size)
         return Dispatch(spec, ceiling(view.size * operation.width, VECTOR_BYTES * group_size * items), arguments)
 
@@ -163,7 +151,7 @@ class RowLoops(RowsVariant[Copy]):
     summary = "Each core shuffles whole rows into a small buffer, and streams that past the caches."
     usual_efficiency = 0.85
 
-    def tunables(self, operation: Copy, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Copy, device: DeviceTraits) -> Tunables:
         return {"stage_bytes": (512, 256, 2048), "prefetch_bytes": (2048, 512, 8192)}
 
     @staticmethod
@@ -186,14 +174,8 @@ class RowLoops(RowsVariant[Copy]):
         pieces_per_plane = ceiling(plane_size, piece_size)
         pieces = copy.view.size // plane_size * pieces_per_plane
         items, share = share_among_cores(pieces, planes, device)
-        spec = kernel(
-            "copy/copy_rows.cl",
-            1,
-            WIDTH=copy.width,
-            STAGE_BYTES=tuning["stage_bytes"],
-            PIXEL_STEP=rows.pixels.step if copy.is_small(rows.pixels.step) else 0,
-            **_pixel_constants(rows),
-        )
+        constants = {"STAGE_BYTES": tuning["stage_bytes"], **_pixel_constants(copy)}
+        spec = kernel("copy/copy_rows.cl", 1, WIDTH=copy.width, **constants)
         arguments = pack(
             *_view_fields(copy.view.start, rows.outer),
             *rows.pixels,

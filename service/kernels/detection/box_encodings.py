@@ -37,8 +37,7 @@ class DecodeBoxesParameters(HeadParameters):
     normalized: Flag = Field(False, description="The network gives boxes as fractions of its input, and not in pixels.")
     require_fractions: Flag = Field(False, description="Refuses a request's own data if it is far outside 0 to 1.")
     strides: Annotated[tuple[PositiveReal, ...], Field(min_length=1, max_length=MAX_LEVELS)] | None = Field(
-        None,
-        description="Pixels in a cell, for each level. By default, the input's side over the grid's.",
+        None, description="Pixels in a cell, for each level. By default, the input's side over the grid's."
     )
     anchor_sizes: Annotated[tuple[_Numbers, ...], Field(min_length=1, max_length=MAX_LEVELS)] | None = Field(
         None, description="For each level, its anchors' widths and heights in turn."
@@ -120,9 +119,8 @@ class Geometry(NamedTuple):
             cells = sum(level.cells for level in _joined_levels(params))
             if len(head.levels) > 1 or head.kinds > 1 or head.anchors != cells:
                 cause = f"As {params.layout}, {head.levels[0].name} has {head.anchors} anchors,"
-                raise invalid(
-                    "params.input_size", f"{cause} but this input_size and these strides give {cells}, in one tensor."
-                )
+                message = f"{cause} but this input_size and these strides give {cells}, in one tensor."
+                raise invalid("params.input_size", message)
             return cls(head, [(stride, stride) for stride in params.strides or _YOLOX_STRIDES], [], frame)
         if params.encoding != "distances" and params.anchor_sizes is None:
             return cls(head, [], [], frame)
@@ -133,10 +131,7 @@ class Geometry(NamedTuple):
         for field, entries in (("strides", params.strides), ("anchor_sizes", params.anchor_sizes)):
             if entries is not None and len(entries) != len(levels):
                 raise invalid(f"params.{field}", f"{field} has {len(entries)} entries, for {len(levels)} levels.")
-        if params.strides:
-            strides = [(stride, stride) for stride in params.strides]
-        else:
-            strides = [_stride(params, each) for each in levels]
+        strides = [(stride, stride) for stride in params.strides or ()] or [_stride(params, each) for each in levels]
         return cls(head, strides, _anchor_sizes(params, head), frame)
 
 
@@ -208,10 +203,8 @@ def decode(
     if encoding == "yolov5":
         centre, size = (2 * centre - 0.5 + cell) * stride, 4 * size * size * unit
     elif encoding in (*YOLO, "yolox"):
-        centre, size = (
-            (centre + cell) * stride,
-            exponential(pairs[:, 1]) * (unit if encoding == "yolov3" else unit * stride),
-        )
+        centre = (centre + cell) * stride
+        size = exponential(pairs[:, 1]) * (unit if encoding == "yolov3" else unit * stride)
     elif encoding in RELATIVE:
         centre, size = points[:, 0], size / params.weight_pairs[1]
         size = (exponential(np.minimum(size, np.float32(log(1000 / 16)))) if encoding == "deltas" else size) * unit

@@ -1,7 +1,6 @@
 """Leaves out the candidates that miss a threshold of their class's own, before `nms` counts them."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 
@@ -20,10 +19,6 @@ class ClassThresholds(DetectionPrimitive[Parameters]):
         Input("thresholds", "One for each class. The last is for all from there on.", ("float32",)),
     )
     row_ports = ("scores", "classes")
-    output_dtype = "float32"
-    size_field = "inputs.scores"
-    parameters = Parameters
-    kernel_dtypes: ClassVar = {"scores": ("float32",), "classes": ("int64",)}
     # NaN has no one pattern of bits.
     tolerance = 1e-12
 

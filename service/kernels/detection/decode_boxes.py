@@ -8,11 +8,11 @@ import numpy as np
 
 from ...errors import invalid
 from ...tensor import NUMBER_TYPES, Array, Shape, TensorSpec
-from ..launch import Grid, ceiling, pack
-from ..primitive import Arrays, Input, Sample, Specs, Types, rows_of
+from ..launch import Grid, ceiling, pack, padded
+from ..primitive import Arrays, Input, Sample, Specs, Types, rows_of, specs_of, wrong_shape
 from ..variant import CACHE_MISS_NANOSECONDS, WorstCase
 from .box_encodings import MAX_ANCHOR_SIZES, DecodeBoxesParameters, Encoding, Geometry, decode
-from .head import KERNEL_TYPES, MAX_LEVELS, Head, head_input, random_levels
+from .head import MAX_LEVELS, Head, head_input, random_levels
 from .operation import DetectionPrimitive, KernelCall
 from .values import bound_of, index_input, require_bearable, require_inside, require_rows
 
@@ -22,10 +22,8 @@ def _resolve(params: DecodeBoxesParameters, specs: Specs) -> tuple[Geometry, int
     head = Head.of(params, specs, "data")
     first, end = head.levels[0].name, params.first_channel + params.box_channels
     if end > head.channels or (params.only_boxes and end < head.channels):
-        message = (
-            f"As {params.layout}, {specs[first]} has {head.channels} channels for each anchor, and {end} are needed."
-        )
-        raise invalid(f"inputs.{first}", message)
+        subject = f"As {params.layout}, {specs[first]} has {head.channels} channels for each anchor"
+        raise invalid(f"inputs.{first}", f"{subject}, and {end} are needed.")
     head.require_source_of_indices(specs)
     if 1 < (boxes := _boxes_in(params, head)) < (classes := bound_of(specs.get("classes")) or 0):
         raise invalid(f"inputs.{first}", f"{first} has boxes for {boxes} classes, but the scores are for {classes}.")
@@ -34,18 +32,13 @@ def _resolve(params: DecodeBoxesParameters, specs: Specs) -> tuple[Geometry, int
     require_bearable(rows * params.box_channels, 2**30, "The number of boxes times their channels", "inputs.indices")
     anchors = specs.get("anchors")
     if anchors and (anchors.size or head.anchors) and anchors.shape not in ((head.anchors, 4), (1, head.anchors, 4)):
-        message = f"anchors has shape {list(anchors.shape)}, but for {specs[first]} it must be [{head.anchors}, 4]."
-        raise invalid("inputs.anchors", message)
+        raise wrong_shape("anchors", anchors.shape, f"for {specs[first]} it must be [{head.anchors}, 4]")
     return Geometry.of(params, head), rows
 
 
 def _boxes_in(params: DecodeBoxesParameters, head: Head) -> int:
     """For each anchor. A lone one serves every class."""
     return (head.channels - params.first_channel) // 4
-
-
-def _pairs(pairs: list[tuple[float, float]], length: int) -> Iterator[float]:
-    return chain(*pairs, [1.0] * 2 * (length - len(pairs)))
 
 
 class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
@@ -58,15 +51,7 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
         Input("anchors", "[N, 4]: for `deltas` and `offsets`, the same in every image.", NUMBER_TYPES, required=False),
     )
     outputs = ("boxes", "keypoints")
-    size_field = "inputs.data"
-    parameters = DecodeBoxesParameters
     scalars = frozenset({"scale", "zero_point"})
-    kernel_dtypes: ClassVar = {
-        "data": KERNEL_TYPES,
-        "indices": ("int64",),
-        "classes": ("int64",),
-        "anchors": ("float32",),
-    }
     # A corner near 0 is the difference of two large numbers, each as exact as an exponential.
     tolerance = 1e-3
     example: ClassVar[dict[str, Any]] = {
@@ -93,9 +78,8 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
             finite = data[np.isfinite(data)]
             if (largest := float(np.abs(finite).max(initial=0))) > 2:
                 cause = f"data.0 has a value of {largest:g}, but it must hold fractions of the input."
-                raise invalid(
-                    "inputs.data.0", f"{cause} For pixels use decoded_detect, and for an SSD's deltas ssd_detect."
-                )
+                advice = "For pixels use decoded_detect, and for an SSD's deltas ssd_detect."
+                raise invalid("inputs.data.0", f"{cause} {advice}")
         if inputs.keys() & {"indices", "classes"}:
             head = Head.of(params, specs, "data")
             require_inside(inputs, "indices", 0, head.images * head.anchors)
@@ -103,15 +87,14 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
                 require_inside(inputs, "classes", 0, boxes)
 
     def worst_case(self, params: DecodeBoxesParameters, specs: Specs) -> WorstCase:
-        head = Head.of(params, specs, "data")
-        rows = specs["indices"].size if "indices" in specs else head.images * head.anchors
+        _, rows = _resolve(params, specs)
         return WorstCase((CACHE_MISS_NANOSECONDS if "indices" in specs else 10) * rows * params.box_channels)
 
     def calls(self, params: DecodeBoxesParameters, specs: Specs) -> list[KernelCall]:
         (head, strides, anchor_sizes, frame), rows = _resolve(params, specs)
         arguments = head.packed() + pack(
-            *_pairs(strides, MAX_LEVELS),
-            *_pairs(anchor_sizes, MAX_ANCHOR_SIZES),
+            *chain(*padded(strides, MAX_LEVELS, (1.0, 1.0))),
+            *chain(*padded(anchor_sizes, MAX_ANCHOR_SIZES, (1.0, 1.0))),
             *params.weight_pairs.reshape(-1).tolist(),
             *frame,
             *map(float, (params.input_size or (1, 1))[::-1]),
@@ -125,18 +108,13 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
             params.order == "yx",
             params.anchor_format == "corners",
         )
-        reads = [
-            *head.reads,
-            "indices",
-            "classes" if _boxes_in(params, head) > 1 else None,
-            "anchors",
-            rows_of("indices"),
-        ]
+        classes = "classes" if _boxes_in(params, head) > 1 else None
+        reads = [*head.reads, "indices", classes, "anchors", rows_of("indices")]
         grid = Grid(ceiling(rows * params.box_channels, 2**16), ceiling(rows, 64), 64)
         return [KernelCall("decode_boxes", reads, self.infer(params, specs), grid, arguments)]
 
     def define(self, params: DecodeBoxesParameters, inputs: Arrays) -> Arrays:
-        specs = Sample({}, inputs).specs
+        specs = specs_of(inputs)
         geometry, rows = _resolve(params, specs)
         head = geometry.head
         indices, boxes = inputs.get("indices", np.arange(rows)), _boxes_in(params, head)
@@ -147,9 +125,8 @@ class DecodeBoxes(DetectionPrimitive[DecodeBoxesParameters]):
         outputs = {name: np.zeros(spec.shape, np.float32) for name, spec in self.infer(params, specs).items()}
         if known.any():
             channels = params.first_channel + 4 * labels[:, None] + np.arange(params.box_channels)
-            with np.errstate(all="ignore"):
-                values = head.values(inputs)[indices[:, None], channels]
-                decoded = decode(params, geometry, values, indices % head.anchors, inputs.get("anchors"))
+            values = head.values(inputs)[indices[:, None], channels]
+            decoded = decode(params, geometry, values, indices % head.anchors, inputs.get("anchors"))
             outputs["boxes"][known], outputs["keypoints"][known] = decoded
         return outputs
 

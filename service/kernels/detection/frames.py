@@ -8,7 +8,7 @@ from pydantic import Field
 from ...errors import invalid
 from ...fields import one_of
 from ...tensor import Array, Shape
-from ..primitive import Parameters
+from ..primitive import Parameters, wrong_shape
 from .values import MAX_SIDE
 
 # In the order of preparation.cl.
@@ -51,13 +51,12 @@ class FrameParameters(Parameters):
         if not fits or (kind in _YUV and planes[-1] % 2) or (not channels and planes[-2] % 3):
             wanted = f"[H, W, {channels}]" if has_channels else "[H, W]" if channels else "[H * 3 / 2, W]"
             rule = f"{kind} it must be {wanted}, or a batch of that{', with even sides' * (kind in _YUV)}"
-            raise invalid("inputs.image", f"image has shape {list(shape)}, but in the image_format {rule}.")
+            raise wrong_shape("image", shape, f"in the image_format {rule}")
         images, height, width = (1, *planes)[-3:]
         height = height if channels else height // 3 * 2
         if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE):
-            raise invalid(
-                "inputs.image", f"The image is {height} by {width}, but each side must be from 1 to {MAX_SIDE}."
-            )
+            message = f"The image is {height} by {width}, but each side must be from 1 to {MAX_SIDE}."
+            raise invalid("inputs.image", message)
         return images, height, width
 
     def frame_fields(self, shape: Shape) -> tuple[float, ...]:
@@ -85,15 +84,10 @@ class FrameParameters(Parameters):
         else:
             levels, rest = np.split(frames.reshape(images, height * 3 // 2, width).astype(np.float32), [height], axis=1)
             sides = height // 2, width // 2
-            chroma = (
-                rest.reshape(images, *sides, 2)
-                if kind == "nv12"
-                else np.moveaxis(rest.reshape(images, 2, *sides), 1, 3)
-            )
-            chroma = chroma.repeat(2, axis=1)
+            interleaved = rest if kind == "nv12" else np.moveaxis(rest.reshape(images, 2, *sides), 1, 3)
+            chroma = interleaved.reshape(images, *sides, 2).repeat(2, axis=1)
         blue, red = np.moveaxis(chroma.repeat(2, axis=2) - 128, 3, 0)
         black, gain, red_red, red_green, blue_green, blue_blue = _GAINS[self.color_matrix, self.color_range]
         light = gain * np.maximum(levels - black, 0)
         planes = [light + red_red * red, light - red_green * red - blue_green * blue, light + blue_blue * blue]
-        colours: Array = np.clip(np.stack(planes, axis=3), 0, 255)
-        return colours
+        return np.stack(planes, axis=3).clip(0, 255)

@@ -11,9 +11,9 @@ from ...errors import invalid
 from ...plan import DeviceTraits
 from ...tensor import Array, TensorSpec, random_bits
 from ..launch import Grid, ceiling, divisor, pack
-from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, Types, rows_of
+from ..primitive import OUTPUT, Arrays, Input, Parameters, Primitive, Sample, Specs, Step, rows_of
 from ..variant import CACHE_MISS_NANOSECONDS, GeneralVariant, Operation, Stage, Stages, Tuning, WorstCase
-from .operation import casts_to
+from .operation import cast_for_kernel
 from .values import IndexSpec, index_input, require_bound, require_inside, require_rows
 
 MAX_TABLES = 6
@@ -33,6 +33,7 @@ def _rows_at(table: Array, indices: Array) -> Array:
 class RowGather(Operation):
     """Takes the same rows from several tables, which follow the shared reads."""
 
+    shape_class = "gather"
     rows: int
     tables: tuple[TensorSpec, ...]
 
@@ -41,28 +42,16 @@ class RowGather(Operation):
         return tuple(table.with_rows(self.rows) for table in self.tables)
 
     @property
-    def traffic(self) -> int:
-        return sum(spec.nbytes for spec in self.outputs)
-
-    @property
     def worst_case(self) -> WorstCase:
         return self.traffic_and(CACHE_MISS_NANOSECONDS * self.rows * len(self.tables))
-
-    @property
-    def shape_class(self) -> str:
-        return "gather"
 
     def small_cases(self) -> Iterator["RowGather"]:
         yield RowGather(50, 2 * _SAMPLES)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         rows = self.tables[0].shape[0]
-        return [
-            random.integers(-rows, rows, self.rows),
-            None,
-            None,
-            *(random_bits(each, random) for each in self.tables),
-        ]
+        indices = random.integers(-rows, rows, self.rows)
+        return [indices, None, None, *(random_bits(each, random) for each in self.tables)]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> tuple[Array, ...]:
         assert inputs[0] is not None
@@ -82,11 +71,9 @@ class General(GeneralVariant[RowGather]):
         tables, size = len(operation.tables), max(spec.nbytes for spec in operation.outputs)
         unused, first_output = [None] * (MAX_TABLES - tables), SHARED_READS + tables
         arguments = pack(*fields, *[0] * 5 * len(unused), operation.rows)
-        dispatch = Grid(ceiling(size, 2**18), ceiling(size, 1024)).dispatch(
-            "detection/gather_rows.cl", device, arguments
-        )
+        grid = Grid(ceiling(size, 2**18), ceiling(size, 1024))
         buffers = (*range(first_output), *unused, *range(first_output, first_output + tables), *unused)
-        return Stages((Stage(dispatch, buffers),), ())
+        return Stages((Stage(grid.dispatch("detection/gather_rows.cl", device, arguments), buffers),), ())
 
 
 class GatherParameters(Parameters):
@@ -103,12 +90,8 @@ class Gather(Primitive[GatherParameters]):
     tables = ("data",)
     row_ports = ("indices",)
     size_field = "inputs.indices"
-    parameters = GatherParameters
     variants = (General(),)
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [[1, 2], [3, 4], [5, 6]], "indices": [2, 0]}}
-
-    def check(self, params: GatherParameters, dtypes: Types) -> str | None:
-        return dtypes["data"]
 
     def infer(self, params: GatherParameters, specs: Specs) -> TensorSpec:
         data = specs["data"]
@@ -123,7 +106,7 @@ class Gather(Primitive[GatherParameters]):
         require_inside(inputs, "indices", -specs["data"].shape[0], specs["data"].shape[0])
 
     def lower(self, params: GatherParameters, specs: Specs) -> list[Step]:
-        casts, _ = casts_to({"indices": ("int64",)}, specs)
+        casts, _ = cast_for_kernel("indices", specs["indices"], ["int64"])
         reads = "indices", rows_of("indices"), rows_of("data"), "data"
         return [*casts, Step(RowGather(specs["indices"].size, (specs["data"],)), self.variants, reads, (OUTPUT,))]
 

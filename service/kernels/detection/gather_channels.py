@@ -11,9 +11,9 @@ from ...errors import invalid
 from ...fields import Flag
 from ...tensor import Array, TensorSpec
 from ..launch import Grid, ceiling, pack
-from ..primitive import OUTPUT, Arrays, Sample, Specs, rows_of
+from ..primitive import OUTPUT, Arrays, Sample, Specs, rows_of, specs_of
 from ..variant import CACHE_MISS_NANOSECONDS, WorstCase
-from .head import KERNEL_TYPES, Head, HeadParameters, head_input, random_levels
+from .head import Head, HeadParameters, head_input, random_levels
 from .operation import DetectionPrimitive, KernelCall
 from .values import Channel, ChannelShape, index_input, require_inside, require_rows
 
@@ -44,11 +44,8 @@ class GatherChannels(DetectionPrimitive[GatherChannelsParameters]):
         index_input("indices", "[K]: the anchors, as `select` gives them.", required=True),
     )
     row_ports = ("indices",)
-    output_dtype = "float32"
     size_field = "params.shape"
-    parameters = GatherChannelsParameters
     scalars = frozenset({"scale", "zero_point"})
-    kernel_dtypes: ClassVar = {"data": KERNEL_TYPES, "indices": ("int64",)}
     # NaN has no one pattern of bits.
     tolerance = 1e-12
     example: ClassVar[dict[str, Any]] = {
@@ -72,18 +69,14 @@ class GatherChannels(DetectionPrimitive[GatherChannelsParameters]):
         (head, channels), output = _resolve(params, specs), self.infer(params, specs)
         arguments = head.packed() + pack(output.shape[0], channels.start, len(channels))
         grid = Grid(ceiling(output.size, 2**16), ceiling(output.size, 256))
-        return [
-            KernelCall(
-                "gather_channels", [*head.reads, "indices", rows_of("indices")], {OUTPUT: output}, grid, arguments
-            )
-        ]
+        reads = [*head.reads, "indices", rows_of("indices")]
+        return [KernelCall("gather_channels", reads, {OUTPUT: output}, grid, arguments)]
 
     def define(self, params: GatherChannelsParameters, inputs: Arrays) -> Array:
-        (head, channels), indices = _resolve(params, Sample({}, inputs).specs), inputs["indices"]
+        (head, channels), indices = _resolve(params, specs_of(inputs)), inputs["indices"]
         known = (indices >= 0) & (indices < head.images * head.anchors)
         output = np.zeros((len(indices), len(channels)), np.float32)
-        with np.errstate(all="ignore"):
-            output[known] = head.values(inputs)[indices[known], channels.start : channels.stop]
+        output[known] = head.values(inputs)[indices[known], channels.start : channels.stop]
         return output.reshape(len(indices), *params.shape)
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from ...errors import invalid
 from ...fields import Positive
-from ...tensor import FLOAT_TYPES, Array, TensorSpec
-from ..launch import pack, type_code
-from ..primitive import Arrays, Input, Layout, Parameters, Specs, port_of
-from .values import IndexSpec, PositiveReal, Real, listed, require_bound
+from ...tensor import FLOAT_TYPES, Array, Shape, TensorSpec
+from ..launch import pack, padded, type_code
+from ..primitive import Arrays, Input, Layout, Parameters, Specs, port_of, wrong_shape
+from .values import IndexSpec, PositiveReal, Real, disagreement, listed, require_bound
 
 MAX_LEVELS = 6
 HEAD_TYPES = (*FLOAT_TYPES, "int8", "uint8", "int16", "uint16")
@@ -30,6 +30,11 @@ class HeadParameters(Parameters):
     zero_point: Annotated[_ZeroPoints, listed(1, Real | _ZeroPoints)] = Field(
         (0.0,), description="The stored integer that stands for 0. It may differ by level."
     )
+
+
+def lone_level(layout: str, scale: float | None, zero_point: float) -> HeadParameters:
+    """For an input that is read as a head is, but has parameters of its own."""
+    return HeadParameters.model_validate({"layout": layout, "scale": scale, "zero_point": zero_point})
 
 
 def head_input(name: str, holds: str) -> Input:
@@ -73,21 +78,14 @@ class Head(NamedTuple):
             if len(values) not in (1, len(names)):
                 raise invalid(f"params.{field}", f"{field} has {len(values)} entries, for {len(names)} levels.")
         scales, zero_points = (values * len(names) for values in (params.scale or (1.0,), params.zero_point))
-        levels, shared = [], _axes(params, names[0], first)[:3]
+        levels, shared, rank = [], _axes(params, names[0], first)[:3], len(first.shape)
         for name, scale, zero_point in zip(names, scales, zero_points, strict=False):
             *leading, height, width = _axes(params, name, specs[name])
-            if (
-                tuple(leading) != shared
-                or specs[name].dtype != first.dtype
-                or len(specs[name].shape) != len(first.shape)
-            ):
-                raise invalid(
-                    f"inputs.{name}",
-                    f"{name} is {specs[name]} and {names[0]} is {first}, "
-                    f"but as {params.layout} they must agree in type, rank, images and channels.",
-                )
+            dtype, shape = specs[name]
+            if (tuple(leading), dtype, len(shape)) != (shared, first.dtype, rank):
+                rule = f"as {params.layout} they must agree in type, rank, images and channels"
+                raise disagreement(specs, name, names[0], rule)
             levels.append(Level(name, height, width, scale, zero_point))
-        rank = len(first.shape)
         return cls(tuple(levels), first.dtype, params.layout == "nhwc" or rank == 2, rank == 5, rank >= 4, *shared)
 
     @property
@@ -109,7 +107,7 @@ class Head(NamedTuple):
 
     @property
     def reads(self) -> list[str | None]:
-        return [*(level.name for level in self.levels), *[None] * (MAX_LEVELS - len(self.levels))]
+        return padded([level.name for level in self.levels], MAX_LEVELS, None)
 
     def packed(self) -> bytes:
         """The fields of `Head` in heads.cl."""
@@ -143,7 +141,7 @@ def _axes(params: HeadParameters, name: str, spec: TensorSpec) -> tuple[int, int
     """Images, kinds of anchor, channels of each anchor, height and width."""
     shape, kinds = spec.shape, params.anchors_per_cell or 1
     if not 2 <= len(shape) <= 5:
-        raise invalid(f"inputs.{name}", f"{name} has shape {list(shape)}, but it must have rank 2 to 5.")
+        raise wrong_shape(name, shape, "it must have rank 2 to 5")
     images, *rest = (1, *shape) if len(shape) == 2 else shape
     apart = rest.pop(0) if len(shape) == 5 else None
     channels = rest.pop(-1 if params.layout == "nhwc" or len(shape) == 2 else 0)
@@ -156,11 +154,10 @@ def _axes(params: HeadParameters, name: str, spec: TensorSpec) -> tuple[int, int
     return images, kinds, channels // kinds, height, width
 
 
-def random_levels(random: np.random.Generator, port: str, dtype: str, *shapes: tuple[int, ...]) -> dict[str, Array]:
+def random_level(random: np.random.Generator, dtype: str, shape: Shape) -> Array:
     """For samples: floats around 0, or integers over their whole range."""
-    return {
-        f"{port}.{place}": (
-            random.normal(0, 2, shape) if dtype in FLOAT_TYPES else random.integers(0, 256, shape)
-        ).astype(dtype)
-        for place, shape in enumerate(shapes)
-    }
+    return (random.normal(0, 2, shape) if dtype in FLOAT_TYPES else random.integers(0, 256, shape)).astype(dtype)
+
+
+def random_levels(random: np.random.Generator, port: str, dtype: str, *shapes: Shape) -> dict[str, Array]:
+    return {f"{port}.{place}": random_level(random, dtype, shape) for place, shape in enumerate(shapes)}

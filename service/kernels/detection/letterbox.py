@@ -33,11 +33,8 @@ def fit(image: Shape, frame: Shape, letterbox: str) -> list[Fit]:
     if letterbox == "stretch":
         return [Fit(0, side) for side in frame]
     gain = min(side / length for side, length in zip(frame, image, strict=True))
-    contents = [max(round(side * gain), 1) for side in image]
-    return [
-        Fit((side - content) // 2 * (letterbox == "center"), content)
-        for side, content in zip(frame, contents, strict=True)
-    ]
+    contents, is_centred = [max(round(side * gain), 1) for side in image], letterbox == "center"
+    return [Fit((side - content) // 2 * is_centred, content) for side, content in zip(frame, contents, strict=True)]
 
 
 def crop(image: Shape, frame: Shape, least: Shape) -> list[Fit]:

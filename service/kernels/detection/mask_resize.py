@@ -1,7 +1,5 @@
 """The half that both kinds of mask share: resizing each one's small grid into its box."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from ...tensor import Array, Shape, TensorSpec
@@ -40,15 +38,7 @@ def paint_call(output: TensorSpec, grid: Shape, threshold: float) -> KernelCall:
     return KernelCall("mask_paint", reads, {OUTPUT: output}, Grid(rows, ceiling(output.nbytes, 4096)), arguments)
 
 
-def paint(
-    grids: Iterable[tuple[int, Array, Span, Span]], rows: int, size: Shape, packed: bool, threshold: float
-) -> Array:
-    """In NumPy, from each painted row's number, grid, and spans down and across."""
-    masks = np.zeros((rows, *size), bool)
-    with np.errstate(all="ignore"):
-        for row, grid, down, across in grids:
-            if down.first < down.end and across.first < across.end:
-                masks[row, down.first : down.end, across.first : across.end] = resample(
-                    grid, down, across
-                ) > np.float32(threshold)
-    return np.packbits(masks, axis=2) if packed else masks
+def paint(mask: Array, grid: Array, down: Span, across: Span, threshold: float) -> None:
+    """In NumPy."""
+    if down.first < down.end and across.first < across.end:
+        mask[down.first : down.end, across.first : across.end] = resample(grid, down, across) > np.float32(threshold)

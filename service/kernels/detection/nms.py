@@ -93,16 +93,8 @@ class Nms(DetectionPrimitive[NmsParameters]):
     outputs = ("indices",)
     row_ports = ("boxes", "scores", "classes", "batch_indices", "angles")
     output_dtype = "int64"
-    size_field = "inputs.boxes"
-    parameters = NmsParameters
     scalars = frozenset({"iou_threshold", "score_threshold", "min_size"})
-    kernel_dtypes: ClassVar = {
-        "boxes": ("float32",),
-        "scores": ("float32",),
-        "angles": ("float32",),
-        "classes": ("int64", "uint64"),
-        "batch_indices": ("int64", "uint64"),
-    }
+    kernel_dtypes: ClassVar = dict.fromkeys(("classes", "batch_indices"), ("int64", "uint64"))
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"boxes": [[0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], "scores": [0.8, 0.9, 0.7]},
         "params": {"iou_threshold": 0.5},
@@ -114,18 +106,10 @@ class Nms(DetectionPrimitive[NmsParameters]):
         if "angles" in specs:
             require_bearable(boxes**2, 2**35, f"{_FEWER_BOXES}. With angles, their number squared", "inputs.boxes")
         most, images = _most(params, boxes), min(_images(specs), boxes)
-        require_bearable(
-            boxes * most,
-            2**34,
-            "Give a lower max_detections. The number of boxes times the number that may be kept",
-            "params.max_detections",
-        )
-        require_bearable(
-            boxes * images,
-            2**32,
-            "The number of boxes times the number of images (4096, unless they come from select)",
-            "inputs.batch_indices",
-        )
+        pairs = "Give a lower max_detections. The number of boxes times the number that may be kept"
+        require_bearable(boxes * most, 2**34, pairs, "params.max_detections")
+        scans = "The number of boxes times the number of images (4096, unless they come from select)"
+        require_bearable(boxes * images, 2**32, scans, "inputs.batch_indices")
         return TensorSpec("int64", (min(boxes, most * _images(specs)),))
 
     def check_values(self, params: NmsParameters, specs: Specs, inputs: Arrays) -> None:
@@ -146,11 +130,8 @@ class Nms(DetectionPrimitive[NmsParameters]):
         calls = []
         if is_rotated := "angles" in specs:
             grid, survivors = Grid(ceiling(boxes, 64), ceiling(boxes, 64), 64), {"survivors": specs["scores"]}
-            calls.append(
-                KernelCall(
-                    "nms_rotated", ["boxes", "angles", *reads[1:]], survivors, grid, pack(boxes, _nearest(params))
-                )
-            )
+            arguments = pack(boxes, _nearest(params))
+            calls.append(KernelCall("nms_rotated", ["boxes", "angles", *reads[1:]], survivors, grid, arguments))
             reads[1] = "survivors"
         results = {"indices": self.infer(params, specs), COUNT: COUNT_SPEC}
         lists = {"lists": TensorSpec("int64", (boxes,)), "summary": TensorSpec("uint32", (images, 2))}
@@ -171,29 +152,26 @@ class Nms(DetectionPrimitive[NmsParameters]):
         return [*calls, suppress, KernelCall("nms_collect", [*lists], results, Grid(1, min(images, 128)), pack(images))]
 
     def define(self, params: NmsParameters, inputs: Arrays) -> Array:
-        with np.errstate(all="ignore"):
-            boxes, scores = inputs["boxes"].astype(np.float32).reshape(-1, 4), inputs["scores"].astype(np.float32)
-            zeros = np.zeros(len(boxes), int)
-            images, classes = inputs.get("batch_indices", zeros), inputs.get("classes", zeros)
-            threshold = np.float32(1 if "angles" in inputs else params.iou_threshold)
-            if "angles" in inputs:
-                groups = np.stack(
-                    [images, zeros if params.class_agnostic else classes], axis=1, dtype=int, casting="unsafe"
-                )
-                scores = _rotated_survivors(params, boxes, inputs["angles"].astype(np.float32), scores, groups)
-            takes_part = above(scores, params.score_threshold) & (images >= 0) & (images < MAX_IMAGES)
-            if params.min_size is not None:
-                takes_part &= (boxes[:, 2:] - boxes[:, :2] >= np.float32(params.min_size)).all(axis=1)
-            order, kept = np.argsort(-scores, kind="stable"), []
-            for image in np.unique(images[takes_part]):
-                waiting = order[(takes_part & (images == image))[order]]
-                for _ in range(_most(params, len(waiting))):
-                    if len(waiting):
-                        best, waiting = waiting[0], waiting[1:]
-                        kept.append(best)
-                        rivals = (classes[waiting] == classes[best]) | params.class_agnostic
-                        close = _overlaps(boxes[best], boxes[waiting]) > threshold
-                        waiting = waiting[~(rivals & close)]
+        boxes, scores = inputs["boxes"].astype(np.float32).reshape(-1, 4), inputs["scores"].astype(np.float32)
+        zeros = np.zeros(len(boxes), int)
+        images = inputs.get("batch_indices", zeros)
+        classes = zeros if params.class_agnostic else inputs.get("classes", zeros)
+        threshold = np.float32(1 if "angles" in inputs else params.iou_threshold)
+        if "angles" in inputs:
+            groups = np.stack([images, classes], axis=1, dtype=int, casting="unsafe")
+            scores = _rotated_survivors(params, boxes, inputs["angles"].astype(np.float32), scores, groups)
+        takes_part = above(scores, params.score_threshold) & (images >= 0) & (images < MAX_IMAGES)
+        if params.min_size is not None:
+            takes_part &= (boxes[:, 2:] - boxes[:, :2] >= np.float32(params.min_size)).all(axis=1)
+        order, kept = np.argsort(-scores, kind="stable"), []
+        for image in np.unique(images[takes_part]):
+            waiting = order[(takes_part & (images == image))[order]]
+            for _ in range(_most(params, len(waiting))):
+                if len(waiting):
+                    best, waiting = waiting[0], waiting[1:]
+                    kept.append(best)
+                    close = _overlaps(boxes[best], boxes[waiting]) > threshold
+                    waiting = waiting[~(close & (classes[waiting] == classes[best]))]
         return np.array(kept, np.int64)
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:

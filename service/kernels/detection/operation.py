@@ -9,12 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ...fields import validated
-from ...plan import COUNT_SPEC, DeviceTraits
+from ...plan import DeviceTraits
 from ...tensor import Array, TensorSpec
 from ..cast import CAST_VARIANTS, Conversion
 from ..launch import Grid
 from ..primitive import COUNT, Arrays, Parameters, ParametersType, Primitive, Specs, Step, Views, port_of, rows_of
 from ..variant import GeneralVariant, Operation, Stage, Stages, Tuning, WorstCase
+from .head import HEAD_TYPES, KERNEL_TYPES
 
 
 class KernelCall(NamedTuple):
@@ -55,7 +56,7 @@ class Detection(Operation):
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return tuple(COUNT_SPEC if name == COUNT else self.written[name] for name in self.writes)
+        return tuple(self.written[name] for name in self.writes)
 
     @property
     def counts_rows(self) -> bool:
@@ -112,21 +113,19 @@ class General(GeneralVariant[Detection]):
         return Stages(tuple(stages), tuple(scratch.values()))
 
 
-def casts_to(kernel_dtypes: Mapping[str, tuple[str, ...]], specs: Specs) -> tuple[list[Step], Specs]:
-    """The steps that give each input one of its kernel's types, the first unless it has another, and what results."""
-    casts, converted = [], dict(specs)
-    for name, spec in specs.items():
-        dtypes = kernel_dtypes.get(port_of(name), (spec.dtype,))
-        if spec.dtype not in dtypes:
-            converted[name] = TensorSpec(dtypes[0], spec.shape)
-            if spec.size:
-                casts.append(Step(Conversion(spec.dtype, dtypes[0], spec.size), CAST_VARIANTS, (name,), (name,)))
-    return casts, converted
+def cast_for_kernel(name: str, spec: TensorSpec, dtypes: Sequence[str]) -> tuple[list[Step], TensorSpec]:
+    """Any step that gives an input one of its kernel's types, the first unless it has another, and what results."""
+    if spec.dtype in dtypes:
+        return [], spec
+    cast = Step(Conversion(spec.dtype, dtypes[0], spec.size), CAST_VARIANTS, (name,), (name,))
+    return [cast] if spec.size else [], TensorSpec(dtypes[0], spec.shape)
 
 
 class DetectionPrimitive(Primitive[ParametersType]):
     variants = (General(),)
-    kernel_dtypes: ClassVar[Mapping[str, tuple[str, ...]]]
+    output_dtype = "float32"
+    # By default, kernels take a head in any of `KERNEL_TYPES`, and any other input in its `bare_dtype`.
+    kernel_dtypes: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     tolerance: ClassVar[float] = 0.0
 
     def tolerance_for(self, params: ParametersType) -> float:
@@ -144,7 +143,12 @@ class DetectionPrimitive(Primitive[ParametersType]):
         """For inputs that have the kernels' types."""
 
     def lower(self, params: ParametersType, specs: Specs) -> list[Step] | Views:
-        casts, converted = casts_to(self.kernel_dtypes, specs)
+        casts, converted = [], {}
+        for name, spec in specs.items():
+            port = self.ports[port_of(name)]
+            usual = KERNEL_TYPES if port.dtypes == HEAD_TYPES else (port.bare_dtype,)
+            steps, converted[name] = cast_for_kernel(name, spec, self.kernel_dtypes.get(port.name, usual))
+            casts += steps
         operation = Detection(self, params, converted)
         for spec in operation.written.values():
             spec.require_within_limits("An intermediate result", self.size_field)

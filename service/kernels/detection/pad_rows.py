@@ -21,10 +21,6 @@ class PadRows(DetectionPrimitive[PadRowsParameters]):
     summary = "Pads a result of varying length to its greatest possible length, with rows of NaN."
     inputs = (Input("data", "[K, ...].", ("float32", "float16")),)
     tables = ("data",)
-    output_dtype = "float32"
-    size_field = "inputs.data"
-    parameters = PadRowsParameters
-    kernel_dtypes: ClassVar = {"data": ("float32",)}
     # NaN has no one pattern of bits.
     tolerance = 1e-12
     example: ClassVar[dict[str, Any]] = {"inputs": {"data": [[1, 2], [3, 4]]}}
@@ -37,9 +33,8 @@ class PadRows(DetectionPrimitive[PadRowsParameters]):
     def calls(self, params: PadRowsParameters, specs: Specs) -> list[KernelCall]:
         output = self.infer(params, specs)
         grid, rows = Grid(ceiling(output.size, 2**16), ceiling(output.size, 1024)), output.shape[0]
-        return [
-            KernelCall("pad_rows", ["data", rows_of("data")], {OUTPUT: output}, grid, pack(rows, output.size // rows))
-        ]
+        arguments = pack(rows, output.size // rows)
+        return [KernelCall("pad_rows", ["data", rows_of("data")], {OUTPUT: output}, grid, arguments)]
 
     def define(self, params: PadRowsParameters, inputs: Arrays) -> Array:
         return inputs["data"].astype(np.float32)

@@ -10,22 +10,13 @@ from ...errors import invalid
 from ...fields import Flag, one_of
 from ...tensor import NUMBER_TYPES, Array, TensorSpec
 from ..launch import Grid, pack
-from ..primitive import Arrays, Input, Layout, Parameters, Sample, Specs, Types, rows_of
+from ..primitive import Arrays, Input, Layout, Parameters, Sample, Specs, Types, rows_of, specs_of, wrong_shape
 from ..variant import WorstCase
-from .head import HEAD_TYPES, KERNEL_TYPES, Head, HeadParameters, random_levels
+from .head import HEAD_TYPES, Head, lone_level, random_level
 from .letterbox import Span
 from .mask_resize import PACKED, masks_spec, paint, paint_call, painting_nanoseconds, scratch_specs
 from .operation import DetectionPrimitive, KernelCall
-from .values import (
-    PositiveReal,
-    Real,
-    Size,
-    count_boxes,
-    index_input,
-    require_inside,
-    require_rows,
-    sigmoid,
-)
+from .values import PositiveReal, Real, Size, count_boxes, index_input, require_inside, require_rows, sigmoid
 
 
 class PasteMasksParameters(Parameters):
@@ -45,18 +36,12 @@ class PasteMasksParameters(Parameters):
 def _resolve(params: PasteMasksParameters, specs: Specs) -> Head:
     rows, shape = count_boxes(specs), specs["masks"].shape
     if len(shape) != 4 or shape[0] != rows or 0 in shape[1:]:
-        raise invalid(
-            "inputs.masks",
-            f"masks has shape {list(shape)}, but it must have rank 4, with a mask for each of {rows} boxes.",
-        )
+        raise wrong_shape("masks", shape, f"it must have rank 4, with a mask for each of {rows} boxes")
     require_rows(specs, rows, "classes")
-    head = Head.of(
-        HeadParameters.model_validate(params.model_dump(include={"layout", "scale", "zero_point"})), specs, "masks"
-    )
+    head = Head.of(lone_level(params.layout, params.scale, params.zero_point), specs, "masks")
     if "classes" not in specs and head.channels != 1:
-        raise invalid(
-            "inputs.classes", f"classes is required, since as {params.layout} each box has {head.channels} masks."
-        )
+        message = f"classes is required, since as {params.layout} each box has {head.channels} masks."
+        raise invalid("inputs.classes", message)
     return head
 
 
@@ -79,9 +64,7 @@ class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
     )
     row_ports = ("masks", "boxes", "classes")
     size_field = "params.mask_size"
-    parameters = PasteMasksParameters
     scalars = frozenset({"threshold", "scale", "zero_point"})
-    kernel_dtypes: ClassVar = {"masks": KERNEL_TYPES, "boxes": ("float32",), "classes": ("int64",)}
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"masks": [[[[5, -5], [5, 5]]]], "boxes": [[1, 1, 4, 4]]},
         "params": {"mask_size": 6},
@@ -103,9 +86,8 @@ class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
         head = _resolve(params, specs)
         rows, (_, height, width, _, _) = head.images, head.levels[0]
         growths, grid = ((width + 2) / width, (height + 2) / height), (height + 2, width + 2)
-        arguments = head.packed() + pack(
-            rows, head.channels, params.activation == "sigmoid", *params.mask_size, *growths
-        )
+        activates = params.activation == "sigmoid"
+        arguments = head.packed() + pack(rows, head.channels, activates, *params.mask_size, *growths)
         reads = ["masks", "boxes", "classes", rows_of("boxes")]
         return [
             KernelCall("mask_patches", reads, scratch_specs(rows, grid), Grid(rows, rows), arguments),
@@ -113,25 +95,17 @@ class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
         ]
 
     def define(self, params: PasteMasksParameters, inputs: Arrays) -> Array:
-        head = _resolve(params, Sample({}, inputs).specs)
+        head = _resolve(params, specs_of(inputs))
         _, height, width, _, _ = head.levels[0]
-
-        def grids() -> Iterator[tuple[int, Array, Span, Span]]:
-            values = head.values(inputs).reshape(head.images, height, width, head.channels)
-            for row, label in enumerate(inputs.get("classes", np.zeros(head.images, int)).tolist()):
-                if 0 <= label < head.channels:
-                    left, top, right, bottom = inputs["boxes"][row].astype(np.float32)
-                    grid = (
-                        sigmoid(values[row, ..., label]) if params.activation == "sigmoid" else values[row, ..., label]
-                    )
-                    yield (
-                        row,
-                        np.pad(grid, 1),
-                        _span(top, bottom, height, params.mask_size[0]),
-                        _span(left, right, width, params.mask_size[1]),
-                    )
-
-        return paint(grids(), head.images, params.mask_size, params.packed, params.threshold)
+        values = head.values(inputs).reshape(head.images, height, width, head.channels)
+        masks = np.zeros((head.images, *params.mask_size), bool)
+        for row, label in enumerate(inputs.get("classes", np.zeros(head.images, int)).tolist()):
+            if 0 <= label < head.channels:
+                left, top, right, bottom = inputs["boxes"][row].astype(np.float32)
+                grid = sigmoid(values[row, ..., label]) if params.activation == "sigmoid" else values[row, ..., label]
+                down, across = _span(top, bottom, height, masks.shape[1]), _span(left, right, width, masks.shape[2])
+                paint(masks[row], np.pad(grid, 1), down, across, params.threshold)
+        return np.packbits(masks, axis=2) if params.packed else masks
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         params: dict[str, Any]
@@ -141,7 +115,7 @@ class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
         ):
             corners = random.uniform(-9, 20, (4, 2))
             inputs = {
-                "masks": random_levels(random, "masks", dtype, shape)["masks.0"],
+                "masks": random_level(random, dtype, shape),
                 "boxes": np.hstack([corners, corners + random.uniform(9, 40, (4, 2))]).astype(np.float32),
                 "classes": random.integers(0, 3, 4),
             }

@@ -10,7 +10,7 @@ from pydantic import Field, Strict
 from ...errors import invalid
 from ...fields import Whole, one_of
 from ...tensor import DTYPE_ALIASES, NUMBER_TYPES, Array, Shape, TensorSpec, random_bits
-from ..launch import Grid, ceiling, pack, type_code
+from ..launch import Grid, ceiling, pack, padded, type_code
 from ..primitive import OUTPUT, Arrays, Input, Layout, Sample, Specs, Types, rows_of
 from ..variant import WorstCase
 from .frames import FrameParameters
@@ -39,6 +39,7 @@ _Level = Annotated[float, Strict(), Field(ge=0, le=255)]
 _Levels = Annotated[tuple[_Level, ...], _ForEachChannel]
 _Means = Annotated[tuple[Real, ...], _ForEachChannel]
 _Deviations = Annotated[tuple[PositiveReal, ...], _ForEachChannel]
+_DType = Annotated[Literal["float32", "float16", "int8", "uint8"], one_of("type", KERNEL_TYPES, DTYPE_ALIASES)]
 
 
 class NetworkInput(FrameParameters):
@@ -70,23 +71,17 @@ class NetworkInput(FrameParameters):
     def require_in_levels(self, is_float: bool) -> None:
         """People copy a mean and a deviation that are meant for pixels from 0 to 1."""
         means, deviations = self.mean or (0,), self.std or (1,)
+        advice = "pixels are from 0 to 255; multiply mean and std by 255"
         if 0 < min(means) <= max(means) < 1 and (max(deviations) < 1 or len(set(means)) >= 3):
             levels = [round(255 * mean, 3) for mean in means]
-            message = (
-                f"mean is {list(means)}, but pixels are from 0 to 255; multiply mean and std by 255, as in {levels}."
-            )
-            raise invalid("params.mean", message)
+            raise invalid("params.mean", f"mean is {list(means)}, but {advice}, as in {levels}.")
         if is_float and max(deviations) < 1 and len(set(deviations)) >= 3:
-            message = f"std is {list(deviations)}, but pixels are from 0 to 255; multiply mean and std by 255."
-            raise invalid("params.std", message)
+            raise invalid("params.std", f"std is {list(deviations)}, but {advice}.")
 
 
 class PrepareImageParameters(NetworkInput):
     layout: Layout = "nchw"
-    dtype: Annotated[Literal["float32", "float16", "int8", "uint8"], one_of("type", KERNEL_TYPES, DTYPE_ALIASES)] = (
-        "float32"
-    )
-
+    dtype: _DType = "float32"
     channels: Annotated[Literal[1, 3, 4], Whole] = Field(3, description="Grey, colour, or colour and alpha.")
 
     def _for_each_channel(self, name: str, values: tuple[float, ...]) -> tuple[float, ...]:
@@ -98,12 +93,11 @@ class PrepareImageParameters(NetworkInput):
     @property
     def levels(self) -> list[tuple[float, ...]]:
         """The padding, the mean and the deviation of each channel."""
-        given = {
-            "pad_value": self.pad_value,
-            "mean": self.mean or (128.0 if self.dtype == "int8" else 0.0,),
-            "std": self.std or (1.0 if "int" in self.dtype else 255.0,),
-        }
-        return list(map(self._for_each_channel, given, given.values()))
+        return [
+            self._for_each_channel("pad_value", self.pad_value),
+            self._for_each_channel("mean", self.mean or (128.0 if self.dtype == "int8" else 0.0,)),
+            self._for_each_channel("std", self.std or (1.0 if "int" in self.dtype else 255.0,)),
+        ]
 
     @property
     def least(self) -> tuple[int, ...]:
@@ -140,9 +134,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
     )
     row_ports = ("boxes", "batch_indices")
     size_field = "params.input_size"
-    parameters = PrepareImageParameters
     scalars = frozenset({"letterbox", "crop_fraction", "pad_value", "mean", "std"})
-    kernel_dtypes: ClassVar = {"boxes": ("float32",), "batch_indices": ("int64",)}
     example: ClassVar[dict[str, Any]] = {"inputs": {"image": [[[255, 0, 0], [0, 0, 255]]]}, "params": {"input_size": 4}}
 
     def tolerance_for(self, params: PrepareImageParameters) -> float:
@@ -154,14 +146,11 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
         if "batch_indices" in dtypes and "boxes" not in dtypes:
             raise invalid("inputs.boxes", "inputs.boxes is required with batch_indices.")
         _ = params.levels
-        self._require_in_levels(params)
+        params.require_in_levels("float" in params.dtype)
         return params.dtype
 
-    def _require_in_levels(self, params: PrepareImageParameters) -> None:
-        params.require_in_levels("float" in params.dtype)
-
     def infer(self, params: PrepareImageParameters, specs: Specs) -> TensorSpec | Specs:
-        return _output(params, specs)
+        return prepared_spec(params, specs)
 
     def check_values(self, params: PrepareImageParameters, specs: Specs, inputs: Arrays) -> None:
         if "batch_indices" in inputs:
@@ -170,12 +159,11 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             raise invalid("inputs.boxes", f"Box {finite.argmin() // 4} has a coordinate that is not finite.")
 
     def worst_case(self, params: PrepareImageParameters, specs: Specs) -> WorstCase:
-        output = _output(params, specs)
-        resampled = _resampled_pixels(params, specs, output.shape[0])
-        return WorstCase(6 * output.size + 14 * resampled)
+        output = prepared_spec(params, specs)
+        return WorstCase(6 * output.size + 14 * _resampled_pixels(params, specs, output.shape[0]))
 
     def calls(self, params: PrepareImageParameters, specs: Specs) -> list[KernelCall]:
-        output = _output(params, specs)
+        output = prepared_spec(params, specs)
         corner, window, fits, shown = params.placement(params.sizes(specs["image"].shape)[1:])
         is_filtered = params.resize in get_args(Filtered)
         # The size of a box's crop is known only on the device, so its weights stay as they are.
@@ -196,7 +184,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             params.image_format.startswith("bgr") != (params.channel_order == "bgr" and params.channels > 1),
             params.layout == "nhwc",
             type_code(params.dtype),
-            *(each for levels in params.levels for each in (*levels, *[1.0] * _MAX_CHANNELS)[:_MAX_CHANNELS]),
+            *(each for levels in params.levels for each in padded(levels, _MAX_CHANNELS, 1.0)),
         )
         reads, pixels = ["image", "boxes", "batch_indices", rows_of("boxes"), None], output.size // params.channels
         if is_filtered:
@@ -213,11 +201,10 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
         for number, source in enumerate(sources):
             if source.size:
                 pixels[number] = placed(source, params.placement(source.shape[1:]), frame, params.resize, padding)
-        with np.errstate(over="ignore"):
-            values = (pixels - means) / deviations
-            if "int" in params.dtype:
-                values = np.rint(np.clip(values, np.iinfo(params.dtype).min, np.iinfo(params.dtype).max))
-            output: Array = values.astype(params.dtype)
+        values = (pixels - means) / deviations
+        if "int" in params.dtype:
+            values = np.rint(np.clip(values, np.iinfo(params.dtype).min, np.iinfo(params.dtype).max))
+        output: Array = values.astype(params.dtype)
         return output if params.layout == "nchw" else output.transpose(0, 2, 3, 1)
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
@@ -265,7 +252,7 @@ def _resampled_pixels(params: PrepareImageParameters, specs: Specs, outputs: int
     return outputs * max(height, rows) * max(width, columns) if params.resize in get_args(Filtered) else 0
 
 
-def _output(params: PrepareImageParameters, specs: Specs) -> TensorSpec:
+def prepared_spec(params: PrepareImageParameters, specs: Specs) -> TensorSpec:
     count = params.sizes(specs["image"].shape)[0]
     if "boxes" in specs:
         if "batch_indices" not in specs and count != 1:
@@ -280,8 +267,7 @@ def _output(params: PrepareImageParameters, specs: Specs) -> TensorSpec:
 
 def _crops(planes: Array, inputs: Arrays) -> list[Array]:
     """As Pillow cuts them, at the nearest edges of pixels, but never past the image."""
-    with np.errstate(over="ignore"):
-        boxes = inputs["boxes"].astype(np.float32).reshape(-1, 2, 2)
+    boxes = inputs["boxes"].astype(np.float32).reshape(-1, 2, 2)
     edges = np.rint(np.minimum(np.fmax(boxes, 0), planes.shape[:1:-1])).astype(int).reshape(-1, 4).tolist()
     return [
         planes[image, :, top:bottom, left:right] if 0 <= image < len(planes) else planes[:0]

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...errors import invalid
 from ...tensor import Array, Shape, TensorSpec, random_bits
-from ..primitive import OUTPUT, Arrays, Input, Sample, Specs, Types
+from ..primitive import OUTPUT, Arrays, Input, Sample, Specs, Types, wrong_shape
 from .letterbox import Placement
 from .operation import KernelCall
-from .prepare_image import PrepareImage, PrepareImageParameters
+from .prepare_image import PrepareImage, PrepareImageParameters, prepared_spec
 from .sizing import Sizing
 
 SIZES = "image_sizes"
@@ -21,6 +20,9 @@ class PhotographParameters(PrepareImageParameters):
 
     def placement(self, image: Shape) -> Placement:
         return self.sizing.placement(image) if self.sizing else super().placement(image)
+
+    def require_in_levels(self, is_float: bool) -> None:
+        """A library's configuration may mean just that. What a user states is checked with the model's settings."""
 
 
 class PreparePhotograph(PrepareImage):
@@ -34,17 +36,9 @@ class PreparePhotograph(PrepareImage):
         super().check(params, dtypes)
         return {OUTPUT: params.dtype, SIZES: "int64"}
 
-    def _require_in_levels(self, params: PrepareImageParameters) -> None:
-        """A library's configuration may mean just that. What a user states is checked with the model's settings."""
-
     def infer(self, params: PrepareImageParameters, specs: Specs) -> Specs:
-        output = super().infer(params, specs)
-        assert isinstance(output, TensorSpec)
-        if output.shape[0] != 1:
-            shape = list(specs["image"].shape)
-            raise invalid(
-                "inputs.image", f"image has shape {shape}, but it must be one frame in {params.image_format}."
-            )
+        if (output := prepared_spec(params, specs)).shape[0] != 1:
+            raise wrong_shape("image", specs["image"].shape, f"it must be one frame in {params.image_format}")
         return {SIZES: TensorSpec("int64", (1, 2)), OUTPUT: output}
 
     def calls(self, params: PrepareImageParameters, specs: Specs) -> list[KernelCall]:
@@ -52,15 +46,11 @@ class PreparePhotograph(PrepareImage):
         return [call._replace(reads=call.reads[:-1], writes=writes) for call in super().calls(params, specs)]
 
     def define(self, params: PrepareImageParameters, inputs: Arrays) -> dict[str, Array]:
-        return {
-            SIZES: np.array([params.sizes(inputs["image"].shape)[1:]]),
-            OUTPUT: np.asarray(super().define(params, inputs)),
-        }
+        sizes = np.array([params.sizes(inputs["image"].shape)[1:]])
+        return {SIZES: sizes, OUTPUT: np.asarray(super().define(params, inputs))}
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
-        for sample in super().samples(random):
-            if len(sample.inputs) == 1 and len(sample.inputs["image"]) > 2:
-                yield sample
+        yield from (each for each in super().samples(random) if len(each.inputs) == 1 and len(each.inputs["image"]) > 2)
         sizing = {"source_crop": [0.7, 0.9], "mode": "cover", "size": 6, "crop": [9, 5], "pad": [10, 7]}
         image = random_bits(TensorSpec("uint8", (17, 25, 3)), random)
         for resize in ("linear", "pillow_bilinear"):

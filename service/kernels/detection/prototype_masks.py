@@ -11,9 +11,9 @@ from ...errors import invalid
 from ...fields import Flag, Integer
 from ...tensor import NUMBER_TYPES, Array, Shape, TensorSpec
 from ..launch import Grid, pack
-from ..primitive import Arrays, Input, Layout, Sample, Specs, Types, rows_of
+from ..primitive import Arrays, Input, Layout, Sample, Specs, Types, rows_of, specs_of, wrong_shape
 from ..variant import WorstCase
-from .head import HEAD_TYPES, KERNEL_TYPES, Head, HeadParameters, head_input, random_levels
+from .head import HEAD_TYPES, Head, HeadParameters, head_input, lone_level, random_level, random_levels
 from .letterbox import Letterbox, Span, fit
 from .mask_resize import PACKED, masks_spec, paint, paint_call, painting_nanoseconds, scratch_specs
 from .operation import DetectionPrimitive, KernelCall
@@ -68,15 +68,8 @@ def _resolve(params: PrototypeMasksParameters, specs: Specs) -> tuple[Head, Head
     """The coefficients, the prototypes, and the axes down and across."""
     spec = specs["prototypes"]
     if len(spec.shape) != 4 or 0 in spec.shape[1:]:
-        message = f"prototypes has shape {list(spec.shape)}, but it must have rank 4, and something for each image."
-        raise invalid("inputs.prototypes", message)
-    own = HeadParameters.model_validate(
-        {
-            "layout": params.prototype_layout or params.layout,
-            "scale": params.prototype_scale,
-            "zero_point": params.prototype_zero_point,
-        }
-    )
+        raise wrong_shape("prototypes", spec.shape, "it must have rank 4, and something for each image")
+    own = lone_level(params.prototype_layout or params.layout, params.prototype_scale, params.prototype_zero_point)
     head, prototypes = Head.of(params, specs, "coefficients"), Head.of(own, specs, "prototypes", "prototype_scale")
     most = min(head.channels, MAX_PROTOTYPES)
     if prototypes.images != head.images or prototypes.channels > most:
@@ -94,9 +87,8 @@ def _resolve(params: PrototypeMasksParameters, specs: Specs) -> tuple[Head, Head
     work = rows * prototypes.anchors * prototypes.channels
     require_bearable(work, 2**34, "The number of boxes times the size of an image's prototypes", "inputs.boxes")
     if "indices" not in specs and rows != anchors:
-        raise invalid(
-            "inputs.indices", f"indices is required, as there are {rows} boxes and {anchors} sets of coefficients."
-        )
+        message = f"indices is required, as there are {rows} boxes and {anchors} sets of coefficients."
+        raise invalid("inputs.indices", message)
     fits, level = fit(params.size, params.input_size, params.letterbox), prototypes.levels[0]
     sides = zip(fits, params.size, params.input_size, (level.height, level.width), strict=True)
     axes = [
@@ -116,14 +108,7 @@ class PrototypeMasks(DetectionPrimitive[PrototypeMasksParameters]):
         index_input("indices", "[K]: each box's anchor, as `select` gives it. By default, box k has anchor k."),
     )
     size_field = "inputs.boxes"
-    parameters = PrototypeMasksParameters
     scalars = frozenset({"scale", "zero_point", "prototype_scale", "prototype_zero_point", "letterbox"})
-    kernel_dtypes: ClassVar = {
-        "prototypes": KERNEL_TYPES,
-        "coefficients": KERNEL_TYPES,
-        "boxes": ("float32",),
-        "indices": ("int64",),
-    }
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"prototypes": [[[[1, -1], [-1, 1]]]], "coefficients": [[[1]]], "boxes": [[0, 0, 4, 3]]},
         "params": {"input_size": 4},
@@ -160,19 +145,17 @@ class PrototypeMasks(DetectionPrimitive[PrototypeMasksParameters]):
         ]
 
     def define(self, params: PrototypeMasksParameters, inputs: Arrays) -> Array:
-        head, prototypes, (down, across) = _resolve(params, Sample({}, inputs).specs)
+        head, prototypes, (down, across) = _resolve(params, specs_of(inputs))
         boxes = inputs["boxes"].reshape(-1, 4)
-
-        def grids() -> Iterator[tuple[int, Array, Span, Span]]:
-            coefficients = head.values(inputs)[:, -prototypes.channels :]
-            planes = prototypes.values(inputs).reshape(head.images, *prototypes.levels[0][1:3], prototypes.channels)
-            for row, index in enumerate(inputs.get("indices", np.arange(len(boxes))).tolist()):
-                if 0 <= index < len(coefficients):
-                    left, top, right, bottom = boxes[row].astype(np.float32)
-                    grid = sum_in_order(coefficients[index] * planes[index // head.anchors])
-                    yield row, grid, down.span(top, bottom), across.span(left, right)
-
-        return paint(grids(), len(boxes), params.size, params.packed, 0.0)
+        coefficients = head.values(inputs)[:, -prototypes.channels :]
+        planes = prototypes.values(inputs).reshape(head.images, *prototypes.levels[0][1:3], prototypes.channels)
+        masks = np.zeros((len(boxes), *params.size), bool)
+        for row, index in enumerate(inputs.get("indices", np.arange(len(boxes))).tolist()):
+            if 0 <= index < len(coefficients):
+                left, top, right, bottom = boxes[row].astype(np.float32)
+                grid = sum_in_order(coefficients[index] * planes[index // head.anchors])
+                paint(masks[row], grid, down.span(top, bottom), across.span(left, right), 0.0)
+        return np.packbits(masks, axis=2) if params.packed else masks
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         scales = {"scale": 0.1, "prototype_scale": 0.2, "zero_point": 9}
@@ -185,7 +168,7 @@ class PrototypeMasks(DetectionPrimitive[PrototypeMasksParameters]):
         ):
             corners = random.uniform(-9, 20, (4, 2))
             inputs = {
-                "prototypes": random_levels(random, "prototypes", dtype, shape)["prototypes.0"],
+                "prototypes": random_level(random, dtype, shape),
                 **random_levels(random, "coefficients", dtype, (2, 7, 9)),
                 "boxes": np.hstack([corners, corners + random.uniform(9, 50, (4, 2))]).astype(np.float32),
                 "indices": random.integers(0, 18, 4),

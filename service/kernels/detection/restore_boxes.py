@@ -11,10 +11,23 @@ from ...errors import invalid
 from ...fields import Flag, one_of
 from ...tensor import NUMBER_TYPES, Array, TensorSpec
 from ..launch import Grid, ceiling, pack
-from ..primitive import OUTPUT, Arrays, Input, Parameters, Sample, Specs, Step, Types, Views, rows_of
+from ..primitive import (
+    OUTPUT,
+    Arrays,
+    Input,
+    Parameters,
+    Sample,
+    Specs,
+    Step,
+    Types,
+    Views,
+    rows_of,
+    specs_of,
+    wrong_shape,
+)
 from .letterbox import Letterbox, LetterboxName, fit
 from .operation import DetectionPrimitive, KernelCall
-from .values import Size, bound_of, index_input, require_inside, require_rows
+from .values import Size, bound_of, boxes_shape, index_input, require_inside, require_rows
 
 Clip = Literal["restored", "always", "never"]
 
@@ -35,6 +48,13 @@ class RestoreBoxesParameters(Parameters):
     def clips(self, inputs: Collection[str]) -> bool:
         return self.clip == "always" or (self.clip == "restored" and "image_sizes" in inputs)
 
+    def changes_boxes(self, inputs: Collection[str]) -> bool:
+        return "image_sizes" in inputs or self.clips(inputs) or self.normalized
+
+
+def _table_input(name: str, description: str) -> Input:
+    return Input(name, description, NUMBER_TYPES, required=False, bare_dtype="int64")
+
 
 def _table_rows(specs: Specs, name: str) -> int:
     return specs[name].size // 2 if name in specs else 0
@@ -54,22 +74,11 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
     inputs = (
         Input("boxes", "[K, 4], or keypoints as [K, P, 2], or with a score each as [K, P, 3].", NUMBER_TYPES),
         index_input("batch_indices", "[K]: each row's image."),
-        Input(
-            "image_sizes", "[B, 2]: each image's height and width, or one pair for all.", NUMBER_TYPES, False, "int64"
-        ),
-        Input(
-            "input_sizes",
-            "[B, 2]: in place of `input_size`, where each image has its own.",
-            NUMBER_TYPES,
-            False,
-            "int64",
-        ),
+        _table_input("image_sizes", "[B, 2]: each image's height and width, or one pair for all."),
+        _table_input("input_sizes", "[B, 2]: in place of `input_size`, where each image has its own."),
     )
     row_ports = ("boxes", "batch_indices")
-    size_field = "inputs.boxes"
-    parameters = RestoreBoxesParameters
     scalars = frozenset({"letterbox"})
-    kernel_dtypes: ClassVar = {"boxes": ("float32",), **dict.fromkeys(("batch_indices", *_TABLES), ("int64",))}
     tolerance = 1e-6
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"boxes": [[100, 160, 300, 520]], "image_sizes": [[720, 1280]]},
@@ -77,29 +86,22 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
     }
 
     def check(self, params: RestoreBoxesParameters, dtypes: Types) -> str:
-        if (
-            params.input_size is None
-            and "input_sizes" not in dtypes
-            and ("image_sizes" in dtypes or params.clips(dtypes) or params.normalized)
-        ):
+        if params.input_size is None and "input_sizes" not in dtypes and params.changes_boxes(dtypes):
             raise invalid("params.input_size", "input_size is required, unless the input input_sizes is given.")
         if params.rotated and params.letterbox == "stretch" and "image_sizes" in dtypes:
             raise invalid("params.letterbox", "letterbox cannot be stretch for rotated boxes, which that would skew.")
         return "float32"
 
     def infer(self, params: RestoreBoxesParameters, specs: Specs) -> TensorSpec:
-        shape = (0, 4) if specs["boxes"].shape == (0,) else specs["boxes"].shape
+        shape = boxes_shape(specs)
         if shape[1:] != (4,) and shape[2:] not in ((2,), (3,)):
-            raise invalid(
-                "inputs.boxes", f"boxes has shape {list(shape)}, but it must be [K, 4], [K, P, 2] or [K, P, 3]."
-            )
+            raise wrong_shape("boxes", shape, "it must be [K, 4], [K, P, 2] or [K, P, 3]")
         require_rows(specs, shape[0], "batch_indices")
         for name in filter(specs.__contains__, _TABLES):
             table, rows = specs[name].shape, _table_rows(specs, name)
             images = bound_of(specs["batch_indices"]) if "batch_indices" in specs else 1
             if table not in ((2,), (rows, 2)) or (rows != 1 and images not in (None, rows)):
-                wanted = "B" if images is None else images
-                raise invalid(f"inputs.{name}", f"{name} has shape {list(table)}, but it must be [{wanted}, 2].")
+                raise wrong_shape(name, table, f"it must be [{'B' if images is None else images}, 2]")
         return TensorSpec("float32", shape)
 
     def check_values(self, params: RestoreBoxesParameters, specs: Specs, inputs: Arrays) -> None:
@@ -112,9 +114,7 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
                 require_inside(inputs, "batch_indices", 0, _table_rows(specs, name))
 
     def lower(self, params: RestoreBoxesParameters, specs: Specs) -> list[Step] | Views:
-        if specs["boxes"].dtype == "float32" and not (
-            params.clips(specs) or "image_sizes" in specs or params.normalized
-        ):
+        if specs["boxes"].dtype == "float32" and not params.changes_boxes(specs):
             return Views("boxes")
         return super().lower(params, specs)
 
@@ -136,7 +136,7 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
         return [KernelCall("restore_boxes", reads, {OUTPUT: output}, grid, arguments)]
 
     def define(self, params: RestoreBoxesParameters, inputs: Arrays) -> Array:
-        output = np.zeros(self.infer(params, Sample({}, inputs).specs).shape, np.float32)
+        output = np.zeros(self.infer(params, specs_of(inputs)).shape, np.float32)
         images = inputs.get("batch_indices", np.zeros(len(output), int))
         for image in np.unique(images).tolist():
             frame = _size_in(inputs["input_sizes"], image) if "input_sizes" in inputs else params.input_size or (1, 1)
@@ -144,13 +144,10 @@ class RestoreBoxes(DetectionPrimitive[RestoreBoxesParameters]):
             if frame and size:
                 frame = (1, 1) if params.normalized and params.letterbox == "stretch" else frame
                 padding, content = np.array(fit(size, frame, params.letterbox), np.float32)[::-1].T
-                limit, unit = (
-                    np.array(each[::-1], np.float32) for each in (size, frame if params.normalized else (1, 1))
-                )
-                with np.errstate(all="ignore"):
-                    rows = inputs["boxes"][images == image].astype(np.float32)
-                    points = rows.reshape(-1, 3 if output.shape[2:] == (3,) else 2)[:, :2]
-                    restored = (points * unit - padding) * (limit / content)
+                limit, unit = np.array([size, frame if params.normalized else (1, 1)], np.float32)[:, ::-1]
+                rows = inputs["boxes"][images == image].astype(np.float32)
+                points = rows.reshape(-1, 3 if output.shape[2:] == (3,) else 2)[:, :2]
+                restored = (points * unit - padding) * (limit / content)
                 points[...] = np.minimum(np.fmax(restored, 0), limit) if params.clips(inputs) else restored
                 output[images == image] = rows
         return output

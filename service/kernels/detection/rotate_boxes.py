@@ -25,10 +25,6 @@ class RotateBoxes(DetectionPrimitive[RotateBoxesParameters]):
     )
     outputs = ("corners", "boxes")
     row_ports = ("boxes", "angles")
-    output_dtype = "float32"
-    size_field = "inputs.boxes"
-    parameters = RotateBoxesParameters
-    kernel_dtypes: ClassVar = {"boxes": ("float32",), "angles": ("float32",)}
     tolerance = 1e-4
     example: ClassVar[dict[str, Any]] = {"inputs": {"boxes": [[10, 20, 50, 40]], "angles": [0.5]}}
 
@@ -42,17 +38,14 @@ class RotateBoxes(DetectionPrimitive[RotateBoxesParameters]):
         return [KernelCall("rotate_boxes", reads, self.infer(params, specs), grid, pack(rows))]
 
     def define(self, params: RotateBoxesParameters, inputs: Arrays) -> Arrays:
-        with np.errstate(all="ignore"):
-            low, high = inputs["boxes"].astype(np.float32).reshape(-1, 2, 1, 2).swapaxes(0, 1)
-            angles = inputs["angles"].astype(np.float32)[:, None]
-            along, across = ((high - low) / 2 * np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32)).transpose(
-                2, 0, 1
-            )
-            turned = along * np.cos(angles) - across * np.sin(angles), along * np.sin(angles) + across * np.cos(angles)
-            corners = (low + high) / 2 + np.stack(turned, axis=2)
+        low, high = inputs["boxes"].astype(np.float32).reshape(-1, 2, 1, 2).swapaxes(0, 1)
+        angles = inputs["angles"].astype(np.float32)[:, None]
+        signs = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32)
+        along, across = ((high - low) / 2 * signs).transpose(2, 0, 1)
+        turned = along * np.cos(angles) - across * np.sin(angles), along * np.sin(angles) + across * np.cos(angles)
+        corners = (low + high) / 2 + np.stack(turned, axis=2)
         return {"corners": corners, "boxes": np.hstack([corners.min(axis=1), corners.max(axis=1)])}
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
-        yield Sample(
-            {}, {"boxes": 99 * random.random((70, 4), np.float32), "angles": random.standard_normal(70, np.float32)}
-        )
+        boxes, angles = 99 * random.random((70, 4), np.float32), random.standard_normal(70, np.float32)
+        yield Sample({}, {"boxes": boxes, "angles": angles})

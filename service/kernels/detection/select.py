@@ -12,10 +12,10 @@ from ...errors import ServiceError, invalid
 from ...fields import Flag, Integer, Positive, one_of
 from ...plan import COUNT_SPEC, WRONG_SCORES, DeviceTraits
 from ...tensor import FLOAT_TYPES, Array, TensorSpec
-from ..launch import Grid, ceiling, pack
-from ..primitive import COUNT, Arrays, Sample, Specs, Types
+from ..launch import Grid, ceiling, pack, padded
+from ..primitive import COUNT, Arrays, Sample, Specs, Types, specs_of
 from ..variant import WorstCase
-from .head import KERNEL_TYPES, MAX_LEVELS, Head, HeadParameters, head_input, random_levels
+from .head import MAX_LEVELS, Head, HeadParameters, head_input, random_levels
 from .head_checks import advice_for, mistaken_rows, mistaken_shape
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
@@ -23,6 +23,7 @@ from .values import (
     Channel,
     ChannelShape,
     IndexSpec,
+    Pair,
     Real,
     Size,
     above,
@@ -55,8 +56,7 @@ class SelectParameters(HeadParameters):
     )
     class_count: Positive | None = Field(None, description="In place of `end_channel`: how many classes there are.")
     trailing_shape: ChannelShape | None = Field(
-        None,
-        description="The shape of what follows the classes, such as keypoints.",
+        None, description="The shape of what follows the classes, such as keypoints."
     )
     channel_count: Positive | None = Field(None, description="Refuses a head with any other number of channels.")
     objectness: Channel | None = Field(None, description="A channel that multiplies every score, and must pass too.")
@@ -72,7 +72,7 @@ class SelectParameters(HeadParameters):
     )
     strict: Flag = Field(False, description="Refuses a head whose shape or values show that it is being misread.")
     input_size: Size | None = Field(None, description="The size of the network's input, in pixels.")
-    size_range: Annotated[tuple[Real, ...], Field(min_length=2, max_length=2)] | None = Field(
+    size_range: Pair[Real] | None = Field(
         None, description="With `strict`: the least and the most that channels 2 and 3, a box's size, may hold."
     )
 
@@ -90,13 +90,9 @@ class _Selection(NamedTuple):
 def _resolve(params: SelectParameters, specs: Specs) -> _Selection:
     head = Head.of(params, specs, "data")
     trailing = None if params.trailing_shape is None else prod(params.trailing_shape)
-    end = (
-        params.first_channel + params.class_count
-        if params.class_count
-        else -trailing
-        if trailing
-        else params.end_channel
-    )
+    end = -trailing if trailing else params.end_channel
+    if params.class_count:
+        end = params.first_channel + params.class_count
     channels = range(head.channels)[params.first_channel : end]
     classes = channels[params.background == "first" : len(channels) - (params.background == "last")]
     field, given = f"inputs.{head.levels[0].name}", specs[head.levels[0].name]
@@ -109,9 +105,8 @@ def _resolve(params: SelectParameters, specs: Specs) -> _Selection:
         raise invalid(field, f"{subject}, and it must have {wanted}.{advice}")
     if params.first_channel and not head.has_grid:
         if not params.class_count:
-            sign = mistaken_shape(
-                head, params.first_channel, params.objectness is not None, bool(trailing), params.input_size
-            )
+            has_objectness = params.objectness is not None
+            sign = mistaken_shape(head, params.first_channel, has_objectness, bool(trailing), params.input_size)
         else:
             sign = mistaken_rows(head) if params.class_count == 1 and len(given.shape) == 3 else None
         if params.strict and sign:
@@ -124,7 +119,7 @@ def _resolve(params: SelectParameters, specs: Specs) -> _Selection:
         raise invalid(field, f"{subject}, and so no box's size.")
     if (params.objectness or 0) >= head.channels:
         raise invalid(field, f"{subject}, and so no objectness in channel {params.objectness}.")
-    parts = [head.kinds * level.cells for level in head.levels] if params.per_level else [head.anchors]
+    parts = [head.kinds * cells for cells in head.cells] if params.per_level else [head.anchors]
     if head.images * len(parts) > MAX_IMAGES:
         raise invalid(field, f"There are {head.images} images, and the limit is {MAX_IMAGES // len(parts)}.")
     return _Selection(head, channels, classes, parts, min(params.top_k or 2**31, params.max_candidates))
@@ -132,12 +127,10 @@ def _resolve(params: SelectParameters, specs: Specs) -> _Selection:
 
 def _least_value(activation: str, threshold: float | None) -> float:
     """A value below which no score passes, a little low to be safe from rounding. A softmax's is from its peak."""
-    if threshold is None:
+    if threshold is None or (activation != "none" and threshold < 1e-30):
         return -inf
     if activation == "none":
         return threshold
-    if threshold < 1e-30:
-        return -inf
     share = min(threshold, 0.999)
     return log(share if activation == "softmax" else share / (1 - share)) - 0.01
 
@@ -167,9 +160,7 @@ class Select(DetectionPrimitive[SelectParameters]):
     inputs = (head_input("data", "the scores"),)
     outputs = ("indices", "scores", "classes", "batch_indices", "levels")
     size_field = "params.max_candidates"
-    parameters = SelectParameters
     scalars = frozenset({"score_threshold", "scale", "zero_point"})
-    kernel_dtypes: ClassVar = {"data": KERNEL_TYPES}
     tolerance = 1e-5
     example: ClassVar[dict[str, Any]] = {
         "inputs": {"data": [[[0.1, 0.8], [0.2, 0.1], [0.6, 0.3]]]},
@@ -216,7 +207,7 @@ class Select(DetectionPrimitive[SelectParameters]):
         slots = _TILE * (len(classes) if params.multi_label else 1)
         threshold, weighted = params.score_threshold, params.objectness is not None
         scan = head.packed() + pack(
-            *_padded(firsts, MAX_LEVELS, -1),
+            *padded(firsts, MAX_LEVELS, -1),
             tiles,
             slots,
             channels.start,
@@ -231,7 +222,7 @@ class Select(DetectionPrimitive[SelectParameters]):
             _least_value("none" if params.activation == "none" else "sigmoid", threshold),
             *_check_fields(params, head, len(channels)),
         )
-        bounds = _padded(firsts, MAX_LEVELS + 1, tiles)
+        bounds = padded(firsts, MAX_LEVELS + 1, tiles)
         reports_cuts = params.top_k is None or params.top_k > params.max_candidates
         takes_logits = params.activation != "none"
         checks = params.strict and (not takes_logits or head.images * head.anchors * len(channels) >= _TELLING_SCORES)
@@ -259,34 +250,32 @@ class Select(DetectionPrimitive[SelectParameters]):
         return {"MAX_SEGMENTS": _FEW_SEGMENTS}
 
     def define(self, params: SelectParameters, inputs: Arrays) -> Arrays:
-        head, channels, classes, parts, limit = _resolve(params, Sample({}, inputs).specs)
-        with np.errstate(all="ignore"):
-            values = head.values(inputs)
-            scores = _activated(values[:, channels], params.activation)
-            passes = np.zeros(scores.shape, bool)
-            if params.multi_label:
-                passes[:, np.array(classes) - channels.start] = True
-            else:
-                best = np.where(np.isnan(values), -np.inf, values)[:, classes].argmax(axis=1)
-                passes[np.arange(len(best)), best + classes.start - channels.start] = True
-            if params.objectness is not None:
-                weights = values[:, [params.objectness]]
-                weights = weights if params.activation == "none" else sigmoid(weights)
-                passes &= above(weights, params.score_threshold)
-                scores = scores * weights
+        head, channels, classes, parts, limit = _resolve(params, specs_of(inputs))
+        values = head.values(inputs)
+        scores = _activated(values[:, channels], params.activation)
+        passes = np.zeros(scores.shape, bool)
+        if params.multi_label:
+            passes[:, np.array(classes) - channels.start] = True
+        else:
+            best = np.where(np.isnan(values), -np.inf, values)[:, classes].argmax(axis=1)
+            passes[np.arange(len(best)), best + classes.start - channels.start] = True
+        if params.objectness is not None:
+            weights = values[:, [params.objectness]]
+            weights = weights if params.activation == "none" else sigmoid(weights)
+            passes &= above(weights, params.score_threshold)
+            scores = scores * weights
         indices, labels = np.nonzero(passes & above(scores, params.score_threshold))
         found = scores[indices, labels]
         segments = np.searchsorted(np.cumsum(parts * head.images), indices, side="right")
         order = np.lexsort((-found, segments))
         taken = np.sort(order[np.arange(len(order)) - np.searchsorted(segments, segments) < limit])
+        images, anchors = np.divmod(indices[taken], max(head.anchors, 1))
         return {
             "indices": indices[taken],
             "scores": found[taken],
             "classes": labels[taken],
-            "batch_indices": indices[taken] // max(head.anchors, 1),
-            "levels": np.repeat(range(len(head.levels)), [head.kinds * level.cells for level in head.levels])[
-                indices[taken] % max(head.anchors, 1)
-            ],
+            "batch_indices": images,
+            "levels": np.searchsorted(head.kinds * np.cumsum(head.cells), anchors, side="right"),
         }
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
@@ -306,13 +295,8 @@ class Select(DetectionPrimitive[SelectParameters]):
             yield Sample(params, random_levels(random, "data", dtype, *shapes))
 
 
-def _padded(values: list[int], length: int, filler: int) -> list[int]:
-    return values + [filler] * (length - len(values))
-
-
 def _activated(values: Array, activation: str) -> Array:
     if activation != "softmax":
         return sigmoid(values) if activation == "sigmoid" else values
     weights = exponential(values - values.max(axis=1, keepdims=True))
-    shares: Array = weights / sum_in_order(weights)[:, None]
-    return shares
+    return weights / sum_in_order(weights)[:, None]

@@ -9,7 +9,7 @@ from ...errors import invalid
 from ...fields import Model, explained, one_of
 from ...tensor import Shape
 from .letterbox import Fit, Placement
-from .values import Side, Size
+from .values import Pair, Side, Size
 
 Mode = Literal["none", "stretch", "cover", "within", "shrink"]
 Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle"]
@@ -19,7 +19,7 @@ _Share = Annotated[float, Strict(), Field(ge=0.01, le=1)]
 class Sizing(Model):
     """The steps are in this order. With no `crop` and no `pad`, the input takes the resized image's size."""
 
-    source_crop: Annotated[tuple[_Share, ...], Field(min_length=2, max_length=2)] | None = Field(
+    source_crop: Pair[_Share] | None = Field(
         None, description="The height and width that are kept of the photograph, as shares of its shorter side."
     )
     mode: Annotated[Mode, one_of("mode", get_args(Mode))] = Field(
@@ -111,9 +111,8 @@ class Sizing(Model):
     def input_size_for(self, image: Shape) -> Shape:
         shown = self.placement(image).shown
         if self.pad and (shown[0] > self.pad[0] or shown[1] > self.pad[1]):
-            raise invalid(
-                "image", f"The image is resized to {list(shown)}, and so cannot be padded to {list(self.pad)}."
-            )
+            message = f"The image is resized to {list(shown)}, and so cannot be padded to {list(self.pad)}."
+            raise invalid("image", message)
         return self.pad or shown
 
     def placement(self, image: Shape) -> Placement:

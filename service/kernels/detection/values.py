@@ -1,15 +1,15 @@
 """The kinds of value that the detection primitives share, and the checks on them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field, Strict
 
 from ...errors import Code, ServiceError, invalid
 from ...fields import Whole
-from ...tensor import INTEGER_TYPES, Array, TensorSpec
-from ..primitive import Input, Specs
+from ...tensor import INTEGER_TYPES, Array, Shape, TensorSpec
+from ..primitive import Input, Specs, wrong_shape
 
 MAX_IMAGES = 4096
 MAX_SIDE = 2**15
@@ -19,7 +19,8 @@ PositiveReal = Annotated[float, Strict(), Field(ge=1e-30, le=1e30)]
 Channel = Annotated[int, Strict(), Field(ge=0, lt=2**31), Whole]
 Side = Annotated[int, Strict(), Field(ge=1, le=MAX_SIDE), Whole]
 ChannelShape = Annotated[tuple[Side, ...], Field(max_length=4)]
-_Sides = Annotated[tuple[Side, ...], Field(min_length=2, max_length=2)]
+_Entry = TypeVar("_Entry")
+Pair = Annotated[tuple[_Entry, ...], Field(min_length=2, max_length=2)]
 
 
 def listed(times: int, schema: Any) -> BeforeValidator:
@@ -28,7 +29,7 @@ def listed(times: int, schema: Any) -> BeforeValidator:
 
 
 # A height and a width.
-Size = Annotated[_Sides, listed(2, Side | _Sides)]
+Size = Annotated[Pair[Side], listed(2, Side | Pair[Side])]
 
 
 class IndexSpec(TensorSpec):
@@ -53,25 +54,31 @@ def index_input(name: str, description: str, required: bool = False) -> Input:
     return Input(name, description, INTEGER_TYPES, required, "int64", (-1,))
 
 
-def count_boxes(specs: Specs) -> int:
-    shape = specs["boxes"].shape
+def boxes_shape(specs: Specs) -> Shape:
     # A bare empty list cannot spell its second dimension.
-    if shape != (0,) and (len(shape) != 2 or shape[1] != 4):
-        raise invalid("inputs.boxes", f"boxes has shape {list(shape)}, but it must be [N, 4].")
+    return (0, 4) if specs["boxes"].shape == (0,) else specs["boxes"].shape
+
+
+def count_boxes(specs: Specs) -> int:
+    if (shape := boxes_shape(specs))[1:] != (4,):
+        raise wrong_shape("boxes", shape, "it must be [N, 4]")
     return shape[0]
+
+
+def disagreement(specs: Specs, name: str, other: str, rule: str) -> ServiceError:
+    return invalid(f"inputs.{name}", f"{name} is {specs[name]} and {other} is {specs[other]}, but {rule}.")
 
 
 def require_rows(specs: Specs, rows: int, *names: str) -> None:
     for name in names:
         if name in specs and specs[name].shape != (rows,):
-            raise invalid(f"inputs.{name}", f"{name} has shape {list(specs[name].shape)}, but it must be [{rows}].")
+            raise wrong_shape(name, specs[name].shape, f"it must be [{rows}]")
 
 
 def require_bound(specs: Specs, name: str, count: int, field: str, things: str) -> None:
     if (below := bound_of(specs.get(name))) not in (None, count):
-        raise invalid(
-            f"inputs.{field}", f"{field} has {count} {things}, but {name} refers to a tensor that has {below}."
-        )
+        message = f"{field} has {count} {things}, but {name} refers to a tensor that has {below}."
+        raise invalid(f"inputs.{field}", message)
 
 
 def require_bearable(work: int, limit: int, what: str, field: str) -> None:
@@ -97,8 +104,7 @@ def threshold_key(threshold: float | None) -> int:
 
 
 def above(scores: Array, threshold: float | None) -> Array:
-    passes: Array = ~np.isnan(scores) if threshold is None else scores > np.float32(threshold)
-    return passes
+    return ~np.isnan(scores) if threshold is None else scores > np.float32(threshold)
 
 
 def exponential(values: Array) -> Array:
@@ -114,5 +120,4 @@ def sigmoid(values: Array) -> Array:
 
 def sum_in_order(values: Array) -> Array:
     """Along the last axis, without NumPy's pairing, which rounds differently."""
-    sums: Array = np.cumsum(values, axis=-1)[..., -1]
-    return sums
+    return np.cumsum(values, axis=-1)[..., -1]

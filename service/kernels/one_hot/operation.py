@@ -62,7 +62,5 @@ class Encoding(Operation):
         return [indices.astype(DTYPES[self.index_dtype])]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:
-        (indices,) = inputs
-        assert indices is not None
-        hot = classes_of(indices, self.depth, self.wrap)[:, None, :] == np.arange(self.depth)[:, None]
+        hot = classes_of(np.asarray(inputs[0]), self.depth, self.wrap)[:, None, :] == np.arange(self.depth)[:, None]
         return np.where(hot, np.array(self.on_bits, self.output.dtype), np.array(self.off_bits, self.output.dtype))

@@ -56,7 +56,6 @@ class OneHot(Primitive[OneHotParameters]):
     summary = "Expands class indices along a new axis."
     inputs = (Input("indices", "Class numbers; floats are truncated.", NUMBER_TYPES, bare_dtype="int64"),)
     size_field = "params.depth"
-    parameters = OneHotParameters
     scalars = frozenset({"on_value", "off_value"})
     variants = ONE_HOT_VARIANTS
     example: ClassVar[dict[str, Any]] = {
@@ -72,9 +71,8 @@ class OneHot(Primitive[OneHotParameters]):
     def infer(self, params: OneHotParameters, specs: Specs) -> TensorSpec:
         shape = specs["indices"].shape
         if len(shape) == MAX_RANK:
-            raise invalid(
-                "inputs.indices", f"indices has rank {MAX_RANK}, which leaves the output no room for an axis."
-            )
+            message = f"indices has rank {MAX_RANK}, which leaves the output no room for an axis."
+            raise invalid("inputs.indices", message)
         position = params.position(len(shape))
         return TensorSpec(params.dtype, (*shape[:position], params.depth, *shape[position:]))
 

@@ -1,11 +1,9 @@
 """The kernels of one_hot."""
 
-from collections.abc import Mapping
-
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import DTYPES
 from ..launch import ceiling, divisor, group_sizes, kernel, pack, share_among_cores, streams, type_code
-from ..variant import GeneralVariant, RowsVariant, Tuning, Variant
+from ..variant import GeneralVariant, RowsVariant, Tunables, Tuning, Variant
 from .operation import Encoding
 
 VECTOR_BYTES = 16
@@ -53,17 +51,15 @@ class General(GeneralVariant[Encoding]):
             return Dispatch(spec, items, _arguments(operation, share))
         group_size = min(256, device.max_group_size)
         spec = kernel("one_hot/one_hot_vector.cl", group_size, WIDTH=operation.width, ITEMS=1, ROWS=0)
-        return Dispatch(
-            spec, ceiling(operation.output.nbytes, VECTOR_BYTES * group_size), _arguments(operation, *divisor(1), 0)
-        )
+        groups = ceiling(operation.output.nbytes, VECTOR_BYTES * group_size)
+        return Dispatch(spec, groups, _arguments(operation, *divisor(1), 0))
 
 
 class Vector(Variant[Encoding]):
     name = "vector"
     summary = "Each work item builds 16 bytes of the output from the few indices that touch them."
-    made_for = ("gpu",)
 
-    def tunables(self, operation: Encoding, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Encoding, device: DeviceTraits) -> Tunables:
         items = (1, 2, 4) if _has_whole_vectors(operation) else (2, 1, 4)
         return {"group_size": group_sizes(device, 256, 128, 512), "items": items}
 
@@ -83,17 +79,15 @@ class Vector(Variant[Encoding]):
         groups = ceiling(operation.output.nbytes, VECTOR_BYTES * group_size * items)
         index_bytes = operation.traffic - operation.output.nbytes
         burst_groups = max(groups * BURST_BYTES // max(index_bytes, BURST_BYTES), 1)
-        return Dispatch(
-            spec, groups, _arguments(operation, *divisor(burst_groups), index_bytes * burst_groups // groups)
-        )
+        burst_bytes = index_bytes * burst_groups // groups
+        return Dispatch(spec, groups, _arguments(operation, *divisor(burst_groups), burst_bytes))
 
 
 class Planes(Variant[Encoding]):
     name = "planes"
     summary = "Each work item reads a vector of indices once, and writes its part of many class planes."
-    made_for = ("gpu",)
 
-    def tunables(self, operation: Encoding, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Encoding, device: DeviceTraits) -> Tunables:
         return {"group_size": group_sizes(device, 256, 128, 512), "classes": (32, 4, 8)}
 
     def refusal(self, operation: Encoding, device: DeviceTraits) -> str | None:
@@ -117,9 +111,8 @@ class Planes(Variant[Encoding]):
 class Elements(Variant[Encoding]):
     name = "elements"
     summary = "Neighbouring work items take neighbouring elements, which suits long planes of odd sizes."
-    made_for = ("gpu",)
 
-    def tunables(self, operation: Encoding, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Encoding, device: DeviceTraits) -> Tunables:
         return {"group_size": group_sizes(device, 128, 64, 256), "items": (8, 4, 16)}
 
     def refusal(self, operation: Encoding, device: DeviceTraits) -> str | None:
@@ -141,11 +134,12 @@ class RowLoops(RowsVariant[Encoding]):
     SHORT_ROW_BYTES = 128
     usual_efficiency = 0.9
 
-    def tunables(self, operation: Encoding, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Encoding, device: DeviceTraits) -> Tunables:
         return {"stage_bytes": (4096, 1024, 16384)}
 
     def dispatch(self, operation: Encoding, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        stage_size = tuning["stage_bytes"] // operation.width
+        stage_bytes = tuning["stage_bytes"]
+        stage_size = stage_bytes // operation.width
         constants, row_bytes = _types(operation), operation.depth * operation.width
         if operation.inner == 1 and row_bytes <= self.SHORT_ROW_BYTES:
             entry, pieces = "one_hot_slide", ceiling(operation.outer, 64)
@@ -156,9 +150,7 @@ class RowLoops(RowsVariant[Encoding]):
             entry, pieces = "one_hot_compare", operation.outer * ceiling(operation.inner, stage_size)
             constants["CLASS_BYTES"] = min(operation.width, 4) if operation.depth < 256 else 4
         items, share = share_among_cores(pieces, 1, device)
-        spec = kernel("one_hot/one_hot_rows.cl", 1, **constants, STAGE_BYTES=tuning["stage_bytes"])._replace(
-            entry=entry
-        )
+        spec = kernel("one_hot/one_hot_rows.cl", 1, **constants, STAGE_BYTES=stage_bytes)._replace(entry=entry)
         return Dispatch(spec, items, _arguments(operation, pieces, share, streams(operation.output, tuning)))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...tensor import DTYPES, Array, TensorSpec
+from ..launch import padded
 from ..variant import Operation, WorstCase, resized, shrunk
 from .levels import CANONICAL_SIDE, MAX_LEVELS, LevelRule, thresholds
 
@@ -151,8 +152,7 @@ class Pooling(Operation):
             np.clip(boxes, -6e4 * (self.box_dtype[0] != "u"), 6e4).astype(DTYPES[self.box_dtype]),
             random.integers(0, self.images, self.boxes).astype(self.batch_dtype) if self.batch_dtype else None,
             np.full(6, 120, DTYPES[self.meta_dtype]) if self.meta_dtype else None,
-            *maps,
-            *[None] * (MAX_LEVELS - len(maps) + 1),
+            *padded(maps, MAX_LEVELS + 1, None),
         ]
 
     def evaluate(self, inputs: Sequence[Array | None]) -> Array:

@@ -4,10 +4,11 @@ from itertools import pairwise
 from math import log2
 from typing import Annotated, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, Strict
+from pydantic import AfterValidator, Field, Strict
 
 from ...errors import invalid
 from ...fields import Flag, Positive, Whole, one_of
+from ..detection.values import Pair, listed
 from ..primitive import Layout, Parameters
 from .levels import Convention, LevelRule
 
@@ -17,11 +18,7 @@ MAX_POOL_SIDE = 4096
 _CONVENTIONS = get_args(Convention)
 
 Side = Annotated[int, Strict(), Field(ge=1, le=MAX_POOL_SIDE), Whole]
-Sides = Annotated[tuple[Side, ...], Field(min_length=2, max_length=2)]
-PoolSize = Annotated[
-    Sides,
-    BeforeValidator(lambda size: size if isinstance(size, list | tuple) else (size, size), Side | Sides),
-]
+PoolSize = Annotated[Pair[Side], listed(2, Side | Pair[Side])]
 
 
 def _not_reciprocal(stride: float) -> float:
@@ -38,7 +35,7 @@ class PyramidRoiAlignParameters(Parameters):
     convention: Annotated[Convention, one_of("convention", _CONVENTIONS)] | None = Field(
         None, description="The library to match. Required, except that `image_meta` implies `matterport`."
     )
-    image_size: Annotated[tuple[Positive, ...], Field(min_length=2, max_length=2)] | None = Field(
+    image_size: Pair[Positive] | None = Field(
         None, description="The network's input height and width, from which `matterport` chooses levels."
     )
     sampling_ratio: Annotated[int, Strict(), Field(ge=0, le=MAX_SAMPLING_RATIO), Whole] | None = Field(

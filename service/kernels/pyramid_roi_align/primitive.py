@@ -8,9 +8,22 @@ import numpy as np
 
 from ...errors import Code, ServiceError, invalid
 from ...tensor import INTEGER_TYPES, NUMBER_TYPES, Array, Shape, TensorSpec
-from ..detection.values import require_bound
-from ..launch import ceiling
-from ..primitive import OUTPUT, Arrays, Input, Primitive, Sample, Specs, Step, Types, Workload, rows_of
+from ..detection.values import boxes_shape, disagreement, require_bound
+from ..launch import ceiling, padded
+from ..primitive import (
+    OUTPUT,
+    Arrays,
+    Input,
+    Primitive,
+    Sample,
+    Specs,
+    Step,
+    Types,
+    Workload,
+    rows_of,
+    specs_of,
+    wrong_shape,
+)
 from .levels import MAX_LEVELS
 from .operation import MAX_REQUEST_SAMPLES, Level, Pooling
 from .parameters import PyramidRoiAlignParameters, level_rule
@@ -39,33 +52,24 @@ def _map_shapes(specs: Specs, names: list[str], layout: str) -> list[Shape]:
     for name in names:
         dtype, shape = specs[name]
         if len(shape) != 4:
-            raise invalid(f"inputs.{name}", f"{name} has shape {list(shape)}, but it must have rank 4, as {layout}.")
+            raise wrong_shape(name, shape, f"it must have rank 4, as {layout}")
         shapes.append(tuple(shape[layout.index(axis)] for axis in "nchw"))
         if dtype != specs[names[0]].dtype or shapes[-1][:2] != shapes[0][:2]:
-            raise invalid(
-                f"inputs.{name}",
-                f"{name} is {specs[name]} and {names[0]} is {specs[names[0]]}, "
-                f"but as {layout} they must agree in type, images and channels.",
-            )
+            raise disagreement(specs, name, names[0], f"as {layout} they must agree in type, images and channels")
         if not all(1 <= side <= MAX_MAP_SIDE for side in shapes[-1][2:]):
-            message = f"{name} has shape {list(shape)}, but its height and width must be from 1 to {MAX_MAP_SIDE}."
-            raise invalid(f"inputs.{name}", message)
+            raise wrong_shape(name, shape, f"its height and width must be from 1 to {MAX_MAP_SIDE}")
     return shapes
 
 
 def _leading_shape(specs: Specs, images: int) -> Shape:
     """The output's axes that count boxes."""
-    # A bare empty list cannot spell its second dimension.
-    shape = (0, 4) if specs["boxes"].shape == (0,) else specs["boxes"].shape
+    shape = boxes_shape(specs)
     if len(shape) not in (2, 3) or shape[-1] != 4:
-        raise invalid("inputs.boxes", f"boxes has shape {list(shape)}, but it must be [R, 4] or [B, R, 4].")
+        raise wrong_shape("boxes", shape, "it must be [R, 4] or [B, R, 4]")
     if "batch_indices" in specs:
         if len(shape) == 3 or specs["batch_indices"].shape != shape[:1]:
-            raise invalid(
-                "inputs.batch_indices",
-                f"batch_indices has shape {list(specs['batch_indices'].shape)} and boxes {list(shape)}, "
-                "but they must be [R] and [R, 4].",
-            )
+            given = f"batch_indices has shape {list(specs['batch_indices'].shape)} and boxes {list(shape)}"
+            raise invalid("inputs.batch_indices", f"{given}, but they must be [R] and [R, 4].")
     elif len(shape) == 3 and shape[0] != images:
         raise invalid("inputs.boxes", f"boxes is for {shape[0]} images, but the maps hold {images}.")
     elif len(shape) == 2 and images != 1 and shape[0]:
@@ -78,7 +82,7 @@ def _resolve(params: PyramidRoiAlignParameters, specs: Specs) -> tuple[Pooling, 
     meta = specs.get("image_meta")
     convention = params.checked_convention(meta is not None)
     if meta is not None and (meta.size == 0 or max(meta.shape[-1:], default=0) < 6):
-        raise invalid("inputs.image_meta", f"image_meta has shape {list(meta.shape)}, but a row needs 6 entries.")
+        raise wrong_shape("image_meta", meta.shape, "a row needs 6 entries")
     names = _map_names(specs)
     if convention == "matterport" and names != ["p2", "p3", "p4", "p5"]:
         (name, *_) = sorted({"p2", "p3", "p4", "p5"}.symmetric_difference(names))
@@ -128,9 +132,8 @@ def _check_boxes(params: PyramidRoiAlignParameters, specs: Specs, boxes: Array) 
 
 
 def _reads(specs: Specs) -> tuple[str | None, ...]:
-    maps = _map_names(specs)
     optional = [name if name in specs else None for name in ("batch_indices", "image_meta")]
-    return ("boxes", *optional, *maps, *[None] * (MAX_LEVELS - len(maps)), rows_of("boxes"))
+    return ("boxes", *optional, *padded(_map_names(specs), MAX_LEVELS, None), rows_of("boxes"))
 
 
 class PyramidRoiAlign(Primitive[PyramidRoiAlignParameters]):
@@ -146,7 +149,6 @@ class PyramidRoiAlign(Primitive[PyramidRoiAlignParameters]):
         Input("batch_indices", "[R]: each box's image.", INTEGER_TYPES, required=False, bare_dtype="int64"),
     )
     size_field = "params.pool_size"
-    parameters = PyramidRoiAlignParameters
     variants = ROI_VARIANTS
     example: ClassVar[dict[str, Any]] = {
         "inputs": {
@@ -177,7 +179,7 @@ class PyramidRoiAlign(Primitive[PyramidRoiAlignParameters]):
         return ("boxes", "batch_indices") if len(specs["boxes"].shape) == 2 else ()
 
     def define(self, params: PyramidRoiAlignParameters, inputs: Arrays) -> Array:
-        specs = {name: TensorSpec.of(array) for name, array in inputs.items()}
+        specs = specs_of(inputs)
         pooling, output = _resolve(params, specs)
         return pooling.evaluate([inputs.get(name or "") for name in _reads(specs)]).reshape(output.shape)
 
@@ -185,7 +187,7 @@ class PyramidRoiAlign(Primitive[PyramidRoiAlignParameters]):
         if (boxes := inputs.get("boxes")) is not None:
             _check_boxes(params, specs, boxes)
         if (indices := inputs.get("batch_indices")) is not None:
-            images = next(specs[name].shape[0] for name in _MAP_NAMES if name in specs)
+            images = specs[_map_names(specs)[0]].shape[0]
             if (outside := (indices < 0) | (indices >= images)).any():
                 number = int(outside.argmax())
                 message = f"Box {number} has batch index {indices[number]}, but the maps hold {images} images."

@@ -1,10 +1,8 @@
 """The kernels of pyramid_roi_align. All sum in the same order, so all give the same bits."""
 
-from collections.abc import Mapping
-
-from ...plan import DeviceTraits, Dispatch
-from ..launch import ceiling, group_sizes, kernel, pack, share_among_cores, streams, type_code
-from ..variant import GeneralVariant, RowsVariant, Tuning, Variant
+from ...plan import DeviceTraits, Dispatch, KernelSpec
+from ..launch import ceiling, group_sizes, kernel, pack, padded, share_among_cores, streams, type_code
+from ..variant import GeneralVariant, RowsVariant, Tunables, Tuning, Variant
 from .levels import MAX_LEVELS, thresholds
 from .operation import MAX_ADAPTIVE_SAMPLES, Level, Pooling
 
@@ -16,12 +14,11 @@ ADAPTIVE_TAPS = 512
 
 def _arguments(pooling: Pooling, *more: int) -> bytes:
     """The fields of `Pooling` in roi_geometry.cl, then the kernel's own."""
-    levels = [*pooling.levels, *[Level(0, 0, 1)] * (MAX_LEVELS - len(pooling.levels))]
-    boundaries = thresholds(pooling.rule)
+    levels = padded(pooling.levels, MAX_LEVELS, Level(0, 0, 1))
     needs_area = pooling.rule.convention == "openvino"
     return pack(
         *(field for level in levels for field in (level.height, level.width, float(level.scale))),
-        *boundaries,
+        *thresholds(pooling.rule),
         len(pooling.levels),
         pooling.images,
         pooling.channels,
@@ -54,14 +51,15 @@ def _shape_constants(pooling: Pooling) -> dict[str, int]:
     }
 
 
-def _input_constants(pooling: Pooling) -> dict[str, int]:
-    """A GPU's work-group waits while one warp reads its box, so that is worth shortening."""
-    return {
+def _gpu_kernel(name: str, pooling: Pooling, tuning: Tuning, **own: int) -> KernelSpec:
+    # A GPU's work-group waits while one warp reads its box, so that is worth shortening.
+    inputs = {
         "CORNER_GRID": pooling.corner_grid,
         "BOX_TYPE": type_code(pooling.box_dtype),
         "BATCH_TYPE": type_code(pooling.batch_dtype) if pooling.batch_dtype else -1,
         "LEVELS": 4 if len(pooling.levels) <= 4 else MAX_LEVELS,
     }
+    return kernel(f"pyramid_roi_align/{name}.cl", tuning["group_size"], **_shape_constants(pooling), **inputs, **own)
 
 
 def _is_crowded(pooling: Pooling, device: DeviceTraits) -> bool:
@@ -98,10 +96,9 @@ class General(GeneralVariant[Pooling]):
 class Separable(Variant[Pooling]):
     name = "separable"
     summary = "For nchw: a work-group sums a box's rows with coalesced reads, then its columns in local memory."
-    made_for = ("gpu",)
     usual_efficiency = 0.9
 
-    def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Pooling, device: DeviceTraits) -> Tunables:
         large = operation.cells > 100
         return {
             "group_size": group_sizes(device, *((128, 64, 256) if large else (64, 128, 256))),
@@ -120,16 +117,9 @@ class Separable(Variant[Pooling]):
         return _too_many_taps(operation)
 
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        constants = _shape_constants(operation) | _input_constants(operation)
         depth = min(tuning["depth"], 1 << (operation.channels.bit_length() - 1))
-        spec = kernel(
-            "pyramid_roi_align/roi_separable.cl",
-            tuning["group_size"],
-            **constants,
-            DEPTH=depth,
-            REUSE=tuning["reuse"],
-            MAX_SLOTS=tuning["slots"],
-        )
+        reuse, slots = tuning["reuse"], tuning["slots"]
+        spec = _gpu_kernel("roi_separable", operation, tuning, DEPTH=depth, REUSE=reuse, MAX_SLOTS=slots)
         groups = operation.boxes * ceiling(operation.channels, tuning["channels"])
         return Dispatch(spec, groups, _arguments(operation, tuning["channels"]))
 
@@ -137,9 +127,8 @@ class Separable(Variant[Pooling]):
 class Columns(Variant[Pooling]):
     name = "columns"
     summary = "For nchw and small pools: a work item walks down one column of a box, and reads each row once."
-    made_for = ("gpu",)
 
-    def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Pooling, device: DeviceTraits) -> Tunables:
         return {"group_size": (128, 64), "channels": (32, 16, 8)}
 
     def refusal(self, operation: Pooling, device: DeviceTraits) -> str | None:
@@ -155,8 +144,7 @@ class Columns(Variant[Pooling]):
         return 1.0 if _is_crowded(operation, device) else 0.8
 
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        constants = _shape_constants(operation) | _input_constants(operation)
-        spec = kernel("pyramid_roi_align/roi_columns.cl", tuning["group_size"], **constants)
+        spec = _gpu_kernel("roi_columns", operation, tuning)
         narrow, wide_slices = tuning["channels"] // 2, (operation.channels - 1) // tuning["channels"]
         groups = operation.boxes * (ceiling(operation.channels, narrow) - wide_slices)
         return Dispatch(spec, groups, _arguments(operation, narrow, wide_slices))
@@ -165,10 +153,9 @@ class Columns(Variant[Pooling]):
 class Vector(Variant[Pooling]):
     name = "vector"
     summary = "For nhwc: a work-group tables a box's taps once, and its work items pool vectors of channels."
-    made_for = ("gpu",)
     usual_efficiency = 1.0
 
-    def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Pooling, device: DeviceTraits) -> Tunables:
         # Few boxes make too few work-groups to load the device evenly, so their cells are split into bands.
         return {
             "group_size": group_sizes(device, 256, 128, 512),
@@ -182,16 +169,8 @@ class Vector(Variant[Pooling]):
     def dispatch(self, operation: Pooling, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         lanes = min(operation.channels & -operation.channels, 4)
         vectors = min(tuning["vectors"] * 4 // lanes, 1 << (operation.channels // lanes - 1).bit_length())
-        constants = _shape_constants(operation) | _input_constants(operation)
         bands = ceiling(operation.cells, tuning["cells"])
-        spec = kernel(
-            "pyramid_roi_align/roi_vector.cl",
-            tuning["group_size"],
-            **constants,
-            LANES=lanes,
-            VECTORS=vectors,
-            BANDS=bands,
-        )
+        spec = _gpu_kernel("roi_vector", operation, tuning, LANES=lanes, VECTORS=vectors, BANDS=bands)
         groups = operation.boxes * bands * ceiling(operation.channels, lanes * vectors)
         return Dispatch(spec, groups, _arguments(operation))
 
@@ -202,7 +181,7 @@ class RowLoops(RowsVariant[Pooling]):
     WINDOW = 2048
     usual_efficiency = 0.5
 
-    def tunables(self, operation: Pooling, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+    def tunables(self, operation: Pooling, device: DeviceTraits) -> Tunables:
         return {"channels": (128, 64, 256) if operation.channels_last else (64, 32, 128), "prefetch": (1, 0)}
 
     def refusal(self, operation: Pooling, device: DeviceTraits) -> str | None:
@@ -216,17 +195,10 @@ class RowLoops(RowsVariant[Pooling]):
         wanted_parts = ceiling(8 * min(device.compute_units, 256), slices)
         share = ceiling(operation.boxes, wanted_parts)
         items = min(slices * ceiling(operation.boxes, share), 4096)
-        spec = kernel(
-            "pyramid_roi_align/roi_rows.cl",
-            1,
-            **_shape_constants(operation),
-            CHANNELS_LAST=operation.channels_last,
-            WINDOW=self.WINDOW,
-            PREFETCH=tuning["prefetch"],
-        )
-        return Dispatch(
-            spec, items, _arguments(operation, tuning["channels"], share, streams(operation.output, tuning))
-        )
+        own = {"CHANNELS_LAST": operation.channels_last, "WINDOW": self.WINDOW, "PREFETCH": tuning["prefetch"]}
+        spec = kernel("pyramid_roi_align/roi_rows.cl", 1, **_shape_constants(operation), **own)
+        arguments = _arguments(operation, tuning["channels"], share, streams(operation.output, tuning))
+        return Dispatch(spec, items, arguments)
 
 
 ROI_VARIANTS = (General(), Separable(), Columns(), Vector(), RowLoops())
