@@ -16,6 +16,7 @@ from ..kernels.cast import CAST_VARIANTS, Conversion
 from ..kernels.copy.view import View
 from ..kernels.network.attention import ATTENTION_VARIANTS, Attention, can_attend
 from ..kernels.network.convolution import Convolution, PackedConvolution
+from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.functions import Function
 from ..kernels.network.grid_sample import GridSample
@@ -28,7 +29,6 @@ from ..kernels.network.reduction import Reduction
 from ..kernels.network.resize import Resize
 from ..kernels.network.scans import Scan, TopK
 from ..kernels.network.strided import OUTER_AXES, Strided, merged
-from ..kernels.network.table import CONVOLUTION_VARIANTS
 from ..kernels.network.typed import Combination
 from ..kernels.network.window import Window
 from ..kernels.network.winograd import WINOGRAD_VARIANTS, Winograd, winograd_pays
@@ -171,7 +171,7 @@ class _Lowering:
 
     def _product(self, left: Location, right: Value, target: Location) -> None:
         other = self._running(right, tuple(range(right.rank)))
-        self._add(MatrixProduct(_matrices(left, target), _matrices(other, target), target.layout), target, left, other)
+        self._add(MatrixProduct(_matrices(left, target), target.layout, _matrices(other, target)), target, left, other)
 
     def _attention(self, value: Value, layer: layers.Attending, target: Location) -> None:
         queries, keys, values, *biases = value.inputs
@@ -183,7 +183,7 @@ class _Lowering:
             sources = [*map(self._read, (queries, keys, values)), *map(self._read, biases, orders)]
             left, middle, right = (_matrices(each, target) for each in sources[:3])
             bias = sources[3].layout.broadcast((*value.shape[:-2], *spec.shape[-2:])) if biases else None
-            operation = Attention(left, middle, right, bias, target.layout, layer.scale, self._half_weights)
+            operation = Attention(left, target.layout, middle, right, bias, layer.scale, self._half_weights)
             self._add(operation, target, *sources, variants=ATTENTION_VARIANTS)
             return
         spec.require_within_limits(f"The result of {self._layer!r}")
@@ -259,7 +259,7 @@ class _Lowering:
                 outermost = (*range(value.rank, first.rank), *range(value.rank))
                 sources = self._read(first, outermost), self._read(value.inputs[1])
                 table, tuples = (each.broadcast(value.shape + each.shape[value.rank :]) for _, each in sources)
-                self._add(Gather(table, tuples, written), target, *sources)
+                self._add(Gather(table, written, tuples), target, *sources)
             case _:
                 assert isinstance(layer, typed_layers.Scattering)
                 scatter = Scatter(written, written, value.inputs[1].shape[0], layer.function)

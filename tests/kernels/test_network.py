@@ -7,6 +7,7 @@ import pytest
 
 from clserve.kernels.network.attention import ATTENTION_VARIANTS, Attention
 from clserve.kernels.network.convolution import Convolution
+from clserve.kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from clserve.kernels.network.elementwise import Elementwise
 from clserve.kernels.network.functions import ACTIVATIONS, Function
 from clserve.kernels.network.grid_sample import GridSample, Sampler
@@ -19,7 +20,7 @@ from clserve.kernels.network.reduction import NORMALISATIONS, Reduction
 from clserve.kernels.network.resize import Resize
 from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
-from clserve.kernels.network.table import CONVOLUTION_VARIANTS, NETWORK_OPERATIONS
+from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.kernels.network.tiles import DIVISIONS, TILES, WARP_TILES
 from clserve.kernels.network.typed import COMPARISONS, FUNCTIONS, Combination
 from clserve.kernels.network.window import Epilogue, Window
@@ -124,7 +125,7 @@ def matrix_product(random):
     right = images(random, (*(pick(random, length, 1) for length in batch), depth, columns)).broadcast(
         (*batch, depth, columns)
     )
-    return MatrixProduct(anyhow(random, (*batch, rows, depth)), right, anyhow(random, (*batch, rows, columns)))
+    return MatrixProduct(anyhow(random, (*batch, rows, depth)), anyhow(random, (*batch, rows, columns)), right)
 
 
 def attention(random, layout=None):
@@ -137,7 +138,7 @@ def attention(random, layout=None):
 
     bias, target = pick(random, None, matrices(count, length)), anyhow(random, (*batch, count, value_depth))
     keys = matrices(length, depth).transposed((*range(len(batch)), -1, -2))
-    return Attention(matrices(count, depth), keys, matrices(length, value_depth), bias, target, 0.2)
+    return Attention(matrices(count, depth), target, keys, matrices(length, value_depth), bias, 0.2)
 
 
 def dense(random, shape, dtype):
@@ -171,7 +172,7 @@ def gather(random):
         for last in (chosen, (len(chosen),))
     )
     dtype, index_dtype = pick(random, "float32", "int64", "bool"), pick(random, "int32", "int64")
-    return Gather(source.of_type(dtype), tuples.of_type(index_dtype), dense(random, shape, dtype))
+    return Gather(source.of_type(dtype), dense(random, shape, dtype), tuples.of_type(index_dtype))
 
 
 def scatter(random):

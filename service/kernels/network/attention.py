@@ -4,21 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
 from ..launch import Grid, ceiling, kernel, pack
 from ..variant import Tuning, Variant, WorstCase
 from .operation import GENERAL, SingleKernel, in_halves
 from .reduction import reduce
-from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+from .strided import Strided, row_fields
 
 # As in attention.cl, with its largest work-group.
 _MAX_DEPTH, _TILE_QUERIES, _GROUP_SIZE, _LOCAL_BYTES = 64, 16, 256, 27 * 2**10
 
 
 def attend(scale: float, queries: Array, keys: Array, values: Array, bias: Array | float = 0.0) -> Array:
-    mixed: Array = reduce(queries @ keys * scale + bias, "softmax", (-1,), 1.0) @ values
-    return mixed
+    return np.asarray(reduce(queries @ keys * scale + bias, "softmax", (-1,), 1.0) @ values)
 
 
 def can_attend(device: DeviceTraits, *depths: int) -> bool:
@@ -31,11 +32,9 @@ class Attention(SingleKernel):
     """Its source is the queries. All have the same leading axes, and the keys are in columns."""
 
     name = "attention"
-    source: Strided
     keys: Strided
     values: Strided
     bias: Strided | None
-    target: Strided
     scale: float
     # The network is in float16, so the factors of its products may be rounded to halves.
     may_round: bool = False
@@ -75,14 +74,11 @@ class Attention(SingleKernel):
     @property
     def arguments(self) -> bytes:
         tensors = self.source, self.keys, self.values, self.bias or self.target, self.target
-        batches = merged([each.leading(-2) for each in tensors])
-        require_outer_axes(len(batches[0].shape))
+        batch, accesses = row_fields(tensors, -2)
         (count, depth), (length, value_depth) = self.source.shape[-2:], self.values.shape[-2:]
-        fields: list[float] = [*outer_fields(batches[0].shape), batches[0].size, count, length, depth, value_depth]
-        fields += float(self.scale), self.bias is not None
-        for batch, tensor in zip(batches, tensors, strict=True):
-            fields += *access_fields(batch.start, batch.steps, tensor.steps[-2]), tensor.steps[-1], tensor.is_half
-            fields.append(self.is_in_runs(tensor, 4))
+        fields = [*batch, count, length, depth, value_depth, float(self.scale), self.bias is not None]
+        for access, tensor in zip(accesses, tensors, strict=True):
+            fields += *access, tensor.steps[-1], tensor.is_half, self.is_in_runs(tensor, 4)
         return pack(*fields)
 
     def refusal(self, device: DeviceTraits) -> str | None:
@@ -91,15 +87,13 @@ class Attention(SingleKernel):
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         grid = Grid(ceiling(self.arithmetic, 2**20), self.tiles, _GROUP_SIZE)
-        return grid.dispatch(
-            "network/attention.cl", device, self.arguments, **({"HALVES": 1} if self.has_halves else {})
-        )
+        return grid.dispatch("network/attention.cl", device, self.arguments, **self.constants)
 
     def small_cases(self) -> Iterator["Attention"]:
         reads = [each.dtype for each in (self.source, self.keys, self.values)]
-        samples = (replace(each, may_round=self.may_round) for each in ATTENTIONS)
+        samples = (replace(each, may_round=self.may_round) for each in Attention.samples)
         yield from (each.with_types(reads, self.target.dtype) for each in samples)
-        yield from in_halves(ATTENTIONS[:2]) if self.has_halves else ()
+        yield from in_halves(Attention.samples[:2]) if self.has_halves else ()
 
     def define(self, *arrays: Array) -> Array:
         return attend(self.scale, *arrays)
@@ -138,18 +132,18 @@ def _sample(count: int, length: int, depth: int, value_depth: int, is_biased: bo
     heads_inside = 1, 0, 2
     return Attention(
         Strided.dense((2, count, depth), heads_inside),
+        Strided.dense((2, count, value_depth), heads_inside),
         Strided.dense((2, depth, length), (2, 0, 1)),
         Strided.dense((2, length, value_depth), heads_inside),
         Strided.dense((count, length)).broadcast((2, count, length)) if is_biased else None,
-        Strided.dense((2, count, value_depth), heads_inside),
         depth**-0.5,
     )
 
 
-ATTENTIONS = (
+Attention.samples = (
     _sample(35, 150, 32, 24, False),
     _sample(3, 5, 7, 61, True),
     _sample(17, 21, 64, 3, True),
     _sample(2, 9, 18, 5, True),
 )
-HALF_ATTENTIONS = in_halves([replace(each, may_round=True) for each in ATTENTIONS[:3]])[:3]
+Attention.half_samples = in_halves([replace(each, may_round=True) for each in Attention.samples[:3]])[:3]

@@ -36,8 +36,6 @@ class PackedConvolution(NetworkOperation):
 
     # The deviation of a check's sums.
     gain: ClassVar[float] = 2
-    source: Strided
-    target: Strided
     window: Window
     groups: int = 1
     epilogue: Epilogue = NO_EPILOGUE
@@ -85,17 +83,15 @@ class PackedConvolution(NetworkOperation):
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         weights = random.standard_normal((self.target.shape[3], self.depth, *self.window.size), np.float32)
-        packed = self.packed(
-            weights * np.float32(self.gain / self.terms**0.5), random.standard_normal(len(weights), np.float32)
-        )
+        biases = random.standard_normal(len(weights), np.float32)
+        packed = self.packed(weights * np.float32(self.gain / self.terms**0.5), biases)
         source = self.source.random(random)
         if self.half_weights:
             # Tensor cores round their factors to halves, and other variants do not.
             source = source.astype(np.float16).astype(source.dtype)
         return [source, packed, self.residual.random(random) if self.residual else None]
 
-    def define(self, *arrays: Array) -> Array:
-        source, packed, *residual = arrays
+    def define(self, source: Array, packed: Array, *residual: Array) -> Array:
         weights, biases = self.unpacked(packed)
         return self.epilogue.apply(convolve(source, weights, self.window, self.groups) + biases, *residual)
 
@@ -141,9 +137,8 @@ class Convolution(PackedConvolution):
     @property
     def packed_spec(self) -> TensorSpec:
         groups, channels = self._padded
-        return TensorSpec(
-            "float32", ((groups * channels * self.terms >> self.half_weights) + groups * channels + self.depth,)
-        )
+        weights = groups * channels * self.terms >> self.half_weights
+        return TensorSpec("float32", (weights + groups * channels + self.depth,))
 
     def _views(self, packed: Array) -> tuple[Array, Array]:
         """The weights as [groups, blocks, channels in a block, depth, height, width], and the biases."""
@@ -172,7 +167,7 @@ class Convolution(PackedConvolution):
 
     def small_cases(self) -> Iterator["Convolution"]:
         yield self._on_small_images()
-        yield from HALF_CONVOLUTIONS if self.half_weights or self.has_halves else CONVOLUTIONS
+        yield from Convolution.half_samples if self.half_weights or self.has_halves else Convolution.samples
 
     def _on_small_images(self) -> "Convolution":
         """With the same alignments, and tiles of pixels both inside the images and across their edges."""
@@ -184,17 +179,11 @@ class Convolution(PackedConvolution):
         def like(own: Strided, shape: Shape) -> Strided:
             if not own.runs_along(3):
                 return Strided.dense(shape, (0, 3, 1, 2), own.dtype)
-            gap = (
-                0
-                if own.steps[2] == shape[3]
-                else -shape[3] % 8 + (8 if own.is_aligned(8) else 4 if own.is_aligned(4) else 5)
-            )
-            return Strided.among_others(shape, 0, gap).of_type(own.dtype)
+            gap = -shape[3] % 8 + (8 if own.is_aligned(8) else 4 if own.is_aligned(4) else 5)
+            return Strided.among_others(shape, 0, 0 if own.steps[2] == shape[3] else gap).of_type(own.dtype)
 
-        source = like(self.source, (2, *sides, self.source.shape[3]))
-        return replace(
-            self, source=source, target=like(self.target, shape), residual=self.residual and like(self.residual, shape)
-        )
+        source, target = like(self.source, (2, *sides, self.source.shape[3])), like(self.target, shape)
+        return replace(self, source=source, target=target, residual=self.residual and like(self.residual, shape))
 
 
 def _sample(source: Shape, channels: int, window: Window, groups: int, margin: int, epilogue: Epilogue) -> Convolution:
@@ -205,15 +194,14 @@ def _sample(source: Shape, channels: int, window: Window, groups: int, margin: i
 
 _PADDED = Window((3, 3), before=(1, 1), after=(1, 1))
 _UNEVEN = Window((2, 3), (2, 1), (1, 2), (0, 3), (1, 1))
-_ALIGNED_DEPTHWISE = _sample((1, 4, 5, 12), 12, _PADDED, 12, 4, Epilogue(Function("silu"), 1))
 
-CONVOLUTIONS = (
+Convolution.samples = (
     _sample((1, 5, 15, 8), 40, _PADDED, 1, 0, Epilogue(Function("silu"), 2)),
     _sample((2, 6, 4, 6), 10, _UNEVEN, 2, 1, Epilogue(Function("relu"), 1)),
     _sample((1, 2, 3, 136), 20, Window(), 1, 4, NO_EPILOGUE),
     _sample((1, 4, 9, 43), 43, _PADDED, 43, 0, Epilogue(Function("relu"), 1)),
     _sample((2, 6, 4, 8), 8, _UNEVEN, 8, 1, Epilogue(Function("hard_swish"), 2)),
-    _ALIGNED_DEPTHWISE,
+    _sample((1, 4, 5, 12), 12, _PADDED, 12, 4, Epilogue(Function("silu"), 1)),
     replace(_sample((2, 5, 6, 3), 16, _PADDED, 1, 0, NO_EPILOGUE), source=Strided.dense((2, 5, 6, 3), (0, 3, 1, 2))),
     *(
         _sample((1, 1, 3, channels), channels, Window(), groups, 0, Epilogue(Function(name, 0.2, 0.6)))
@@ -223,6 +211,6 @@ CONVOLUTIONS = (
 )
 _WITH_HALF_WEIGHTS = tuple(
     replace(each, half_weights=not each.is_depthwise)
-    for each in (*CONVOLUTIONS[:6], _sample((2, 9, 8, 48), 136, _PADDED, 1, 8, Epilogue(Function("relu"), 1)))
+    for each in (*Convolution.samples[:6], _sample((2, 9, 8, 48), 136, _PADDED, 1, 8, Epilogue(Function("relu"), 1)))
 )
-HALF_CONVOLUTIONS = (*_WITH_HALF_WEIGHTS, *in_halves(_WITH_HALF_WEIGHTS))
+Convolution.half_samples = (*_WITH_HALF_WEIGHTS, *in_halves(_WITH_HALF_WEIGHTS))

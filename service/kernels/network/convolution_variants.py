@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
-from ...tensor import Shape
 from ..launch import Grid, ceiling, kernel
-from ..variant import GeneralVariant, Tuning
+from ..variant import GeneralVariant, Tuning, Variant
 from .convolution import Convolution
 from .functions import CODES
-from .tiles import DIVISIONS, TILES, Item, multiplies_halves, tiles_by_time, work_groups
-from .window import dispatch_by_vectors
+from .strided import Strided
+from .tiles import DIVISIONS, TILES, WARP_TILES, Item, multiplies_halves, tiles_by_time, warp_tiles_by_time, work_groups
+from .window import Window, dispatch_by_vectors
 
 # Of a chunk's source: under half of a small second-level cache, which a block of weights shares.
 _CHUNK_BYTES = 3 * 2**16
 
 
-def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
+def _alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
     """Which tensors can be read in whole vectors, for convolution.cl."""
     results = [each for each in (operation.target, operation.residual) if each]
     return {
@@ -26,7 +26,7 @@ def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
     }
 
 
-def fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
+def _fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
     """What a specialised kernel has compiled in."""
     window, epilogue = operation.window, operation.epilogue
     names = "window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x"
@@ -58,7 +58,7 @@ class General(GeneralVariant[Convolution]):
 
     def _constants(self, operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
         halves = {"HALVES": 1} if operation.half_weights else {}
-        return halves | (fixed_constants(operation, own) if self.specialised else {})
+        return halves | (_fixed_constants(operation, own) if self.specialised else {})
 
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         source, window, device = operation.source, operation.window, operation.form_for(device)
@@ -76,10 +76,9 @@ class General(GeneralVariant[Convolution]):
             arguments = operation.arguments({"chunk": _chunk(operation, device, tuning["chunk_bytes"]), **own})
             grid, constants = Grid(ceiling(operation.arithmetic, 2**20), 0), self._constants(operation, own)
             return grid.dispatch("network/convolution_rows.cl", device, arguments, **constants)
-        tile, aligned = DIVISIONS[tuning["tile"]], alignments(operation, 4)
-        constants = {name.upper(): value for name, value in tile._asdict().items()} | self._constants(
-            operation, aligned
-        )
+        tile, aligned = DIVISIONS[tuning["tile"]], _alignments(operation, 4)
+        constants = {name.upper(): value for name, value in tile._asdict().items()}
+        constants |= self._constants(operation, aligned)
         if isinstance(tile, Item):
             name, group_size = "convolution_registers", min(64, device.max_group_size)
             groups = ceiling(tile.count(operation), group_size)
@@ -96,7 +95,7 @@ class General(GeneralVariant[Convolution]):
 
 def _chunk(operation: Convolution, device: DeviceTraits, chunk_bytes: int) -> int:
     """Pixels in equal chunks that fit the cache, and that are enough to keep every core busy."""
-    strides: Shape = operation.window.strides
+    strides = operation.window.strides
     source_bytes = 4 * operation.depth * min(strides[0] * strides[1], operation.window.taps)
     panels = operation.groups * ceiling(operation.channels, 16)
     chunks = max(ceiling(operation.pixels * source_bytes, chunk_bytes), ceiling(8 * device.compute_units, panels))
@@ -109,3 +108,52 @@ class Specialised(General):
     general = False
     specialised = True
     usual_efficiency = 0.6
+
+
+def _is_evenly_spaced(images: Strided) -> bool:
+    count, height, width, _ = images.shape
+    image_step, row_step, step, _ = images.steps
+    return (height == 1 or row_step == width * step) and (count == 1 or image_step == height * width * step)
+
+
+def _spacings(operation: Convolution) -> dict[str, int]:
+    return {
+        "even_results": all(_is_evenly_spaced(each) for each in (operation.target, operation.residual) if each),
+        "is_pointwise": operation.window == Window() and _is_evenly_spaced(operation.source),
+    }
+
+
+class TensorCores(Variant[Convolution]):
+    name = "tensor_cores"
+    summary = "For weights in float16, on NVIDIA's GPUs from Ampere on: a tiled product in PTX, summed in float32."
+    made_for = ("gpu",)
+    general = True
+    usual_efficiency = 0.8
+
+    def refusal(self, operation: Convolution, device: DeviceTraits) -> str | None:
+        if not device.has_tensor_cores:
+            return "it needs NVIDIA's tensor cores"
+        if not operation.half_weights:
+            return "it needs weights in float16"
+        return None if warp_tiles_by_time(operation, device) else "none of its tiles fits in a work-group here"
+
+    def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
+        return {"tile": warp_tiles_by_time(operation, device)}
+
+    def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
+        tile, own = WARP_TILES[tuning["tile"]], _alignments(operation, 8) | _spacings(operation)
+        constants = {"HALVES": 1} | {name.upper(): value for name, value in tile._asdict().items()}
+        constants |= _fixed_constants(operation, own) if self.specialised else {}
+        spec = kernel("network/convolution_tensor_cores.cl", tile.group_size, **constants)
+        return Dispatch(spec, work_groups(tile, operation), operation.arguments(own))
+
+
+class SpecialisedTensorCores(TensorCores):
+    name = "specialised_tensor_cores"
+    summary = "The same, with the layer's channels, window and activation compiled in."
+    general = False
+    specialised = True
+    usual_efficiency = 0.9
+
+
+CONVOLUTION_VARIANTS = General(), Specialised(), TensorCores(), SpecialisedTensorCores()

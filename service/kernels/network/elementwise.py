@@ -11,7 +11,7 @@ from ..launch import Grid, ceiling, divisor, pack
 from ..variant import WorstCase
 from .functions import BINARY, CODES, Function, worst_nanoseconds
 from .operation import SingleKernel, in_halves
-from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+from .strided import Strided, access_fields, merged, outer_fields
 
 MAX_LINKS = 5
 # As in elementwise.cl.
@@ -31,10 +31,8 @@ class Elementwise(SingleKernel):
     """Its inputs are the source and MAX_LINKS operands, which are None for functions with no tensor."""
 
     name = "elementwise"
-    # All have the target's shape.
-    source: Strided
-    target: Strided
     chain: tuple[Function, ...]
+    # These and the source have the target's shape.
     operands: tuple[Strided, ...]
 
     def _by_link(self, operands: Iterable[Strided]) -> list[Strided | None]:
@@ -59,7 +57,6 @@ class Elementwise(SingleKernel):
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         target, source, *operands = merged([self.target, self.source, *self.operands])
         *outer, length = target.shape
-        require_outer_axes(len(outer))
 
         def access(tensor: Strided) -> list[int]:
             return access_fields(tensor.start, tensor.steps[:-1], tensor.steps[-1])
@@ -73,7 +70,7 @@ class Elementwise(SingleKernel):
             height = _CPU_PIECE // width
         outer[-1:] = [ceiling(side, height)]
         pieces = prod(outer) * (in_row := ceiling(length, width))
-        fields: list[float] = [*outer_fields(tuple(outer)), *divisor(in_row), pieces, length, len(self.chain)]
+        fields: list[float] = [*outer_fields(outer), *divisor(in_row), pieces, length, len(self.chain)]
         fields += height, width, side
         fields += access(source) + access(target)
         for function, operand in zip((*self.chain, *[Function()] * MAX_LINKS), self._by_link(operands), strict=False):
@@ -82,17 +79,12 @@ class Elementwise(SingleKernel):
         buffers = [(1 << place, each) for place, each in enumerate((source, *self._by_link(operands), target)) if each]
         halves = sum(bit for bit, each in buffers if each.is_half)
         quads = sum(bit for bit, each in buffers if each.steps[-1] == 1 and length % 4 == 0 and each.is_aligned(4))
-        grid, constants = (
-            Grid(ceiling(target.size, 2**15), ceiling(pieces * height, 256)),
-            {"HALVES": 1} if halves else {},
-        )
+        grid = Grid(ceiling(target.size, 2**15), ceiling(pieces * height, 256))
+        constants = {"HALVES": 1} if halves else {}
         return grid.dispatch("network/elementwise.cl", device, pack(*fields, halves, quads), **constants)
 
-    def small_cases(self) -> Iterator["Elementwise"]:
-        return iter(in_halves(CHAINS[:3]) if self.has_halves else CHAINS)
-
-    def define(self, *arrays: Array) -> Array:
-        return apply_chain(self.chain, arrays[0], arrays[1:])
+    def define(self, source: Array, *operands: Array) -> Array:
+        return apply_chain(self.chain, source, operands)
 
 
 def _samples() -> Iterator[Elementwise]:
@@ -118,4 +110,5 @@ def _samples() -> Iterator[Elementwise]:
         yield Elementwise(line, line, (*safe, function), (line,) * function.has_tensor)
 
 
-CHAINS = tuple(_samples())
+Elementwise.samples = tuple(_samples())
+Elementwise.half_samples = in_halves(Elementwise.samples[:3])

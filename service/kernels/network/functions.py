@@ -12,25 +12,21 @@ from ...tensor import Array
 def _erf(values: Array) -> Array:
     """NumPy has none. A table of Python's is within 1e-8."""
     points = np.linspace(0, 4.5, 2**14)
-    found: Array = np.copysign(np.interp(np.abs(values), points, list(map(math.erf, points))), values)
-    return found
+    return np.asarray(np.copysign(np.interp(np.abs(values), points, list(map(math.erf, points))), values))
 
 
 def _logistic(values: Array) -> Array:
-    shares: Array = 1 / (1 + np.exp(-values))
-    return shares
+    return np.asarray(1 / (1 + np.exp(-values)))
 
 
 def _quotient(left: Array, right: Array) -> Array:
     """Integers are truncated, as in C."""
-    found: Array = left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
-    return found
+    return np.asarray(left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right)
 
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "i":
-        powers: Array = np.power(base, exponent)
-        return powers
+        return np.asarray(np.power(base, exponent))
     return np.where(exponent < 0, (np.abs(base) == 1) * base ** (exponent % 2), base ** np.maximum(exponent, 0))
 
 

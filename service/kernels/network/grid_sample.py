@@ -58,8 +58,6 @@ class GridSample(SingleKernel):
     """Its inputs are the source and the grid, which is dense."""
 
     name = "grid_sample"
-    source: Strided
-    target: Strided
     sampler: Sampler
 
     @property
@@ -76,9 +74,6 @@ class GridSample(SingleKernel):
         arguments = window_arguments(self.source, self.target, Window(), own)
         return grid_of_vectors(self.target, taps**2).dispatch("network/grid_sample.cl", device, arguments)
 
-    def small_cases(self) -> Iterator["GridSample"]:
-        return iter(GRID_SAMPLES)
-
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         """Sixteenths, which every device rounds alike."""
         grid = random.integers(-50, 50, 2 * self.target.leading().size) / 16
@@ -88,7 +83,7 @@ class GridSample(SingleKernel):
         return self.sampler.sample(*arrays)
 
 
-GRID_SAMPLES = tuple(
+GridSample.samples = tuple(
     GridSample(Strided.among_others((2, 4, 5, 9), 1, 2), Strided.among_others((2, 3, 4, 9), 3, 0), sampler)
     for sampler in (Sampler(1, "reflection", True), Sampler(2, "zeros", False), Sampler(4, "border", False))
 )

@@ -3,7 +3,7 @@
 They are safe on any index, since unused rows may hold anything. It is `RangeCheck` that fails a run.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +21,7 @@ MAX_DEPTH = 6
 
 
 def _are_inside(tuples: Array, lengths: Shape) -> Array:
-    inside: Array = np.asarray(((tuples >= -np.array(lengths)) & (tuples < np.array(lengths))).all(axis=-1))
-    return inside
+    return np.asarray(((tuples >= -np.array(lengths)) & (tuples < np.array(lengths))).all(axis=-1))
 
 
 def gather(source: Array, tuples: Array) -> Array:
@@ -63,10 +62,8 @@ def _random_indices(random: np.random.Generator, indices: Strided, lengths: Shap
 @dataclass(frozen=True)
 class Gather(TypedOperation):
     name = "gather_elements"
-    # These two have the target's shape, and then the axes that are chosen along, or the tuples' own.
-    source: Strided
+    # These and the source have the target's shape, and then the axes that are chosen along, or the tuples' own.
     indices: Strided
-    target: Strided
 
     @property
     def reads(self) -> Sequence[Strided]:
@@ -88,9 +85,6 @@ class Gather(TypedOperation):
         arguments = pack(*pieces, *type_fields(self.source.dtype), *tuples, *accesses)
         return grid.dispatch("network/gather_elements.cl", device, arguments)
 
-    def small_cases(self) -> Iterator["Gather"]:
-        return iter(GATHERS)
-
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         lengths = self.source.shape[len(self.target.shape) :]
         return [self.source.random(random), _random_indices(random, self.indices, lengths)]
@@ -101,12 +95,12 @@ class Gather(TypedOperation):
 
 @dataclass(frozen=True)
 class Scatter(TypedOperation):
-    """Its inputs are the source, the tuples and the updates, which are all dense."""
+    """Its inputs are the source, the tuples and the updates, which are all dense.
+
+    The source has the axes that are chosen along, and then one more.
+    """
 
     name = "scatter_rows"
-    # The axes that are chosen along, and then one more.
-    source: Strided
-    target: Strided
     updates: int
     function: str = "copy"
 
@@ -135,31 +129,27 @@ class Scatter(TypedOperation):
         )
         return Grid(blocks, ceiling(blocks, 256)).dispatch("network/scatter_rows.cl", device, arguments)
 
-    def small_cases(self) -> Iterator["Scatter"]:
-        return iter(SCATTERS)
-
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         source, tuples, updates = self.reads
         return [source.random(random), _random_indices(random, tuples, source.shape[:-1]), updates.random(random)]
 
-    def define(self, *arrays: Array) -> Array:
-        source, tuples, updates = arrays
+    def define(self, source: Array, tuples: Array, updates: Array) -> Array:
         return scatter(source, tuples, updates, self.function)
 
 
-GATHERS = (
+Gather.samples = (
     Gather(
         Strided.dense((1, 70, 5), (0, 2, 1)).broadcast((9, 70, 5)),
-        Strided.dense((9, 1, 1), dtype="int64").broadcast((9, 70, 1)),
         Strided.dense((9, 70)),
+        Strided.dense((9, 1, 1), dtype="int64").broadcast((9, 70, 1)),
     ),
     Gather(
         Strided.dense((3, 1, 4, 6), dtype="uint8").broadcast((3, 11, 4, 6)),
-        Strided.dense((3, 11, 2), (2, 0, 1), "int32"),
         Strided.dense((3, 11), (1, 0), "uint8"),
+        Strided.dense((3, 11, 2), (2, 0, 1), "int32"),
     ),
 )
-SCATTERS = tuple(
+Scatter.samples = tuple(
     Scatter(Strided.dense(shape, dtype=dtype), Strided.dense(shape, dtype=dtype), 12, function)
     for shape, dtype, function in (
         ((5, 70), "float32", "add"),

@@ -1,7 +1,8 @@
 """Batches of products of two matrices, neither of which is a constant."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ...tensor import Array
 from ..launch import Grid, ceiling, pack
 from ..variant import WorstCase
 from .operation import SingleKernel
-from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+from .strided import Strided, row_fields
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,7 @@ class MatrixProduct(SingleKernel):
     """All three have the same leading axes. The right side runs along its last."""
 
     name = "matrix_product"
-    source: Strided
     right: Strided
-    target: Strided
 
     @property
     def reads(self) -> Sequence[Strided]:
@@ -35,33 +34,24 @@ class MatrixProduct(SingleKernel):
         return self.traffic_and(0.04 * self.arithmetic + 20 * self.target.leading().size)
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
-        tensors = self.source, self.right, self.target
-        batches = merged([each.leading(-2) for each in tensors])
-        require_outer_axes(len(batches[0].shape))
-        rows, columns = self.target.shape[-2:]
-        fields = [*outer_fields(batches[0].shape), batches[0].size, rows, columns, self.source.shape[-1]]
-        for batch, tensor in zip(batches, tensors, strict=True):
-            fields += access_fields(batch.start, batch.steps, tensor.steps[-2])
-        grid = Grid(ceiling(self.arithmetic, 2**20), batches[0].size * ceiling(rows, 32) * ceiling(columns, 32), 64)
-        return grid.dispatch(
-            "network/matrix_product.cl", device, pack(*fields, self.source.steps[-1], self.target.steps[-1])
-        )
-
-    def small_cases(self) -> Iterator["MatrixProduct"]:
-        return iter(PRODUCTS)
+        batch, (left, right, target) = row_fields((self.source, self.right, self.target), -2)
+        *leading, rows, columns = self.target.shape
+        sizes, steps = (rows, columns, self.source.shape[-1]), (self.source.steps[-1], self.target.steps[-1])
+        grid = Grid(ceiling(self.arithmetic, 2**20), prod(leading) * ceiling(rows, 32) * ceiling(columns, 32), 64)
+        return grid.dispatch("network/matrix_product.cl", device, pack(*batch, *sizes, *left, *right, *target, *steps))
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         return [self.source.random(random), self.right.random(random) / np.float32(self.source.shape[-1] ** 0.5)]
 
-    def define(self, *arrays: Array) -> Array:
-        return np.asarray(arrays[0] @ arrays[1])
+    def define(self, left: Array, right: Array) -> Array:
+        return np.asarray(left @ right)
 
 
-PRODUCTS = (
-    MatrixProduct(Strided.dense((2, 35, 19)), Strided.among_others((2, 19, 43), 1, 1), Strided.dense((2, 35, 43))),
+MatrixProduct.samples = (
+    MatrixProduct(Strided.dense((2, 35, 19)), Strided.dense((2, 35, 43)), Strided.among_others((2, 19, 43), 1, 1)),
     MatrixProduct(
         Strided.dense((2, 3, 4, 5), (0, 3, 1, 2)),
-        Strided.dense((3, 5, 6)).broadcast((2, 3, 5, 6)),
         Strided.dense((2, 3, 4, 6), (3, 2, 1, 0)),
+        Strided.dense((3, 5, 6)).broadcast((2, 3, 5, 6)),
     ),
 )

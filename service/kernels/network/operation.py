@@ -1,9 +1,9 @@
 """What the operations of networks share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import ClassVar, Self, TypeVar
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -13,11 +13,15 @@ from ..variant import GeneralVariant, Operation, Stages, Tuning, WorstCase
 from .strided import Strided
 
 
+@dataclass(frozen=True)
 class NetworkOperation(Operation):
     """It writes `target`, which may be a part of its output's buffer."""
 
     has_modes = True
     name: ClassVar[str]
+    # The small cases that its kernels are checked on, without tensors of halves and with them.
+    samples: ClassVar[Sequence[Self]]
+    half_samples: ClassVar[Sequence[Self]]
     source: Strided
     target: Strided
 
@@ -41,7 +45,7 @@ class NetworkOperation(Operation):
 
     def with_types(self, reads: Sequence[str], target: str) -> Self:
         """`reads` has the type of each of its inputs."""
-        return replace(self, source=self.source.of_type(reads[0]), target=self.target.of_type(target))  # type: ignore[type-var]
+        return replace(self, source=self.source.of_type(reads[0]), target=self.target.of_type(target))
 
     @property
     def has_halves(self) -> bool:
@@ -68,13 +72,16 @@ class NetworkOperation(Operation):
         return (self.source,)
 
     @abstractmethod
-    def define(self, *arrays: Array) -> Array:
+    def define(self, *arrays: Any, **_: Any) -> Array:
         """The target's values, from those of the inputs that are given."""
 
     def bound(self, *buffers: str) -> tuple[str | None, ...]:
         """What its step reads, from the buffers of the inputs that are given."""
         given = iter(buffers)
         return tuple([each and next(given) for each in self.reads])
+
+    def small_cases(self) -> Iterator[Self]:
+        return iter(self.half_samples if self.has_halves else self.samples)
 
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         return [each and each.random(random) for each in self.reads]
@@ -87,6 +94,10 @@ class NetworkOperation(Operation):
 
 class SingleKernel(NetworkOperation):
     """An operation that one kernel does, in a form for each kind of device."""
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return {"HALVES": 1} if self.has_halves else {}
 
     def refusal(self, device: DeviceTraits) -> str | None:
         return None

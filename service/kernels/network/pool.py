@@ -1,8 +1,8 @@
 """The maximum or the mean of each window."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -30,15 +30,12 @@ def pool(images: Array, window: Window, sides: Shape, mode: PoolMode) -> Array:
     counts = np.zeros((1, *sides, 1), np.float32)
     for _, _, targets, _ in window.overlaps(source, sides):
         counts[targets] += 1
-    means: Array = result / np.maximum(counts, 1)
-    return means
+    return np.asarray(result / np.maximum(counts, 1))
 
 
 @dataclass(frozen=True)
 class Pool(SingleKernel):
     name = "pool"
-    source: Strided
-    target: Strided
     window: Window
     mode: PoolMode
 
@@ -56,21 +53,18 @@ class Pool(SingleKernel):
         arguments = window_arguments(self.source, self.target, self.window, own | {"bottom": bottom, "right": right})
         return dispatch_by_vectors("network/pool.cl", device, arguments, self.window.taps, (self.target, self.source))
 
-    def small_cases(self) -> Iterator["Pool"]:
-        return iter(in_halves(POOLS) if self.has_halves else POOLS)
-
-    def define(self, *arrays: Array) -> Array:
-        return pool(arrays[0], self.window, self.target.shape[1:3], self.mode)
+    def define(self, source: Array) -> Array:
+        return pool(source, self.window, self.target.shape[1:3], self.mode)
 
 
-_MODES: tuple[PoolMode, ...] = ("max", "mean", "mean with padding")
-POOLS = tuple(
+Pool.samples = tuple(
     Pool(
         Strided.among_others((2, 6, 7, channels), margin, 2 * margin),
         Strided.among_others((2, 4, 3, channels), 3 * margin, 0),
         Window((3, 2), (2, 3), (1, 2), (1, 1), (1, 0)),
         mode,
     )
-    for mode in _MODES
+    for mode in get_args(PoolMode)
     for channels, margin in ((11, 1), (12, 4))
 )
+Pool.half_samples = in_halves(Pool.samples)

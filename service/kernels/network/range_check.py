@@ -1,6 +1,6 @@
 """Looking for an index that is out of range, or a divisor that is zero, among integers that only the device has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,8 +33,7 @@ class Domain(NamedTuple):
     def allows(self, low: Array, high: Array) -> Array:
         """For each element, whether every integer from the one to the other is allowed."""
         starts, ends = np.array([(each.start, each.stop) for each in self.ranges]).T
-        allowed: Array = (high < starts) | (low >= ends) if self.excludes else (low >= starts) & (high < ends)
-        return allowed
+        return np.asarray((high < starts) | (low >= ends) if self.excludes else (low >= starts) & (high < ends))
 
     def fault(self, place: int, value: int) -> str:
         """In words, for an element that is not allowed."""
@@ -73,8 +72,6 @@ class RangeCheck(TypedOperation):
     """
 
     name = "range_check"
-    source: Strided
-    target: Strided
     domain: Domain
     rows: RowLayout | None = None
 
@@ -105,9 +102,6 @@ class RangeCheck(TypedOperation):
         )
         return Grid(self._parts, self._parts).dispatch("network/range_check.cl", device, arguments)
 
-    def small_cases(self) -> Iterator["RangeCheck"]:
-        return iter(RANGE_CHECKS)
-
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         """About one in each part is wild, so that some parts have no fault and some have several."""
         extent = self.source.extent
@@ -116,18 +110,17 @@ class RangeCheck(TypedOperation):
         values[is_wild & (random.random(extent) < 0.5)] = 0 if self.domain.excludes else self.domain.ranges[0].stop
         return [values, np.array([2 * self.rows.capacity // 3, 0], np.uint32) if self.rows else None]
 
-    def define(self, *arrays: Array) -> Array:
-        values = arrays[0]
+    def define(self, values: Array, count: Array | None = None) -> Array:
         places = np.flatnonzero(~self.domain.allows(values, values))
-        if self.rows:
-            places = places[places // self.rows.spacing % self.rows.capacity < arrays[1][0]]
+        if self.rows and count is not None:
+            places = places[places // self.rows.spacing % self.rows.capacity < count[0]]
         parts, firsts = np.unique(places // ceiling(values.size, self._parts), return_index=True)
         findings = np.tile(np.array([-1, 0], np.int64), (self._parts, 1))
         findings[parts, 0], findings[parts, 1] = places[firsts], values.flat[places[firsts]].astype(np.int64)
         return findings
 
 
-RANGE_CHECKS = tuple(
+RangeCheck.samples = tuple(
     RangeCheck(source, Strided.dense((parts, 2), dtype="int64"), domain, rows)
     for source, parts, domain, rows in (
         (Strided.dense((2500,), dtype="int64"), 7, Domain.of_indices((3,)), None),

@@ -1,6 +1,6 @@
 """Reducing along one axis, or normalising along it by what that gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Literal, get_args
@@ -12,7 +12,7 @@ from ...tensor import Array, Shape
 from ..launch import Grid, ceiling, pack
 from ..variant import WorstCase
 from .operation import SingleKernel, in_halves
-from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+from .strided import Strided, access_fields, merged, outer_fields
 
 # In the order of reduce_rows.cl.
 Mode = Literal["sum", "mean", "max", "min", "softmax", "layer_norm", "expectation"]
@@ -34,9 +34,8 @@ def reduce(values: Array, mode: Mode, axes: Shape, number: float = 0.0, *factors
             apart = values - values.mean(axes, keepdims=True, dtype=np.float64)
             found = apart / np.sqrt((apart**2).mean(axes, keepdims=True) + number) * factors[0] + factors[1]
         else:
-            found = getattr(values.astype(np.float64) if values.dtype.kind == "f" else values, mode)(
-                axes, keepdims=True
-            )
+            wide = values.astype(np.float64) if values.dtype.kind == "f" else values
+            found = getattr(wide, mode)(axes, keepdims=True)
     return np.asarray(found, values.dtype)
 
 
@@ -45,8 +44,6 @@ class Reduction(SingleKernel):
     """Along the last axis. Its inputs are the source, and the factors that `reduce` takes."""
 
     name = "reduction"
-    source: Strided
-    target: Strided
     mode: Mode
     number: float = 0.0
 
@@ -69,7 +66,6 @@ class Reduction(SingleKernel):
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         length, step = self.source.shape[-1], self.source.steps[-1]
         source, target = merged([self.source.leading(), self.target.leading()])
-        require_outer_axes(len(source.shape))
         *outer, side = source.shape
         across = side > 1 and (abs(source.steps[-1]) < abs(step) or length < 4)
         if device.kind == "cpu":
@@ -96,18 +92,15 @@ class Reduction(SingleKernel):
             self.target.is_half,
         )
         grid = Grid(ceiling(self.source.size, 2**14), ceiling(rows * team, min(256, device.max_group_size)))
-        return grid.dispatch("network/reduce_rows.cl", device, arguments, **({"HALVES": 1} if self.has_halves else {}))
+        return grid.dispatch("network/reduce_rows.cl", device, arguments, **self.constants)
 
-    def small_cases(self) -> Iterator["Reduction"]:
-        return iter(HALF_REDUCTIONS if self.has_halves else REDUCTIONS)
-
-    def define(self, *arrays: Array) -> Array:
-        return reduce(arrays[0], self.mode, (-1,), self.number, *arrays[1:])
+    def define(self, source: Array, *factors: Array) -> Array:
+        return reduce(source, self.mode, (-1,), self.number, *factors)
 
 
-REDUCTIONS = tuple(
+Reduction.samples = tuple(
     Reduction(source, Strided.among_others(source.shape if mode in NORMALISATIONS else (2, 11, 1), 1, 0), mode, 0.7)
     for mode in get_args(Mode)
     for source in (Strided.among_others((2, 11, 21), 2, 0), Strided.dense((2, 11, 13), (0, 2, 1)))
 )
-HALF_REDUCTIONS = in_halves([each for each in REDUCTIONS if each.mode in ("mean", "layer_norm")])
+Reduction.half_samples = in_halves([each for each in Reduction.samples if each.mode in ("mean", "layer_norm")])

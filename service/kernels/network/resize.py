@@ -1,7 +1,6 @@
 """Resizing images by nearest neighbours or bilinearly. A table says which neighbours, so any rule for them serves."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,9 +16,8 @@ def neighbours(positions: Array, length: int) -> Array:
     """Rows of `Neighbours` in resize.cl, for positions along an axis of the source."""
     inside = np.clip(positions, 0, length - 1)
     low = inside.astype(np.int32)
-    return np.stack(
-        [low, np.minimum(low + 1, length - 1), (inside - low).astype(np.float32).view(np.int32)], axis=1, dtype=np.int32
-    )
+    weights = (inside - low).astype(np.float32).view(np.int32)
+    return np.stack([low, np.minimum(low + 1, length - 1), weights], axis=1, dtype=np.int32)
 
 
 def resize_along(values: Array, table: Array, axis: int) -> Array:
@@ -31,13 +29,10 @@ def resize_along(values: Array, table: Array, axis: int) -> Array:
         return np.where(weights == 0, low, (1 - weights) * low + weights * high).astype(values.dtype)
 
 
-@dataclass(frozen=True)
 class Resize(SingleKernel):
     """Its inputs are the source and the table, which has the target's rows and then its columns."""
 
     name = "resize"
-    source: Strided
-    target: Strided
 
     @property
     def reads(self) -> Sequence[Strided]:
@@ -55,23 +50,21 @@ class Resize(SingleKernel):
         arguments = window_arguments(self.source, self.target, Window(), {})
         return dispatch_by_vectors("network/resize.cl", device, arguments, 2, (self.target, self.source))
 
-    def small_cases(self) -> Iterator["Resize"]:
-        return iter(in_halves(RESIZES) if self.has_halves else RESIZES)
-
     def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
         sides = zip(self.source.shape[1:3], self.target.shape[1:3], strict=True)
         tables = [neighbours(random.integers(-1, 3 * side, count) / 3, side) for side, count in sides]
         return [self.source.random(random), np.concatenate(tables).reshape(-1)]
 
-    def define(self, *arrays: Array) -> Array:
-        rows, columns = np.split(arrays[1], [self.target.shape[1]])
-        return resize_along(resize_along(arrays[0], columns, 2), rows, 1)
+    def define(self, source: Array, table: Array) -> Array:
+        rows, columns = np.split(table, [self.target.shape[1]])
+        return resize_along(resize_along(source, columns, 2), rows, 1)
 
 
-RESIZES = tuple(
+Resize.samples = tuple(
     Resize(
         Strided.among_others((2, 4, 5, channels), margin, 2 * margin),
         Strided.among_others((2, 7, 9, channels), 3 * margin, 0),
     )
     for channels, margin in ((11, 1), (12, 4))
 )
+Resize.half_samples = in_halves(Resize.samples)

@@ -1,6 +1,5 @@
 """Going along one axis of any type: running sums, reductions, and where the best elements lie."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -11,7 +10,7 @@ from ...tensor import Array, TensorSpec
 from ..detection.values import require_bearable
 from ..launch import Grid, ceiling, pack
 from ..variant import Stage, Stages, WorstCase
-from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+from .strided import Strided, row_fields
 from .typed import FUNCTIONS, TypedOperation, function_code, type_fields
 
 # In the order of scan_rows.cl.
@@ -44,21 +43,13 @@ class _AlongRows(TypedOperation):
         return self.source.leading().size
 
     def _arguments(self, *own: int) -> bytes:
-        tensors = self.source, self.target
-        outer = merged([each.leading() for each in tensors])
-        require_outer_axes(len(outer[0].shape))
-        accesses = (
-            access_fields(rows.start, rows.steps, each.steps[-1]) for rows, each in zip(outer, tensors, strict=True)
-        )
-        fields = *outer_fields(outer[0].shape), self.rows, self.source.shape[-1], *own, *type_fields(self.source.dtype)
-        return pack(*fields, *next(accesses), *next(accesses))
+        rows, (source, target) = row_fields((self.source, self.target), -1)
+        return pack(*rows, self.source.shape[-1], *own, *type_fields(self.source.dtype), *source, *target)
 
 
 @dataclass(frozen=True)
 class Scan(_AlongRows):
     name = "scan_rows"
-    source: Strided
-    target: Strided
     function: str
     gives: Gives
 
@@ -71,18 +62,13 @@ class Scan(_AlongRows):
         grid = Grid(ceiling(self.source.size, 2**14), ceiling(self.rows, 64), 64)
         return grid.dispatch("network/scan_rows.cl", device, arguments)
 
-    def small_cases(self) -> Iterator["Scan"]:
-        return iter(SCANS)
-
-    def define(self, *arrays: Array) -> Array:
-        return scan(arrays[0], -1, self.function, self.gives)
+    def define(self, source: Array) -> Array:
+        return scan(source, -1, self.function, self.gives)
 
 
 @dataclass(frozen=True)
 class TopK(_AlongRows):
     name = "top_k"
-    source: Strided
-    target: Strided
     takes_least: bool = False
 
     @property
@@ -101,11 +87,8 @@ class TopK(_AlongRows):
         dispatch = Grid(self.rows, self.rows).dispatch("network/top_k.cl", device, arguments)
         return Stages((Stage(dispatch, (0, 1, 2)),), (TensorSpec("uint64", (dispatch.groups, listed, 2)),))
 
-    def small_cases(self) -> Iterator["TopK"]:
-        return iter(TOP_KS)
-
-    def define(self, *arrays: Array) -> Array:
-        return ranked(arrays[0], -1, self.target.shape[-1], self.takes_least)
+    def define(self, source: Array) -> Array:
+        return ranked(source, -1, self.target.shape[-1], self.takes_least)
 
 
 _SCANS: tuple[tuple[str, str, Gives], ...] = (
@@ -116,7 +99,7 @@ _SCANS: tuple[tuple[str, str, Gives], ...] = (
     ("int64", "add", "last"),
     ("bool", "minimum", "last"),
 )
-SCANS = tuple(
+Scan.samples = tuple(
     Scan(
         Strided.dense((3, 2, 7), (2, 0, 1), dtype),
         Strided.dense((3, 2, 7 if gives == "each" else 1), dtype="int64" if gives == "place" else dtype),
@@ -125,7 +108,7 @@ SCANS = tuple(
     )
     for dtype, function, gives in _SCANS
 )
-TOP_KS = (
+TopK.samples = (
     TopK(Strided.among_others((2, 300), 1, 2), Strided.dense((2, 20), dtype="int64")),
     TopK(Strided.dense((2, 70), (1, 0), "int16"), Strided.dense((2, 9), (1, 0), "int64"), True),
     TopK(Strided.dense((1, 9), dtype="int64"), Strided.dense((1, 4), dtype="int64")),

@@ -151,15 +151,10 @@ def merged(tensors: Sequence[Strided]) -> list[Strided]:
     ]
 
 
-def require_outer_axes(count: int) -> None:
-    if count > OUTER_AXES:
-        raise invalid(
-            None, f"It works along {count + 1} axes that cannot be merged, and the limit is {OUTER_AXES + 1}."
-        )
-
-
-def outer_fields(shape: Shape) -> list[int]:
+def outer_fields(shape: Sequence[int]) -> list[int]:
     """The fields of `Outer` in rows.cl."""
+    if (axes := len(shape) + 1) > OUTER_AXES + 1:
+        raise invalid(None, f"It works along {axes} axes that cannot be merged, and the limit is {OUTER_AXES + 1}.")
     padded = [*reversed(shape), *[1] * (OUTER_AXES - len(shape))]
     return [*(field for length in padded for field in divisor(length)), len(shape)]
 
@@ -167,3 +162,10 @@ def outer_fields(shape: Shape) -> list[int]:
 def access_fields(start: int, outer_steps: Shape, step: int) -> list[int]:
     """The fields of `Access` in rows.cl."""
     return [start, step, *reversed(outer_steps), *[0] * (OUTER_AXES - len(outer_steps))]
+
+
+def row_fields(tensors: Sequence[Strided], axis: int) -> tuple[list[int], list[list[int]]]:
+    """For tensors that share the axes before this one: their `Outer` and its size, and an `Access` to each along it."""
+    outer = merged([each.leading(axis) for each in tensors])
+    accesses = [access_fields(own.start, own.steps, each.steps[axis]) for own, each in zip(outer, tensors, strict=True)]
+    return [*outer_fields(outer[0].shape), outer[0].size], accesses

@@ -4,38 +4,35 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..variant import Variant
-from .attention import ATTENTION_VARIANTS, ATTENTIONS, HALF_ATTENTIONS
-from .convolution import CONVOLUTIONS, HALF_CONVOLUTIONS
-from .convolution_variants import General, Specialised
-from .elementwise import CHAINS
-from .grid_sample import GRID_SAMPLES
-from .indexing import GATHERS, SCATTERS
-from .matrix_product import PRODUCTS
-from .operation import GENERAL, NetworkOperation, in_halves
-from .pool import POOLS
-from .range_check import RANGE_CHECKS
-from .reduction import HALF_REDUCTIONS, REDUCTIONS
-from .resize import RESIZES
-from .scans import SCANS, TOP_KS
-from .tensor_cores import SpecialisedTensorCores, TensorCores
-from .typed import COMBINATIONS
-from .winograd import WINOGRAD_VARIANTS, WINOGRADS
+from .attention import ATTENTION_VARIANTS, Attention
+from .convolution import Convolution
+from .convolution_variants import CONVOLUTION_VARIANTS
+from .elementwise import Elementwise
+from .grid_sample import GridSample
+from .indexing import Gather, Scatter
+from .matrix_product import MatrixProduct
+from .operation import GENERAL, NetworkOperation
+from .pool import Pool
+from .range_check import RangeCheck
+from .reduction import Reduction
+from .resize import Resize
+from .scans import Scan, TopK
+from .typed import Combination
+from .winograd import WINOGRAD_VARIANTS, Winograd
 
-CONVOLUTION_VARIANTS = General(), Specialised(), TensorCores(), SpecialisedTensorCores()
-
-_OF_FLOATS = PRODUCTS, ATTENTIONS, POOLS, RESIZES, CHAINS, REDUCTIONS, GRID_SAMPLES
-_OF_ANY_TYPE = COMBINATIONS, GATHERS, SCATTERS, RANGE_CHECKS, SCANS, TOP_KS
+_OF_FLOATS = MatrixProduct, Attention, Pool, Resize, Elementwise, Reduction, GridSample
+_OF_ANY_TYPE = Combination, Gather, Scatter, RangeCheck, Scan, TopK
 
 SINGLE_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
-    "convolution": (CONVOLUTIONS[:7], CONVOLUTION_VARIANTS),
-    "winograd": (WINOGRADS, WINOGRAD_VARIANTS),
-    **{samples[0].name: (samples, GENERAL) for samples in (*_OF_FLOATS, *_OF_ANY_TYPE)},
+    "convolution": (Convolution.samples[:7], CONVOLUTION_VARIANTS),
+    "winograd": (Winograd.samples, WINOGRAD_VARIANTS),
+    **{each.name: (each.samples, GENERAL) for each in (*_OF_FLOATS, *_OF_ANY_TYPE)},
 }
 # These are built when a model in float16 first needs them.
 HALF_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
-    "convolution in float16": ([HALF_CONVOLUTIONS[place] for place in (0, 7, 10, 12)], CONVOLUTION_VARIANTS),
-    **{f"{each[0].name} in float16": (in_halves(each[:2])[:2], GENERAL) for each in (POOLS, RESIZES, CHAINS)},
-    "attention in float16": (HALF_ATTENTIONS, ATTENTION_VARIANTS),
-    "reduction in float16": (HALF_REDUCTIONS[:1], GENERAL),
+    "convolution in float16": ([Convolution.half_samples[place] for place in (0, 7, 10, 12)], CONVOLUTION_VARIANTS),
+    **{f"{each.name} in float16": (each.half_samples[:2], GENERAL) for each in (Pool, Resize, Elementwise)},
+    "attention in float16": (Attention.half_samples, ATTENTION_VARIANTS),
+    "reduction in float16": (Reduction.half_samples[:1], GENERAL),
 }
 NETWORK_OPERATIONS = SINGLE_OPERATIONS | HALF_OPERATIONS

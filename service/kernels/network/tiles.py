@@ -114,10 +114,8 @@ def _by_time(times: Mapping[_Tile, tuple[float, ...]], operation: Convolution, d
     found = []
     for number, (tile, (both, each_step, each_turn, once)) in enumerate(times.items()):
         if tile.group_size <= device.max_group_size and tile.local_bytes <= device.local_memory_bytes:
-            turns, steps = (
-                ceiling(work_groups(tile, operation), device.compute_units),
-                ceiling(operation.terms, tile.depth),
-            )
+            turns = ceiling(work_groups(tile, operation), device.compute_units)
+            steps = ceiling(operation.terms, tile.depth)
             found.append((both * turns * steps + each_step * steps + each_turn * turns + once, number))
     return tuple(number for _, number in sorted(found))
 

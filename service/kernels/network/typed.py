@@ -11,7 +11,7 @@ from ..launch import Grid, ceiling, divisor, pack
 from ..variant import WorstCase
 from .functions import BINARY, worst_nanoseconds
 from .operation import SingleKernel
-from .strided import Strided, access_fields, merged, outer_fields, require_outer_axes
+from .strided import Strided, access_fields, merged, outer_fields
 
 _ARITHMETIC = "add", "subtract", "multiply", "divide", "maximum", "minimum", "modulo", "remainder", "power"
 COMPARISONS = {"equal": np.equal, "less": np.less, "less_equal": np.less_equal}
@@ -43,12 +43,11 @@ def in_pieces(tensors: Sequence[Strided], device: DeviceTraits) -> tuple[list[in
     """For tensors of one shape: the fields of `Pieces`, those of an `Access` to each, and the grid."""
     tensors = merged(tensors)
     *outer, length = tensors[0].shape
-    require_outer_axes(len(outer))
     in_row = ceiling(length, CPU_PIECE if device.kind == "cpu" else 1)
     count = tensors[0].size // length * in_row
     accesses = [field for each in tensors for field in access_fields(each.start, each.steps[:-1], each.steps[-1])]
     grid = Grid(ceiling(count, 256), ceiling(count, 256))
-    return [*outer_fields(tuple(outer)), *divisor(in_row), count, length], accesses, grid
+    return [*outer_fields(outer), *divisor(in_row), count, length], accesses, grid
 
 
 class TypedOperation(SingleKernel):
@@ -63,10 +62,8 @@ class Combination(TypedOperation):
     """Its inputs are the source, the other operand and the condition, as far as its function has them."""
 
     name = "combination"
-    # All have the target's shape.
-    source: Strided
-    target: Strided
     function: str = "copy"
+    # These and the source have the target's shape.
     others: tuple[Strided, ...] = ()
 
     @property
@@ -81,9 +78,6 @@ class Combination(TypedOperation):
         pieces, accesses, grid = in_pieces([self.target, self.source, *self.others, *[self.target] * 2][:4], device)
         fields = function_code(self.function), *type_fields(self.source.dtype), self.output.width
         return grid.dispatch("network/combine.cl", device, pack(*pieces, *fields, *accesses))
-
-    def small_cases(self) -> Iterator["Combination"]:
-        return iter(COMBINATIONS)
 
     def define(self, *arrays: Array) -> Array:
         return combine(self.function, *arrays)
@@ -106,4 +100,4 @@ def _samples() -> Iterator[Combination]:
     yield from (_of_rows(dtype, function) for dtype in ("float32", "int32") for function in COMPARISONS)
 
 
-COMBINATIONS = tuple(_samples())
+Combination.samples = tuple(_samples())

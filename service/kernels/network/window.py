@@ -61,13 +61,9 @@ class Epilogue(NamedTuple):
     # A residual is absent (0), or is added before the activation (1) or after it (2).
     adds: int = 0
 
-    def apply(self, sums: Array, residual: Array | None = None) -> Array:
-        if residual is None:
-            return self.activation.apply(sums)
-        result: Array = (
-            self.activation.apply(sums + residual) if self.adds == 1 else self.activation.apply(sums) + residual
-        )
-        return result
+    def apply(self, sums: Array, residual: Array | float = 0.0) -> Array:
+        activated = self.activation.apply(sums + residual if self.adds == 1 else sums)
+        return activated + residual if self.adds == 2 else activated
 
 
 NO_EPILOGUE = Epilogue()

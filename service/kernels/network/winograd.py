@@ -1,7 +1,5 @@
 """Winograd's F(4x4, 3x3), which takes a quarter of a direct convolution's multiplications. It is for CPUs."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
@@ -33,12 +31,8 @@ def _tiles(target: Strided) -> int:
 def winograd_pays(direct: Convolution, device: DeviceTraits) -> bool:
     """Whatever the batch's length, so that all batches share one form of the weights."""
     takes = direct.window[:3] == ((3, 3), (1, 1), (1, 1)) and direct.groups == 1
-    takes &= direct.depth % _BLOCK == direct.channels % _BLOCK == 0
-    return (
-        takes
-        and device.kind == "cpu"
-        and _MIN_TILES * direct.target.shape[0] <= _tiles(direct.target) <= direct.pixels / 8
-    )
+    takes &= direct.depth % _BLOCK == direct.channels % _BLOCK == 0 and device.kind == "cpu"
+    return takes and _MIN_TILES * direct.target.shape[0] <= _tiles(direct.target) <= direct.pixels / 8
 
 
 class Winograd(PackedConvolution):
@@ -57,9 +51,6 @@ class Winograd(PackedConvolution):
         """As [blocks, places, depth, channels in a block], and then the biases."""
         blocks = weights.reshape(-1, _BLOCK, weights.shape[1], 9).transpose(0, 3, 2, 1)
         return np.concatenate([(_BOTH_WAYS @ blocks.reshape(len(blocks), 9, -1)).reshape(-1), biases])
-
-    def small_cases(self) -> Iterator["Winograd"]:
-        return iter(WINOGRADS)
 
     def unpacked(self, packed: Array) -> tuple[Array, Array]:
         channels = self.target.shape[3]
@@ -82,14 +73,13 @@ class General(RowsVariant[Winograd]):
         shares = min(cores // splits * (1 + (tiles >= 192 * cores)), ceiling(tiles, 8))
         chunk = 24 if 4 * _PLACES * 24 * depth <= _CHUNK_BYTES else 16
         room = _PLACES * (chunk * (depth + _PANEL) + 2 * _BLOCK)
-        own = {"chunk": chunk, "splits": splits, "scratch_floats": room}
-        arguments = operation.arguments(own)
+        arguments = operation.arguments({"chunk": chunk, "splits": splits, "scratch_floats": room})
         dispatch = Dispatch(kernel("network/winograd.cl", 1), shares * splits, arguments)
         return Stages((Stage(dispatch, (0, 1, 2, 3, 4)),), (TensorSpec("float32", (shares * splits * room,)),))
 
 
 WINOGRAD_VARIANTS = (General(),)
-WINOGRADS = (
+Winograd.samples = (
     Winograd(
         Strided.among_others((2, 13, 14, 32), 1, 0),
         Strided.among_others((2, 13, 14, 48), 0, 3),
