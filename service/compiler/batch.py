@@ -1,13 +1,11 @@
 """Several requests to one network, or for one kind of prediction, as one graph."""
 
 from collections.abc import Collection
-from typing import Any
 
 from ..graph.nodes import Graph, Node, Params, Source
 from ..kernels import PRIMITIVES
 from ..kernels.concat import ConcatParameters
 from ..kernels.network.probabilities import Probabilities
-from ..kernels.primitive import Primitive
 from .batched_network import BatchedNetwork
 from .network import Network
 
@@ -17,12 +15,17 @@ def member_name(name: str, member: int) -> str:
     return f"{name}\0{member}"
 
 
+def _for_member(node: Node, member: int) -> Node:
+    reads = {port: member_name(value, member) for port, value in node.reads.items()}
+    return node._replace(name=member_name(node.name, member), reads=reads)
+
+
 def _joining(value: str, parts: list[str]) -> Node:
     reads = {f"data.{place}": part for place, part in enumerate(parts)}
     return Node(value, PRIMITIVES["concat"], ConcatParameters(), reads)
 
 
-class Batch:
+class Batch(Source):
     """Each member's tensors are uploaded by themselves and joined on the device, so the host copies nothing.
 
     Photographs are joined once they are prepared, so their sizes may differ. The `shared` inputs are given once.
@@ -31,8 +34,7 @@ class Batch:
     def __init__(self, source: Source, count: int, shared: Collection[str] = ()) -> None:
         self._source, self._members, self._shared = source, range(count), shared
         self.key = source.key, count
-        self.uses: frozenset[Primitive[Any]] = source.uses
-        self.ports, self.outputs, self.scalars = source.ports, source.outputs, source.scalars
+        self.uses, self.ports, self.outputs, self.scalars = source.uses, source.ports, source.outputs, source.scalars
         self.resizable = frozenset(member_name(name, member) for name in source.resizable for member in self._members)
         self.edges = source.edges + count
 
@@ -47,13 +49,7 @@ class Batch:
         ]
         for node in single.nodes:
             if not source.resizable.isdisjoint(node.reads.values()):
-                copies = [
-                    node._replace(
-                        name=member_name(node.name, member),
-                        reads={port: member_name(value, member) for port, value in node.reads.items()},
-                    )
-                    for member in members
-                ]
+                copies = [_for_member(node, member) for member in members]
                 nodes += copies
                 nodes += [
                     _joining(value, [each.values[port] for each in copies]) for port, value in node.values.items()

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import invalid
 from ..graph import layers
 from ..graph.budget import limited
-from ..graph.counted_rows import is_batch_of
+from ..graph.counted_rows import Rows, is_batch_of, lengthened
 from ..graph.unchosen_model import ModelParameters
 from ..graph.values import Layer, LayerGraph, Value, constant
 from ..kernels.primitive import Specs
@@ -17,38 +16,28 @@ from ..tensor import Shape
 from .network import Network
 
 
-class _Place(NamedTuple):
-    axis: int
-    # Along that axis, from one request to the next.
-    spacing: int
-
-
-def _lengthened(shape: Shape, axis: int, count: int) -> Shape:
-    return (*shape[:axis], shape[axis] * count, *shape[axis + 1 :])
-
-
-def _reshaped(place: _Place, source: Shape, shape: Shape) -> _Place:
+def _reshaped(place: Rows, source: Shape, shape: Shape) -> Rows:
     """Where a reshape leaves the requests. Between two axes they may join either, and exporters go by habit."""
     inner = place.spacing * prod(source[place.axis + 1 :])
     divided = (divmod(inner, prod(shape[axis + 1 :])) for axis in range(len(shape)))
-    places = [_Place(axis, step) for axis, (step, rest) in enumerate(divided) if not rest and shape[axis] % step == 0]
+    places = [Rows(axis, step) for axis, (step, rest) in enumerate(divided) if not rest and shape[axis] % step == 0]
     # An axis of their own, or else the innermost that is not the features'.
     return min(
         places, key=lambda each: (-1, each.axis) if shape[each.axis] == 1 else (each.axis == len(shape) - 1, -each.axis)
     )
 
 
-def _layer_for(value: Value, place: _Place, count: int) -> tuple[Layer, int]:
+def _layer_for(value: Value, place: Rows, count: int) -> tuple[Layer, int]:
     """With its result's spacing. `place` is that of its first input. Only views hold the length of an axis."""
     source, (axis, spacing) = value.inputs[0], place
     match layer := value.layer:
         case layers.Reshaping():
             axis, spacing = _reshaped(place, source.shape, value.shape)
-            layer = layers.Reshaping(_lengthened(value.shape, axis, count))
+            layer = layers.Reshaping(lengthened(value.shape, axis, count))
         case layers.Broadcasting():
-            layer = layers.Broadcasting(_lengthened(value.shape, axis + value.rank - source.rank, count))
+            layer = layers.Broadcasting(lengthened(value.shape, axis + value.rank - source.rank, count))
         case layers.Slicing() if layer.ranges[axis] == range(source.shape[axis]):
-            layer = layers.Slicing((*layer.ranges[:axis], range(source.shape[axis] * count), *layer.ranges[axis + 1 :]))
+            layer = layers.Slicing(layers.spliced(layer.ranges, axis, range(source.shape[axis] * count)))
     assert layer is not None
     return layer, spacing
 
@@ -68,7 +57,7 @@ def _batched(single: LayerGraph, count: int) -> LayerGraph:
         grown = [axis for axis, length in enumerate(first.shape) if inputs[0].shape[axis] != length]
         layer, spacings[value] = value.layer, max(spacings.get(each, 1) for each in value.inputs)
         if grown:
-            layer, spacings[value] = _layer_for(value, _Place(grown[0], spacings[first]), count)
+            layer, spacings[value] = _layer_for(value, Rows(grown[0], spacings[first]), count)
         assert layer is not None
         try:
             spec = layer.infer(*(each.spec for each in inputs))

@@ -33,6 +33,5 @@ def _merged(first: Step, second: Step) -> Step | None:
     ):
         return None
     reads, writes = first.reads + second.reads[SHARED_READS:], first.writes + second.writes
-    return Step(
-        RowGather(one.rows, one.tables + other.tables), first.variants, reads, writes, first.nodes + second.nodes
-    )
+    both = RowGather(one.rows, one.tables + other.tables)
+    return Step(both, first.variants, reads, writes, first.nodes + second.nodes)

@@ -12,9 +12,9 @@ from ..graph.layers import CHANNELS_FIRST
 from ..graph.nodes import Node
 from ..graph.onnx.file import OnnxFile, Port
 from ..graph.onnx.translation import Folds, translate, unsupported
-from ..graph.unchosen_model import ModelParameters
+from ..graph.unchosen_model import ModelParameters, ModelPrimitive
 from ..graph.values import LayerGraph, Value
-from ..kernels.primitive import Arrays, Input, Primitive, Specs, Step, Types, rows_of
+from ..kernels.primitive import Input, Specs, Types, rows_of
 from ..tensor import Shape, TensorSpec
 from .builder import Builder, Names
 from .network_steps import add_layers
@@ -60,11 +60,10 @@ def _refusing_mixed_rows(counted: Collection[str]) -> Iterator[None]:
         raise invalid(f"inputs.{name}", f"The length of {name} depends on the data, but {cause}.") from None
 
 
-class Network(Primitive[ModelParameters]):
+class Network(ModelPrimitive):
     summary = "An ONNX network."
     variants = ()
     size_field = "inputs"
-    parameters = ModelParameters
 
     def __init__(self, name: str, file: OnnxFile, precision: str = "model") -> None:
         self.precision = precision
@@ -115,18 +114,14 @@ class Network(Primitive[ModelParameters]):
         for name, shape in shapes.items():
             if (wanted := self.ports[name].shape) is not None and not fits(shape, wanted):
                 free = ", where -1 is free" * (-1 in wanted)
-                raise invalid(
-                    f"inputs.{name}", f"{name} has shape {list(shape)}, but the model takes {list(wanted)}{free}."
-                )
+                message = f"{name} has shape {list(shape)}, but the model takes {list(wanted)}{free}."
+                raise invalid(f"inputs.{name}", message)
 
     def check(self, params: ModelParameters, dtypes: Types) -> Types:
         return {name: port.dtype for name, port in self.file.outputs.items()}
 
     def infer(self, params: ModelParameters, specs: Specs) -> Specs:
         return {name: value.spec for name, value in self.layers(params, specs).outputs.items()}
-
-    def lower(self, params: ModelParameters, specs: Specs) -> list[Step]:
-        raise NotImplementedError("A network needs a device and buffers for its constants, so it has `build` instead.")
 
     def build(self, builder: Builder, node: Node, specs: Specs, given: Names) -> Names:
         """Gives the buffers of its outputs that are not empty, and of any count that it writes."""
@@ -144,6 +139,3 @@ class Network(Primitive[ModelParameters]):
     def counted_outputs(self, params: ModelParameters, specs: Specs, counted: Collection[str]) -> Collection[str]:
         with _refusing_mixed_rows(counted):
             return counted_outputs(self.layers(params, specs), counted)
-
-    def define(self, params: ModelParameters, inputs: Arrays) -> Arrays:
-        return self.layers(params, {name: TensorSpec.of(array) for name, array in inputs.items()}).evaluate(inputs)

@@ -9,7 +9,6 @@ import numpy as np
 
 from ..errors import invalid
 from ..graph import layers, typed_layers
-from ..graph.assertions import Asserting
 from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
 from ..kernels.cast import CAST_VARIANTS, Conversion
@@ -145,9 +144,8 @@ class _Lowering:
         if layer.window is None:
             rows = merged([each.leading() for each in images])
             if rows[0].shape[3:]:
-                raise invalid(
-                    None, f"{self._layer!r} cannot run: its rows lie along over 3 axes that cannot be merged."
-                )
+                cause = "its rows lie along over 3 axes that cannot be merged"
+                raise invalid(None, f"{self._layer!r} cannot run: {cause}.")
             lacking = 3 - len(rows[0].shape)
             images = [
                 each._replace(shape=(*[1] * lacking, *row.shape, each.shape[-1]), steps=(*[0] * lacking, *row.steps, 1))
@@ -204,7 +202,7 @@ class _Lowering:
             if (layout := layer.view(source.layout)) is None:
                 source = self._dense(first, copied_order(value, source.layout))
             self._located[value] = Location(source.buffer, layout or layer.view(source.layout) or source.layout)
-            if isinstance(layer, Asserting):
+            if isinstance(layer, typed_layers.Asserting):
                 self._assertion(value, layer)
         elif isinstance(layer, typed_layers.Calling):
             self._call(value, layer)
@@ -265,7 +263,7 @@ class _Lowering:
                 scatter = Scatter(written, written, value.inputs[1].shape[0], layer.function)
                 self._add(scatter, target, *map(self._rows, value.inputs))
 
-    def _assertion(self, value: Value, layer: Asserting) -> None:
+    def _assertion(self, value: Value, layer: typed_layers.Asserting) -> None:
         source = self._read(value)
         if len(source.layout.view.axes) > OUTER_AXES:
             source = self._rows(value)

@@ -36,8 +36,7 @@ class Bounds(NamedTuple):
 
     @property
     def is_exact(self) -> Array:
-        exact: Array = (self.low > -_EXACT) & (self.high < _EXACT)
-        return exact
+        return np.asarray((self.low > -_EXACT) & (self.high < _EXACT))
 
     def where(self, condition: Array, other: "Bounds") -> "Bounds":
         return Bounds(np.where(condition, self.low, other.low), np.where(condition, self.high, other.high))
@@ -154,9 +153,8 @@ class _Analysis:
         else:
             found = _any_of(dtype)
         is_uniform = found.low.min() == found.low.max() and found.high.min() == found.high.max()
-        self.found[value] = (
-            found.overall if is_uniform else Bounds(*(np.broadcast_to(each, value.shape) for each in found))
-        )
+        spread = (np.broadcast_to(each, value.shape) for each in found)
+        self.found[value] = found.overall if is_uniform else Bounds(*spread)
 
     def _from_inputs(self, value: Value) -> Bounds:
         layer, dtype, inputs = value.layer, value.spec.dtype, list(map(self.of, value.inputs))

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.network.range_check import RowLayout
+from ..tensor import Shape
 from . import layers, typed_layers
 from .values import LayerGraph, Value
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     axis: int
     # The places along that axis from one row to the next.
     spacing: int
@@ -25,16 +26,20 @@ class MixedRowsError(ValueError):
     """Its argument is the name of the layer or the output at fault."""
 
 
-def _reshaped(rows: _Rows, capacity: int, source: Value, value: Value) -> _Rows | None:
+def lengthened(shape: Shape, axis: int, count: int) -> Shape:
+    return tuple(length * count if each == axis else length for each, length in enumerate(shape))
+
+
+def _reshaped(rows: Rows, capacity: int, source: Value, value: Value) -> Rows | None:
     elements = rows.spacing * prod(source.shape[rows.axis + 1 :])
     for axis, length in enumerate(value.shape):
         spacing, rest = divmod(elements, prod(value.shape[axis + 1 :]))
         if not rest and length % (capacity * spacing) == 0:
-            return _Rows(axis, spacing)
+            return Rows(axis, spacing)
     return None
 
 
-def _carried(value: Value, place: int, rows: _Rows, capacity: int) -> _Rows | None:
+def _carried(value: Value, place: int, rows: Rows, capacity: int) -> Rows | None:
     """From the input at this place to the result."""
     source, axis = value.inputs[place], rows.axis
     from_end = source.rank - axis
@@ -62,17 +67,17 @@ def _carried(value: Value, place: int, rows: _Rows, capacity: int) -> _Rows | No
     return rows._replace(axis=value.rank - from_end) if is_kept else None
 
 
-def _followed(graph: LayerGraph, counted_inputs: Collection[str]) -> tuple[dict[Value, _Rows], int]:
+def _followed(graph: LayerGraph, counted_inputs: Collection[str]) -> tuple[dict[Value, Rows], int]:
     """Where each value has the rows, and their capacity."""
     values = graph.layers()
     counting = [each for each in values if isinstance(each.layer, typed_layers.Calling) and each.layer.counts_rows]
     if len(counting) + bool(counted_inputs) > 1:
         raise MixedRowsError(counting[-1].name)
-    found = dict.fromkeys([*counting, *(graph.inputs[name] for name in counted_inputs)], _Rows(0, 1))
+    found = dict.fromkeys([*counting, *(graph.inputs[name] for name in counted_inputs)], Rows(0, 1))
     capacity = max((each.shape[0] for each in found), default=0)
     for value in values if found else ():
         carried = {
-            _carried(value, place, found[each], capacity) if capacity > 1 else _Rows(0, 1)
+            _carried(value, place, found[each], capacity) if capacity > 1 else Rows(0, 1)
             for place, each in enumerate(value.inputs)
             if each in found
         }
@@ -96,7 +101,7 @@ def counted_outputs(graph: LayerGraph, counted_inputs: Collection[str] = ()) -> 
     found, capacity = _followed(graph, counted_inputs)
     names = [name for name, value in graph.outputs.items() if value in found]
     for name in names:
-        if found[value := graph.outputs[name]] != _Rows(0, 1) or value.shape[:1] != (capacity,):
+        if found[value := graph.outputs[name]] != Rows(0, 1) or value.shape[:1] != (capacity,):
             raise MixedRowsError(name)
     return names
 
@@ -119,15 +124,13 @@ def is_batch_of(single: LayerGraph, batch: LayerGraph, count: int) -> bool:
             return one.rank > 0 and np.array_equal(np.concatenate([one.known] * count), many.known)
         if one.is_constant or many not in rows:
             return False
-        return many.shape == tuple(
-            length * count if axis == rows[many].axis else length for axis, length in enumerate(one.shape)
-        )
+        return many.shape == lengthened(one.shape, rows[many].axis, count)
 
     def is_alike(one: Value, many: Value) -> bool:
         layer = many.layer
         if isinstance(layer, layers.Slicing) and is_repeated(one, many):
             axis = rows[many].axis
-            layer = layers.Slicing((*layer.ranges[:axis], range(one.shape[axis]), *layer.ranges[axis + 1 :]))
+            layer = layers.Slicing(layers.spliced(layer.ranges, axis, range(one.shape[axis])))
         elif isinstance(layer, layers.Reshaping | layers.Broadcasting):
             layer = type(layer)(one.shape)
         pairs = list(zip((one, *one.inputs), (many, *many.inputs), strict=False))

@@ -1,6 +1,6 @@
 """Short ways to write layers, which leave out those that would do nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from math import inf, prod
@@ -10,24 +10,13 @@ import numpy as np
 
 from ..kernels.network.functions import Function
 from ..kernels.network.reduction import Mode
+from ..kernels.network.resize import neighbours
 from ..kernels.network.window import Window
 from ..scalars import integer_range
 from ..tensor import DTYPES, Array, TensorSpec
+from . import layers
 from .budget import spend
-from .layers import (
-    Broadcasting,
-    Casting,
-    Chain,
-    Convolving,
-    Joining,
-    Multiplying,
-    Padding,
-    Reducing,
-    Reshaping,
-    Slicing,
-    Transposing,
-    require,
-)
+from .layers import require, spliced
 from .typed_layers import Combining, Gathering, Scanning
 from .values import Value, apply, constant
 
@@ -55,36 +44,41 @@ def axis_of(axis: int, rank: int) -> int:
 
 def reshape(value: Value, shape: Iterable[int]) -> Value:
     shape = tuple(shape)
-    if isinstance(value.layer, Reshaping):
+    if isinstance(value.layer, layers.Reshaping):
         value = value.inputs[0]
-    return value if shape == value.shape else apply(Reshaping(shape), value)
+    return value if shape == value.shape else apply(layers.Reshaping(shape), value)
+
+
+def without(value: Value, axes: Container[int]) -> Value:
+    """Of axes whose length is 1."""
+    return reshape(value, (length for axis, length in enumerate(value.shape) if axis not in axes))
 
 
 def transpose(value: Value, order: Iterable[int]) -> Value:
     order = tuple(order)
-    return value if order == tuple(range(value.rank)) else apply(Transposing(order), value)
+    return value if order == tuple(range(value.rank)) else apply(layers.Transposing(order), value)
 
 
 def broadcast(value: Value, shape: Iterable[int]) -> Value:
     shape = tuple(shape)
-    return value if shape == value.shape else apply(Broadcasting(shape), value)
+    return value if shape == value.shape else apply(layers.Broadcasting(shape), value)
 
 
 def take(value: Value, ranges: dict[int, range]) -> Value:
     whole = tuple(map(range, value.shape))
     taken = tuple(ranges.get(axis, each) for axis, each in enumerate(whole))
-    return value if taken == whole else apply(Slicing(taken), value)
+    return value if taken == whole else apply(layers.Slicing(taken), value)
 
 
 def join(parts: Sequence[Value], axis: int) -> Value:
     parts = [part for part in parts if part.shape[axis]] or parts
-    return parts[0] if len(parts) == 1 else apply(Joining(axis), *parts)
+    return parts[0] if len(parts) == 1 else apply(layers.Joining(axis), *parts)
 
 
 def cast(value: Value, dtype: str) -> Value:
-    if isinstance(value.layer, Casting) and value.layer.is_exact and value.inputs[0].spec.dtype == dtype:
+    if isinstance(value.layer, layers.Casting) and value.layer.is_exact and value.inputs[0].spec.dtype == dtype:
         return value.inputs[0]
-    return value if dtype == value.spec.dtype else apply(Casting(dtype), value)
+    return value if dtype == value.spec.dtype else apply(layers.Casting(dtype), value)
 
 
 def moved_last(value: Value, *axes: int) -> Value:
@@ -97,7 +91,7 @@ def backwards(value: Value, *axes: int) -> Value:
 
 def padded(value: Value, margins: dict[int, tuple[int, int]], filler: float = 0) -> Value:
     before, after = (tuple(margins.get(axis, (0, 0))[side] for axis in range(value.rank)) for side in (0, 1))
-    return apply(Padding(before, after, filler), value) if any(before + after) else value
+    return apply(layers.Padding(before, after, filler), value) if any(before + after) else value
 
 
 def places(length: int, axis: int = 0, rank: int = 1) -> Value:
@@ -122,8 +116,15 @@ def elements_along(value: Value, indices: Value, axis: int) -> Value:
     """As NumPy's `take_along_axis`, where the indices may be shorter along the other axes."""
     require(indices.rank == value.rank, f"its indices, {indices.spec}, must have the rank of {value.spec}")
     value = take(value, {other: range(length) for other, length in enumerate(indices.shape) if other != axis})
-    shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :], value.shape[axis])
+    shape = (*spliced(value.shape, axis, 1), value.shape[axis])
     return gathered(reshape(moved_last(value, axis), shape), reshape(indices, (*indices.shape, 1)))
+
+
+def resized(images: Value, positions: Mapping[int, Array]) -> Value:
+    """Bilinearly, from where the rows (axis 2) or the columns (axis 3) are to be read."""
+    sides = {axis: images.shape[axis] for axis in (2, 3)}
+    rows, columns = (neighbours(positions.get(axis, np.arange(side)), side) for axis, side in sides.items())
+    return apply(layers.Resizing(len(rows)), images, constant(np.concatenate([rows, columns])))
 
 
 def compared(function: str, left: Value, right: Value) -> Value:
@@ -145,12 +146,12 @@ def number_like(value: Value, number: float) -> Value:
 
 
 def unary(name: str, value: Value, alpha: float = 0.0, beta: float = 0.0) -> Value:
-    return apply(Chain((Function(name, float(alpha), float(beta)),)), value)
+    return apply(layers.Chain((Function(name, float(alpha), float(beta)),)), value)
 
 
 def binary(name: str, left: Value, right: Value) -> Value:
     """The operand that has the result's shape comes first in the chain, and one number becomes an argument."""
-    shape = Chain(()).infer(left.spec, right.spec).shape
+    shape = layers.Chain(()).infer(left.spec, right.spec).shape
     if "float" not in left.spec.dtype:
         return apply(Combining(name), left, right)
     is_reversed = not right.is_constant and (left.is_constant or left.shape != shape)
@@ -163,8 +164,8 @@ def binary(name: str, left: Value, right: Value) -> Value:
         if other.spec.size == 1 and own.spec.dtype == "float32":
             if (name, other.array.item(), is_reversed) == ("power", 2, False):
                 return binary("multiply", own, own)
-            return apply(Chain((Function(name, other.array.item(), is_reversed=is_reversed),)), own)
-    return apply(Chain((Function(name, has_tensor=True, is_reversed=is_reversed),)), own, other)
+            return apply(layers.Chain((Function(name, other.array.item(), is_reversed=is_reversed),)), own)
+    return apply(layers.Chain((Function(name, has_tensor=True, is_reversed=is_reversed),)), own, other)
 
 
 def scaled(value: Value, number: float) -> Value:
@@ -174,7 +175,7 @@ def scaled(value: Value, number: float) -> Value:
 def convolution(source: Value, weights: Value, biases: Value | None, window: Window | None, groups: int = 1) -> Value:
     """For constant weights and biases."""
     channels = weights.shape[:1]
-    return apply(Convolving(window, groups), source, weights, filled(channels, 1), biases or filled(channels, 0))
+    return apply(layers.Convolving(window, groups), source, weights, filled(channels, 1), biases or filled(channels, 0))
 
 
 def product(left: Value, right: Value) -> Value:
@@ -185,10 +186,10 @@ def product(left: Value, right: Value) -> Value:
     if left.rank == 1:
         return reshape(product(reshape(left, (1, *left.shape)), right), (*right.shape[:-2], right.shape[-1]))
     if not left.shape[-1]:
-        return filled(Multiplying().infer(left.spec, right.spec).shape, 0, left.spec.dtype)
+        return filled(layers.Multiplying().infer(left.spec, right.spec).shape, 0, left.spec.dtype)
     if right.is_constant and not left.is_constant and right.rank == 2 and right.spec.size:
         return convolution(left, reshape(transpose(right, (1, 0)), (*right.shape[::-1], 1, 1)), None, None)
-    return apply(Multiplying(), left, right)
+    return apply(layers.Multiplying(), left, right)
 
 
 def reduction(mode: Mode | Literal["product"], value: Value, axes: Sequence[int]) -> Value:
@@ -199,13 +200,11 @@ def reduction(mode: Mode | Literal["product"], value: Value, axes: Sequence[int]
         least, most = (-inf, inf) if "float" in dtype else integer_range(dtype)
         return filled(kept, {"max": least, "min": most, "product": 1}.get(mode, 0), dtype)
     if len(axes) != 1:
-        rows = reshape(
-            moved_last(value, *sorted(axes)),
-            (*(value.shape[each] for each in range(value.rank) if each not in axes), count),
-        )
+        others = (length for axis, length in enumerate(value.shape) if axis not in axes)
+        rows = reshape(moved_last(value, *sorted(axes)), (*others, count))
         return reshape(reduction(mode, rows, [rows.rank - 1]), kept)
     if "float" in dtype and mode != "product":
-        return apply(Reducing(mode, axes[0]), value)
+        return apply(layers.Reducing(mode, axes[0]), value)
     function = {"max": "maximum", "min": "minimum", "product": "multiply"}.get(mode, "add")
     found = apply(Scanning(axes[0], function, "last"), value)
     return binary("divide", found, number_like(found, count)) if mode == "mean" else found

@@ -1,8 +1,8 @@
 """The layers that networks are reduced to. Axes are in ONNX's order, wherever the elements lie in memory."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,11 +18,18 @@ from ..kernels.network.reduction import NORMALISATIONS, Mode, reduce
 from ..kernels.network.resize import resize_along
 from ..kernels.network.strided import Strided
 from ..kernels.network.window import NO_EPILOGUE, Epilogue, Window
-from ..tensor import Array, Shape, TensorSpec
+from ..tensor import DTYPES, Array, Shape, TensorSpec
 from .values import Layer
 
 CHANNELS_LAST = (0, 2, 3, 1)
 CHANNELS_FIRST = (0, 3, 1, 2)
+
+_Entry = TypeVar("_Entry")
+
+
+def spliced(entries: tuple[_Entry, ...], axis: int, *others: _Entry) -> tuple[_Entry, ...]:
+    """With these in place of the entry for one axis."""
+    return (*entries[:axis], *others, *entries[axis + 1 :])
 
 
 def require(condition: object, rule: str) -> None:
@@ -41,10 +48,7 @@ broadcast_shapes = lru_cache(256)(np.broadcast_shapes)
 
 
 class MovingLayer(Layer):
-    """It takes every type."""
-
-    def has_kernel(self, dtype: str) -> bool:
-        return True
+    kernel_dtypes = DTYPES
 
 
 class ViewLayer(MovingLayer):
@@ -58,50 +62,47 @@ class ViewLayer(MovingLayer):
         return result.nbytes if isinstance(self, Reshaping) else result.size
 
 
-@dataclass(frozen=True)
 class Transposing(ViewLayer):
     order: Shape
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        dtype, shape = specs[0]
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        dtype, shape = source
         require(sorted(self.order) == [*range(len(shape))], f"{list(self.order)} is no order of {len(shape)} axes")
         return TensorSpec(dtype, tuple(shape[axis] for axis in self.order))
 
-    def define(self, *arrays: Array) -> Array:
-        return arrays[0].transpose(self.order)
+    def define(self, source: Array) -> Array:
+        return source.transpose(self.order)
 
     def view(self, layout: Strided) -> Strided:
         return layout.transposed(self.order)
 
 
-@dataclass(frozen=True)
 class Reshaping(ViewLayer):
     shape: Shape
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        if min(self.shape, default=0) < 0 or prod(self.shape) != specs[0].size:
-            raise ValueError(f"{specs[0]} cannot have the shape {list(self.shape)}")
-        return TensorSpec(specs[0].dtype, self.shape)
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        if min(self.shape, default=0) < 0 or prod(self.shape) != source.size:
+            raise ValueError(f"{source} cannot have the shape {list(self.shape)}")
+        return TensorSpec(source.dtype, self.shape)
 
-    def define(self, *arrays: Array) -> Array:
-        return arrays[0].reshape(self.shape)
+    def define(self, source: Array) -> Array:
+        return source.reshape(self.shape)
 
     def view(self, layout: Strided) -> Strided | None:
         return layout.reshaped(self.shape)
 
 
-@dataclass(frozen=True)
 class Slicing(ViewLayer):
     ranges: tuple[range, ...]
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        for taken, length in zip(self.ranges, specs[0].shape, strict=True):
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        for taken, length in zip(self.ranges, source.shape, strict=True):
             if taken and not (0 <= taken[0] < length and 0 <= taken[-1] < length):
-                raise ValueError(f"it reaches outside {specs[0]}")
-        return TensorSpec(specs[0].dtype, tuple(map(len, self.ranges)))
+                raise ValueError(f"it reaches outside {source}")
+        return TensorSpec(source.dtype, tuple(map(len, self.ranges)))
 
-    def define(self, *arrays: Array) -> Array:
-        return arrays[0][
+    def define(self, source: Array) -> Array:
+        return source[
             tuple(slice(each.start, each.stop if each.stop >= 0 else None, each.step) for each in self.ranges)
         ]
 
@@ -109,22 +110,20 @@ class Slicing(ViewLayer):
         return layout.sliced(self.ranges)
 
 
-@dataclass(frozen=True)
 class Broadcasting(ViewLayer):
     shape: Shape
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        require(broadcast_shapes(specs[0].shape, self.shape) == self.shape, f"{specs[0]} does not broadcast")
-        return TensorSpec(specs[0].dtype, self.shape)
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        require(broadcast_shapes(source.shape, self.shape) == self.shape, f"{source} does not broadcast")
+        return TensorSpec(source.dtype, self.shape)
 
-    def define(self, *arrays: Array) -> Array:
-        return np.broadcast_to(arrays[0], self.shape)
+    def define(self, source: Array) -> Array:
+        return np.broadcast_to(source, self.shape)
 
     def view(self, layout: Strided) -> Strided:
         return layout.broadcast(self.shape)
 
 
-@dataclass(frozen=True)
 class Joining(MovingLayer):
     axis: int
 
@@ -138,20 +137,18 @@ class Joining(MovingLayer):
         return np.concatenate(arrays, self.axis)
 
 
-@dataclass(frozen=True)
 class Padding(MovingLayer):
     before: Shape
     after: Shape
     filler: float
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        return TensorSpec(specs[0].dtype, tuple(map(sum, zip(specs[0].shape, self.before, self.after, strict=True))))
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        return TensorSpec(source.dtype, tuple(map(sum, zip(source.shape, self.before, self.after, strict=True))))
 
-    def define(self, *arrays: Array) -> Array:
-        return np.pad(arrays[0], list(zip(self.before, self.after, strict=True)), constant_values=self.filler)
+    def define(self, source: Array) -> Array:
+        return np.pad(source, list(zip(self.before, self.after, strict=True)), constant_values=self.filler)
 
 
-@dataclass(frozen=True)
 class Casting(MovingLayer):
     writes_whole = True
     dtype: str
@@ -161,14 +158,13 @@ class Casting(MovingLayer):
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return 8 * result.size
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        return TensorSpec(self.dtype, specs[0].shape)
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        return TensorSpec(self.dtype, source.shape)
 
-    def define(self, *arrays: Array) -> Array:
-        return convert(np.asarray(arrays[0], order="C"), self.dtype)
+    def define(self, source: Array) -> Array:
+        return convert(np.asarray(source, order="C"), self.dtype)
 
 
-@dataclass(frozen=True)
 class Chain(Layer):
     """Its inputs are the first value, and then an operand for each function that has a tensor."""
 
@@ -179,11 +175,10 @@ class Chain(Layer):
             return specs[0]
         return TensorSpec(one_type(specs), broadcast_shapes(*[spec.shape for spec in specs]))
 
-    def define(self, *arrays: Array) -> Array:
-        return apply_chain(self.functions, arrays[0], arrays[1:])
+    def define(self, source: Array, *operands: Array) -> Array:
+        return apply_chain(self.functions, source, operands)
 
 
-@dataclass(frozen=True)
 class Convolving(Layer):
     """Its inputs are the source, the constant weights, a scale and a bias for each channel, and perhaps a residual.
 
@@ -214,8 +209,7 @@ class Convolving(Layer):
         taps = self.window.taps if self.window else 1
         return taps * (result.nbytes * (1 + specs[1].shape[1] // 16) + 2**16)
 
-    def define(self, *arrays: Array) -> Array:
-        source, weights, scales, biases, *residual = arrays
+    def define(self, source: Array, weights: Array, scales: Array, biases: Array, *residual: Array) -> Array:
         if self.window is None:
             sums = source @ weights[:, :, 0, 0].T * scales + biases
         else:
@@ -224,62 +218,56 @@ class Convolving(Layer):
         return self.epilogue.apply(sums, *residual)
 
 
-@dataclass(frozen=True)
 class Pooling(Layer):
     window: Window
     sides: Shape
     mode: PoolMode
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        require(min(self.sides) > 0, f"its window is larger than {specs[0]} with its padding")
-        return TensorSpec(specs[0].dtype, (*specs[0].shape[:2], *self.sides))
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        require(min(self.sides) > 0, f"its window is larger than {source} with its padding")
+        return TensorSpec(source.dtype, (*source.shape[:2], *self.sides))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return self.window.taps * (result.nbytes + 2**13)
 
-    def define(self, *arrays: Array) -> Array:
-        pooled = pool(arrays[0].transpose(CHANNELS_LAST), self.window, self.sides, self.mode)
-        return pooled.transpose(CHANNELS_FIRST).astype(arrays[0].dtype)
+    def define(self, source: Array) -> Array:
+        pooled = pool(source.transpose(CHANNELS_LAST), self.window, self.sides, self.mode)
+        return pooled.transpose(CHANNELS_FIRST).astype(source.dtype)
 
 
-@dataclass(frozen=True)
 class Resizing(Layer):
     """Its inputs are the images, and a constant table of neighbours: for `height` rows, and then for the columns."""
 
     height: int
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        return TensorSpec(specs[0].dtype, (*specs[0].shape[:2], self.height, specs[1].shape[0] - self.height))
+    def infer(self, images: TensorSpec, table: TensorSpec) -> TensorSpec:
+        return TensorSpec(images.dtype, (*images.shape[:2], self.height, table.shape[0] - self.height))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return 4 * result.nbytes * ceiling(specs[0].shape[2], self.height)
 
-    def define(self, *arrays: Array) -> Array:
-        images, table = arrays
+    def define(self, images: Array, table: Array) -> Array:
         return resize_along(resize_along(images, table[self.height :], 3), table[: self.height], 2)
 
 
-@dataclass(frozen=True)
 class Sampling(Layer):
     """Its inputs are the images and a grid."""
 
     sampler: Sampler
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        images, grid = specs
+    def infer(self, images: TensorSpec, grid: TensorSpec) -> TensorSpec:
         require(len(images.shape) == len(grid.shape) == 4, f"it needs two spatial axes, and has {images}")
         fits = grid.shape[::3] == (images.shape[0], 2) and min(images.shape[2:]) > 0
         require(fits, f"a grid of {grid} does not fit {images}")
-        return TensorSpec(one_type(specs), (*images.shape[:2], *grid.shape[1:3]))
+        return TensorSpec(one_type((images, grid)), (*images.shape[:2], *grid.shape[1:3]))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return 4 * self.sampler.taps**2 * result.nbytes
 
-    def define(self, *arrays: Array) -> Array:
-        return self.sampler.sample(arrays[0].transpose(CHANNELS_LAST), arrays[1]).transpose(CHANNELS_FIRST)
+    def define(self, images: Array, grid: Array) -> Array:
+        return self.sampler.sample(images.transpose(CHANNELS_LAST), grid).transpose(CHANNELS_FIRST)
 
 
-@dataclass(frozen=True)
 class Reducing(Layer):
     """It keeps its axis. For each place along that, a layer normalisation also has a scale and a bias, and an
     expectation a worth."""
@@ -288,42 +276,33 @@ class Reducing(Layer):
     axis: int
     number: float = 0.0
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        dtype, shape = specs[0]
-        return (
-            specs[0]
-            if self.mode in NORMALISATIONS
-            else TensorSpec(dtype, (*shape[: self.axis], 1, *shape[self.axis + 1 :]))
-        )
+    def infer(self, source: TensorSpec, *factors: TensorSpec) -> TensorSpec:
+        return source if self.mode in NORMALISATIONS else TensorSpec(source.dtype, spliced(source.shape, self.axis, 1))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return 8 * specs[0].size
 
-    def define(self, *arrays: Array) -> Array:
-        factors = (each.reshape(-1, *[1] * (arrays[0].ndim - 1 - self.axis)) for each in arrays[1:])
-        return reduce(arrays[0], self.mode, (self.axis,), self.number, *factors)
+    def define(self, source: Array, *factors: Array) -> Array:
+        along = (each.reshape(-1, *[1] * (source.ndim - 1 - self.axis)) for each in factors)
+        return reduce(source, self.mode, (self.axis,), self.number, *along)
 
 
-@dataclass(frozen=True)
 class Multiplying(Layer):
     """Of matrices, in batches that broadcast."""
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        left, right = specs
+    def infer(self, left: TensorSpec, right: TensorSpec) -> TensorSpec:
         require(left.shape[-1] == right.shape[-2], f"{left} cannot be multiplied by {right}")
         batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-        return TensorSpec(one_type(specs), (*batch, left.shape[-2], right.shape[-1]))
+        return TensorSpec(one_type((left, right)), (*batch, left.shape[-2], right.shape[-1]))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         """Only floats have a fast product in NumPy."""
         return result.nbytes * (1 + specs[0].shape[-1] // (16 if result.dtype == "float32" else 1))
 
-    def define(self, *arrays: Array) -> Array:
-        product: Array = arrays[0] @ arrays[1]
-        return product
+    def define(self, left: Array, right: Array) -> Array:
+        return np.asarray(left @ right)
 
 
-@dataclass(frozen=True)
 class Attending(Layer):
     """softmax(scale * queries @ keys + bias) @ values, where the keys are in columns and the bias may be absent."""
 

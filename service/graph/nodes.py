@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from ..errors import ServiceError, invalid
 from ..fields import validated
@@ -61,45 +61,32 @@ class Graph(NamedTuple):
         return self._replace(outputs={name: self.outputs[name] for name in outputs})
 
 
-class Source(Protocol):
+class Source:
     """A primitive, a pipeline or a network: what a request names, and its parameters make a graph of."""
 
     # Identifies it among the executables.
-    @property
-    def key(self) -> object: ...
+    key: object
+    # Every primitive and network that it may run.
+    uses: frozenset[Primitive[Any]]
+    ports: Mapping[str, Input]
+    outputs: Collection[str]
+    # The parameters that change no shape.
+    scalars: frozenset[str]
+    # The inputs whose shapes change no other.
+    resizable: frozenset[str] = frozenset()
+    # Roughly what compiling it costs.
+    edges: int
 
-    @property
-    def uses(self) -> frozenset[Primitive[Any]]:
-        """Every primitive and network that it may run."""
-
-    @property
-    def ports(self) -> Mapping[str, Input]: ...
-
-    @property
-    def outputs(self) -> Collection[str]: ...
-
-    @property
-    def scalars(self) -> frozenset[str]:
-        """The parameters that change no shape."""
-
-    @property
-    def resizable(self) -> frozenset[str]:
-        """The inputs whose shapes change no other."""
-
-    @property
-    def edges(self) -> int:
-        """Roughly what compiling it costs."""
-
-    def graph(self, params: Params, inputs: Collection[str]) -> Graph: ...
+    def graph(self, params: Params, inputs: Collection[str]) -> Graph:
+        raise NotImplementedError
 
     def rebound(self, node: Node, params: Params) -> Node:
         """A node of its graph with other values for the scalars; the same object if it has none."""
+        raise NotImplementedError
 
 
-class SingleNode:
+class SingleNode(Source):
     """The source of a graph of one node."""
-
-    resizable: frozenset[str] = frozenset()
 
     def __init__(self, primitive: Primitive[Any]) -> None:
         self.key = self.primitive = primitive
@@ -115,17 +102,12 @@ class SingleNode:
         # A network's inputs may have any names, and its outputs' values must not take one.
         while any(f"{given}.".startswith(f"{name}.") for given in inputs):
             name += "'"
-        node = Node(
-            name, self.primitive, self._validated(params), {given: given for given in _in_order(self.ports, inputs)}
-        )
+        reads = {given: given for given in _in_order(self.ports, inputs)}
+        node = Node(name, self.primitive, validated(self.primitive.parameters, params, "params"), reads)
         return Graph((node,), node.values, {}, {}, self.primitive)
 
     def rebound(self, node: Node, params: Params) -> Node:
-        return node._replace(params=self._validated(params))
-
-    def _validated(self, params: Params) -> Parameters:
-        checked: Parameters = validated(self.primitive.parameters, params, "params")
-        return checked
+        return node._replace(params=validated(self.primitive.parameters, params, "params"))
 
 
 def _in_order(ports: Mapping[str, Input], given: Collection[str]) -> list[str]:

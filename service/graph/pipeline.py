@@ -1,6 +1,7 @@
 """A pipeline that has passed every check that needs no request, and what it becomes with one."""
 
 import hashlib
+import json
 from collections.abc import Collection, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from types import MappingProxyType
@@ -10,10 +11,10 @@ from ..errors import ServiceError, clipped, invalid, unknown_name
 from ..fields import schema_of, validated
 from ..kernels import PRIMITIVES
 from ..kernels.primitive import Input, Primitive, port_of
-from ..tensor import DTYPES, TensorSpec
-from .constants import read_constant
-from .format import Declaration, NodeDescription, PipelineDescription
-from .nodes import ELSEWHERE, Graph, Node, Params, in_node, missing_input, require_inputs, values_of
+from ..tensor import DTYPES, Array, TensorSpec
+from ..wire.json_decoder import array_of
+from .format import Constant, Declaration, NodeDescription, PipelineDescription
+from .nodes import ELSEWHERE, Graph, Node, Params, Source, in_node, missing_input, require_inputs, values_of
 from .unchosen_model import UnchosenModel
 
 
@@ -36,8 +37,8 @@ def _substituted(value: object, params: Mapping[str, Any]) -> object:
     return value if name is None else params[name]
 
 
-class Pipeline:
-    resizable: frozenset[str] = frozenset()
+class Pipeline(Source):
+    outputs: dict[str, str]
 
     def __init__(
         self,
@@ -82,9 +83,7 @@ class Pipeline:
             if name not in used:
                 raise invalid(f"pipeline.params.{name}", f"Parameter {name!r} is unused: no node has '${name}'.")
         self.ports = {name: self._input(name, declared) for name, declared in self._declared.items()}
-        self._constants = {
-            name: read_constant(name, tensor, self._bare_dtype(name)) for name, tensor in description.constants.items()
-        }
+        self._constants = {name: self._constant(name, tensor) for name, tensor in description.constants.items()}
         self._check_with_defaults()
 
     def _value(self, reference: str, field: str) -> str:
@@ -145,23 +144,23 @@ class Pipeline:
         dtypes = {
             self._bare_dtype(node.name) if port.name in self._primitives[node.name].tables else port.bare_dtype
             for node in self._nodes
+            for name, read in self._reads[node.name].items()
+            if read == value
             for port in self._primitives[node.name].inputs
-            if any(
-                read == value and port_of(name, [port.name]) == port.name
-                for name, read in self._reads[node.name].items()
-            )
+            if port_of(name, [port.name]) == port.name
         }
         return "int64" if "int64" in dtypes else min(dtypes, default="float32")
 
     def _input(self, name: str, declared: Declaration) -> Input:
-        return Input(
-            name,
-            declared.description,
-            (declared.dtype,) if declared.dtype else tuple(DTYPES),
-            not declared.optional,
-            declared.dtype or self._bare_dtype(name),
-            declared.shape,
-        )
+        dtypes = (declared.dtype,) if declared.dtype else tuple(DTYPES)
+        bare_dtype = declared.dtype or self._bare_dtype(name)
+        return Input(name, declared.description, dtypes, not declared.optional, bare_dtype, declared.shape)
+
+    def _constant(self, name: str, tensor: object) -> Array:
+        """It is held to the same rules as a tensor in a request."""
+        fields = tensor if isinstance(tensor, dict) else {"dtype": self._bare_dtype(name), "data": tensor}
+        constant = validated(Constant, fields, field := f"pipeline.constants.{name}")
+        return array_of(json.dumps(constant.data).encode(), constant.dtype, constant.shape, field)
 
     def _check_with_defaults(self) -> None:
         """A null default leaves a node's parameters unknown until a request comes, and so its type too."""

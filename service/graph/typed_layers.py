@@ -1,29 +1,26 @@
-"""The layers whose kernels take integers and truth values as well as floats."""
+"""The layers whose kernels take integers or truth values."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from ..errors import ServiceError, invalid
+from ..fields import validated
+from ..kernels import PRIMITIVES
 from ..kernels.detection.values import IndexSpec
 from ..kernels.network.indexing import gather, scatter
-from ..kernels.network.range_check import NOT_ZERO, Domain
+from ..kernels.network.range_check import NOT_ZERO, Domain, RowLayout, first_finding
 from ..kernels.network.scans import Gives, ranked, scan
+from ..kernels.network.strided import Strided
 from ..kernels.network.typed import COMPARISONS, combine
 from ..kernels.primitive import Parameters, Primitive, Specs
-from ..tensor import Array, TensorSpec
-from .layers import MovingLayer, broadcast_shapes, one_type, require
+from ..tensor import DTYPES, Array, TensorSpec
+from .layers import MovingLayer, ViewLayer, broadcast_shapes, one_type, require, spliced
 from .values import Layer, Precondition
 
 
 class _TypedLayer(Layer):
-    def has_kernel(self, dtype: str) -> bool:
-        return dtype != "float64"
+    kernel_dtypes = DTYPES.keys() - {"float64"}
 
 
-def _require_indices(spec: TensorSpec) -> None:
-    require(spec.dtype in ("int32", "int64"), f"its indices must be int32 or int64, and they are {spec}")
-
-
-@dataclass(frozen=True)
 class Combining(_TypedLayer):
     """Its inputs are two operands, and for `where` the condition."""
 
@@ -45,13 +42,11 @@ class Combining(_TypedLayer):
         return combine(self.function, *arrays)
 
 
-@dataclass(frozen=True)
 class Gathering(MovingLayer):
     """Its inputs are the source and tuples of indices, which choose along the source's last axes."""
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        source, tuples = specs
-        _require_indices(tuples)
+    def infer(self, source: TensorSpec, tuples: TensorSpec) -> TensorSpec:
+        require(tuples.dtype in ("int32", "int64"), f"its indices must be int32 or int64, and they are {tuples}")
         *leading, depth = tuples.shape
         require(depth and len(leading) + depth == len(source.shape), "its indices do not fit its data")
         shape = broadcast_shapes(source.shape[:-depth], tuple(leading))
@@ -69,7 +64,6 @@ class Gathering(MovingLayer):
         return gather(*arrays)
 
 
-@dataclass(frozen=True)
 class Scattering(_TypedLayer):
     """Its inputs are the source, rows of indices into all but its last axis, and a row of updates for each."""
 
@@ -85,12 +79,10 @@ class Scattering(_TypedLayer):
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return result.nbytes + 4 * (specs[1].nbytes + specs[2].nbytes)
 
-    def define(self, *arrays: Array) -> Array:
-        source, tuples, updates = arrays
+    def define(self, source: Array, tuples: Array, updates: Array) -> Array:
         return scatter(source, tuples, updates, self.function)
 
 
-@dataclass(frozen=True)
 class Scanning(_TypedLayer):
     """It keeps its axis."""
 
@@ -98,23 +90,19 @@ class Scanning(_TypedLayer):
     function: str
     gives: Gives
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        dtype, shape = specs[0]
+    def infer(self, source: TensorSpec) -> TensorSpec:
         if self.gives == "each":
-            return specs[0]
-        require(shape[self.axis], f"axis {self.axis} of {specs[0]} is empty")
-        return TensorSpec(
-            "int64" if self.gives == "place" else dtype, (*shape[: self.axis], 1, *shape[self.axis + 1 :])
-        )
+            return source
+        require(source.shape[self.axis], f"axis {self.axis} of {source} is empty")
+        return TensorSpec("int64" if self.gives == "place" else source.dtype, spliced(source.shape, self.axis, 1))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return specs[0].size * (64 if self.gives == "place" else 8)
 
-    def define(self, *arrays: Array) -> Array:
-        return scan(arrays[0], self.axis, self.function, self.gives)
+    def define(self, source: Array) -> Array:
+        return scan(source, self.axis, self.function, self.gives)
 
 
-@dataclass(frozen=True)
 class Ranking(_TypedLayer):
     """Where the best lie along an axis."""
 
@@ -122,19 +110,17 @@ class Ranking(_TypedLayer):
     count: int
     takes_least: bool
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
-        shape = specs[0].shape
-        require(0 <= self.count <= shape[self.axis], f"axis {self.axis} of {specs[0]} does not have {self.count}")
-        return TensorSpec("int64", (*shape[: self.axis], self.count, *shape[self.axis + 1 :]))
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        require(0 <= self.count <= source.shape[self.axis], f"axis {self.axis} of {source} does not have {self.count}")
+        return TensorSpec("int64", spliced(source.shape, self.axis, self.count))
 
     def folding_cost(self, result: TensorSpec, *specs: TensorSpec) -> int:
         return 64 * specs[0].size
 
-    def define(self, *arrays: Array) -> Array:
-        return ranked(arrays[0], self.axis, self.count, self.takes_least)
+    def define(self, source: Array) -> Array:
+        return ranked(source, self.axis, self.count, self.takes_least)
 
 
-@dataclass(frozen=True)
 class Calling(MovingLayer):
     """A primitive of one output, on inputs of the types that its kernels take."""
 
@@ -149,6 +135,10 @@ class Calling(MovingLayer):
     # What `batch_indices` counts up to, where that is known.
     images: int | None = None
     needs: Precondition | None = None
+
+    @classmethod
+    def of(cls, name: str, params: dict[str, Any], *ports: str, **fields: Any) -> "Calling":
+        return cls(PRIMITIVES[name], validated(PRIMITIVES[name].parameters, params), ports, **fields)
 
     def precondition(self, *specs: TensorSpec) -> Precondition | None:
         return self.needs
@@ -166,3 +156,39 @@ class Calling(MovingLayer):
     def define(self, *arrays: Array) -> Array:
         (result,) = self.primitive.defined(self.params, dict(zip(self.ports, arrays, strict=True))).values()
         return result
+
+
+class Asserting(ViewLayer):
+    """It gives its input as it lies, and fails a run whose indices are out of range or whose divisors are zero.
+
+    The run goes on whatever it finds, since every kernel is safe on any values.
+    """
+
+    domain: Domain
+    # The ONNX node that needs it, as a message names that.
+    node: str
+    # The network's input that the integers come straight from, and whether they are in its order.
+    source: str | None
+    is_in_order: bool
+    # For integers in rows that have a count.
+    rows: RowLayout | None
+
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        return source
+
+    def define(self, source: Array) -> Array:
+        return source
+
+    def view(self, layout: Strided) -> Strided:
+        return layout
+
+    def refusal(self, findings: Array) -> ServiceError | None:
+        if (finding := first_finding(findings)) is None:
+            return None
+        cause = self.domain.fault(*finding)
+        if self.source is None:
+            return invalid(None, f"{self.node} cannot run: {cause}.")
+        # It starts with the input's name, which a pipeline replaces with its own.
+        entry = f" at entry {finding[0]}" * self.is_in_order
+        message = f"{self.source} has a value{entry} that {self.node} cannot take: {cause}."
+        return invalid(f"inputs.{self.source}", message)

@@ -15,10 +15,18 @@ class ModelParameters(Parameters):
     precision: Precision | None = Field(None, description="By default, the model's own setting.")
 
 
-class UnchosenModel(Primitive[ModelParameters]):
-    """It has whatever inputs and outputs the pipeline uses."""
-
+class ModelPrimitive(Primitive[ModelParameters]):
     parameters = ModelParameters
+
+    def lower(self, params: ModelParameters, specs: Specs) -> list[Step]:
+        raise NotImplementedError("A network needs a device and buffers for its constants, so it has `build` instead.")
+
+    def define(self, params: ModelParameters, inputs: Arrays) -> Arrays:
+        raise NotImplementedError("Each of a network's layers has its own definition.")
+
+
+class UnchosenModel(ModelPrimitive):
+    """It has whatever inputs and outputs the pipeline uses."""
 
     def __init__(self, node: NodeDescription, pipeline: PipelineDescription) -> None:
         self.name = node.name
@@ -30,12 +38,6 @@ class UnchosenModel(Primitive[ModelParameters]):
         return None
 
     def infer(self, params: ModelParameters, specs: Specs) -> Specs:
-        raise NotImplementedError
-
-    def lower(self, params: ModelParameters, specs: Specs) -> list[Step]:
-        raise NotImplementedError
-
-    def define(self, params: ModelParameters, inputs: Arrays) -> Arrays:
         raise NotImplementedError
 
 

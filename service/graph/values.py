@@ -1,11 +1,11 @@
 """A network whose shapes are all known, as values that each come from one layer."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from types import MappingProxyType
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -23,17 +23,20 @@ class Precondition(NamedTuple):
     domain: Domain
 
 
+@dataclass_transform(frozen_default=True)
 class Layer:
-    """Its `repr` says all that it does. It is no `ABC`, whose `isinstance` is several times slower."""
+    """It is no `ABC`, whose `isinstance` is several times slower."""
 
     # Its kernel writes a whole buffer of its own, and so cannot write into a part of another.
     writes_whole: ClassVar[bool] = False
     # Whether it is worked out on the host when its inputs are all constants.
     folds: ClassVar[bool] = True
+    # The types of its first input for which it has a kernel. Constants of any type can be folded.
+    kernel_dtypes: ClassVar[Container[str]] = ("float32",)
 
-    def has_kernel(self, dtype: str) -> bool:
-        """For a first input of this type. Constants of any type can be folded."""
-        return dtype == "float32"
+    def __init_subclass__(cls) -> None:
+        """Every layer is a frozen dataclass, since its `repr` is a key and must say all that it does."""
+        dataclass(frozen=True)(cls)
 
     def precondition(self, *specs: TensorSpec) -> Precondition | None:
         return None
@@ -42,11 +45,11 @@ class Layer:
         """In bytes, or in the bytes that could be made in the same time."""
         return result.nbytes
 
-    def infer(self, *specs: TensorSpec) -> TensorSpec:
+    def infer(self, *specs: Any, **_: Any) -> TensorSpec:
         """Raises a ValueError that says what does not fit."""
         raise NotImplementedError
 
-    def define(self, *arrays: Array) -> Array:
+    def define(self, *arrays: Any, **_: Any) -> Array:
         """The meaning, in NumPy. It folds constants and checks passes, and never sees a request's values."""
         raise NotImplementedError
 
@@ -189,14 +192,3 @@ class LayerGraph:
         if not new:
             return self
         return LayerGraph(self.inputs, {name: new.get(value, value) for name, value in self.outputs.items()})
-
-    def evaluate(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        arrays = {self.inputs[name]: array for name, array in inputs.items()}
-
-        def array_of(value: Value) -> Array:
-            return value.known if value.is_constant else arrays[value]
-
-        for value in self.layers():
-            assert value.layer is not None
-            arrays[value] = value.layer.define(*map(array_of, value.inputs))
-        return {name: array_of(value) for name, value in self.outputs.items()}

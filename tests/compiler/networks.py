@@ -26,6 +26,14 @@ def layers_of(network, inputs, passes=()):
     return reduce(lambda graph, each: each(graph), passes, network.layers(ModelParameters(), specs_of(inputs)))
 
 
+def evaluated(graph, inputs):
+    """The outputs, by each layer's definition in NumPy."""
+    arrays = {graph.inputs[name]: array for name, array in inputs.items()}
+    for value in graph.layers():
+        arrays[value] = value.layer.define(*(arrays.get(each, each.array) for each in value.inputs))
+    return {name: arrays.get(value, value.array) for name, value in graph.outputs.items()}
+
+
 def run(harness, network, inputs, guarded=True, kind=None):
     device = harness.device._replace(kind=kind or harness.device.kind)
     program = lower_primitive(network, {}, specs_of(inputs), device)

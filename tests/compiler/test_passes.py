@@ -9,7 +9,7 @@ from clserve.compiler import network as module
 from clserve.compiler.lower import lower_primitive
 from clserve.compiler.network import PASSES
 from clserve.compiler.passes.copies import remove_copies
-from tests.compiler.networks import layers_of, network_of, random_network, run, specs_of
+from tests.compiler.networks import evaluated, layers_of, network_of, random_network, run, specs_of
 from tests.models import building
 from tests.models.building import Builder, answers, assert_close
 
@@ -23,7 +23,7 @@ def test_random_networks_keep_their_answers_after_each_pass_and_on_the_device(ha
         for count in range(len(PASSES) + 1):
             graph = layers_of(network, inputs, PASSES[:count])
             layers[count] += len(graph.layers())
-            assert_close(graph.evaluate(inputs), expected, f"seed {seed}, after {count} passes")
+            assert_close(evaluated(graph, inputs), expected, f"seed {seed}, after {count} passes")
         for passes in (PASSES, tuple(each for each in PASSES if each is not remove_copies)):
             monkeypatch.setattr(module, "PASSES", passes)
             launches[len(passes)] += len(lower_primitive(network, {}, specs_of(inputs)).steps)

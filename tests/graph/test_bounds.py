@@ -7,6 +7,7 @@ from clserve.graph.bounds import bounds_of
 from clserve.graph.typed_layers import Ranking
 from clserve.graph.values import LayerGraph, Value, apply, constant
 from clserve.tensor import TensorSpec
+from tests.compiler.networks import evaluated
 from tests.kernels.test_network import pick
 
 SHAPE = (4, 4)
@@ -50,7 +51,7 @@ def test_random_arithmetic_stays_inside_its_bounds():
         graph, bounds = LayerGraph(inputs, {str(place): each for place, each in enumerate(values)}), bounds_of(values)
         for _ in range(4):
             given = {"x": random.standard_normal(SHAPE, np.float32), "i": random.choice([0, *NUMBERS], SHAPE)}
-            for value, array in zip(values, graph.evaluate(given).values(), strict=True):
+            for value, array in zip(values, evaluated(graph, given).values(), strict=True):
                 low, high = bounds[value]
                 assert ((low <= array) & (array <= high)).all(), (value.layer, array, low, high)
         narrow += sum((high - low).max() < 100 for low, high in bounds.values())

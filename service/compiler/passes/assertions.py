@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from ...graph.assertions import Asserting
 from ...graph.bounds import bounds_of
 from ...graph.counted_rows import row_layouts
 from ...graph.layers import Casting, Joining, Reshaping, ViewLayer
+from ...graph.typed_layers import Asserting
 from ...graph.values import Layer, LayerGraph, Precondition, Readers, Value
 
 

@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from ...graph.expressions import join, take
-from ...graph.layers import Joining, Reshaping, Slicing, Transposing
+from ...graph.layers import Joining, Reshaping, Slicing, Transposing, spliced
 from ...graph.values import LayerGraph, Location, Readers, Value
 from ...kernels.network.strided import Strided
 from .layouts import required_order
@@ -23,13 +23,9 @@ def _slices_together(value: Value, readers: Readers) -> Value | None:
         one, other = parts[-1].layer, part.layer
         if isinstance(one, Slicing) and isinstance(other, Slicing) and parts[-1].inputs == part.inputs:
             first, second = one.ranges[axis], other.ranges[axis]
-            ranges = dict(enumerate(one.ranges))
-            if (
-                first.step == second.step == 1
-                and first.stop == second.start
-                and ranges | {axis: second} == dict(enumerate(other.ranges))
-            ):
-                parts[-1] = take(part.inputs[0], ranges | {axis: range(first.start, second.stop)})
+            are_neighbours = first.step == second.step == 1 and first.stop == second.start
+            if are_neighbours and spliced(one.ranges, axis, second) == other.ranges:
+                parts[-1] = take(part.inputs[0], dict(enumerate(one.ranges)) | {axis: range(first.start, second.stop)})
                 continue
         parts.append(part)
     return join(parts, axis) if len(parts) < len(value.inputs) else None
@@ -71,17 +67,12 @@ def remove_copies(graph: LayerGraph) -> LayerGraph:
         while layout and isinstance(layer := value.layer, Reshaping | Transposing):
             value = value.inputs[0]
             is_only_reader &= readers[value] == 1
-            layout = (
-                layout.reshaped(value.shape)
-                if isinstance(layer, Reshaping)
-                else layout.transposed(np.argsort(layer.order).tolist())
-            )
-        if (
-            layout is None
-            or value not in graph.orders
-            or value in locations
-            or (value.layer and value.layer.writes_whole)
-        ):
+            if isinstance(layer, Reshaping):
+                layout = layout.reshaped(value.shape)
+            else:
+                layout = layout.transposed(np.argsort(layer.order).tolist())
+        is_movable = value in graph.orders and value not in locations and not (value.layer and value.layer.writes_whole)
+        if layout is None or not is_movable:
             return
         # Other readers expect the layout that was chosen for it.
         innermost = [axis for axis in graph.orders[value] if value.shape[axis] > 1][-1:]
@@ -93,9 +84,8 @@ def remove_copies(graph: LayerGraph) -> LayerGraph:
         locate(value, name, value.layout())
     for number, value in reversed(list(enumerate(graph.layers()))):
         if isinstance(value.layer, Joining):
-            buffer, layout = locations.setdefault(
-                value, Location(f"\0join {number}", value.layout(graph.orders[value]))
-            )
+            own = Location(f"\0join {number}", value.layout(graph.orders[value]))
+            buffer, layout = locations.setdefault(value, own)
             for part, place in parts_of(value, layout):
                 locate(part, buffer, place)
     graph = copy(graph)

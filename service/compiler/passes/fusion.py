@@ -21,9 +21,8 @@ def _before_views(value: Value, readers: Readers) -> Value | None:
         source = source.inputs[0]
     if not (views and isinstance(source.layer, Convolving) and readers[source] == 1):
         return None
-    return reduce(
-        lambda moved, view: apply(view, moved), reversed(views), replace(value, spec=source.spec, inputs=(source,))
-    )
+    moved = replace(value, spec=source.spec, inputs=(source,))
+    return reduce(lambda earlier, view: apply(view, earlier), reversed(views), moved)
 
 
 def _epilogue(value: Value, readers: Readers) -> Value | None:
@@ -35,10 +34,8 @@ def _epilogue(value: Value, readers: Readers) -> Value | None:
         activation, adds = layer.epilogue
         if function.name in ACTIVATIONS and activation == IDENTITY:
             return source.computed_by(Convolving(layer.window, layer.groups, Epilogue(function, adds)), source.inputs)
-        is_residual = (
-            function.name == "add" and function.has_tensor and all(each.shape == value.shape for each in value.inputs)
-        )
-        if is_residual and not adds:
+        is_sum = function.name == "add" and function.has_tensor
+        if is_sum and not adds and all(each.shape == value.shape for each in value.inputs):
             fused = Convolving(layer.window, layer.groups, Epilogue(activation, 1 if activation == IDENTITY else 2))
             return source.computed_by(fused, (*source.inputs, value.inputs[1 - place]))
     return None
@@ -49,12 +46,8 @@ def _chain(value: Value, readers: Readers) -> Value | None:
         return None
     for place, source in enumerate(value.inputs):
         # A smaller source would be computed again for each place that it is broadcast to.
-        if (
-            isinstance(layer := source.layer, Chain)
-            and readers[source] == 1
-            and source.shape == value.shape
-            and len(layer.functions) < MAX_LINKS
-        ):
+        is_used_once = readers[source] == 1 and source.shape == value.shape
+        if is_used_once and isinstance(layer := source.layer, Chain) and len(layer.functions) < MAX_LINKS:
             last = function._replace(is_reversed=function.is_reversed != bool(place))
             others = value.inputs[:place] + value.inputs[place + 1 :]
             return value.computed_by(Chain((*layer.functions, last)), source.inputs + others)

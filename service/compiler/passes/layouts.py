@@ -6,18 +6,7 @@ network is converted only at its edges.
 
 from copy import copy
 
-from ...graph.layers import (
-    CHANNELS_LAST,
-    Attending,
-    Chain,
-    Convolving,
-    Joining,
-    Multiplying,
-    Pooling,
-    Resizing,
-    Sampling,
-    ViewLayer,
-)
+from ...graph import layers
 from ...graph.typed_layers import Calling, Combining, Scattering
 from ...graph.values import LayerGraph, Value
 from ...kernels.network.strided import Strided
@@ -26,20 +15,20 @@ from ...tensor import Shape
 
 def required_order(value: Value) -> Shape | None:
     """For a layer whose kernel needs the last of these axes to lie side by side, in its source and its target."""
-    if isinstance(value.layer, Calling | Scattering) or (
-        isinstance(value.layer, Convolving) and not value.layer.window
-    ):
+    layer = value.layer
+    if isinstance(layer, Calling | Scattering) or (isinstance(layer, layers.Convolving) and not layer.window):
         return tuple(range(value.rank))
-    return CHANNELS_LAST if isinstance(value.layer, Convolving | Pooling | Resizing | Sampling) else None
+    takes_images = isinstance(layer, layers.Convolving | layers.Pooling | layers.Resizing | layers.Sampling)
+    return layers.CHANNELS_LAST if takes_images else None
 
 
 def _leader(value: Value) -> Value | None:
     """The input whose layout the result follows."""
-    if isinstance(value.layer, Multiplying):
+    if isinstance(value.layer, layers.Multiplying):
         return None
     # Attention then leaves its heads where they were split from, and joining them again moves nothing.
-    inputs = value.inputs[2:3] if isinstance(value.layer, Attending) else value.inputs
-    if not isinstance(value.layer, Attending | Chain | Combining | Joining):
+    inputs = value.inputs[2:3] if isinstance(value.layer, layers.Attending) else value.inputs
+    if not isinstance(value.layer, layers.Attending | layers.Chain | Combining | layers.Joining):
         inputs = inputs[:1]
     variables = [each for each in inputs if not each.is_constant and each.rank == value.rank]
     return max(variables, key=lambda each: each.spec.size, default=None)
@@ -57,7 +46,7 @@ def choose_layouts(graph: LayerGraph) -> LayerGraph:
     layouts = {value: value.layout() for value in graph.inputs.values()}
     orders: dict[Value, Shape] = {}
     for value in graph.layers():
-        if isinstance(value.layer, ViewLayer):
+        if isinstance(value.layer, layers.ViewLayer):
             source = layouts[first := value.inputs[0]]
             viewed = value.layer.view(source) or value.layer.view(first.layout(copied_order(value, source)))
             assert viewed

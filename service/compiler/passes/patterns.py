@@ -26,13 +26,9 @@ def only_function(value: Value) -> Function | None:
 
 
 def _is(value: Value, name: str, has_tensor: bool = False) -> bool:
-    function = only_function(value)
-    return (
-        function is not None
-        and function.name == name
-        and function.has_tensor == has_tensor
-        and not function.is_reversed
-    )
+    if (function := only_function(value)) is None:
+        return False
+    return function.name == name and function.has_tensor == has_tensor and not function.is_reversed
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +82,8 @@ def _layer_normalisation(value: Value, readers: Readers) -> Value | None:
     if not (_is(value, "divide", True) and _is(value.inputs[1], "sqrt") and (found := centred(value.inputs[0]))):
         return None
     steadied = value.inputs[1].inputs[0]
-    if not (
-        (epsilon := only_function(steadied)) and _is(steadied, "add") and (variance := _mean_of(steadied.inputs[0]))
-    ):
+    epsilon = only_function(steadied)
+    if not (epsilon and _is(steadied, "add") and (variance := _mean_of(steadied.inputs[0]))):
         return None
     (source, axis), (square, along) = found, variance
     if not (along == axis and _is(square, "multiply", True) and all(centred(each) == found for each in square.inputs)):
@@ -132,10 +127,8 @@ def _attention(value: Value, readers: Readers) -> Value | None:
         while (function := only_function(scaled)) and function.alpha > 0 and readers[scaled] == 1:
             if not (_is(scaled, "multiply") or _is(scaled, "divide")):
                 break
-            scaled, scale = (
-                scaled.inputs[0],
-                scale * function.alpha if function.name == "multiply" else scale / function.alpha,
-            )
+            scale = scale * function.alpha if function.name == "multiply" else scale / function.alpha
+            scaled = scaled.inputs[0]
         return scaled, scale
 
     scores, bias = _unbiased(weights.inputs[0], readers)

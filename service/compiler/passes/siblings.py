@@ -35,9 +35,8 @@ def merge_siblings(graph: LayerGraph) -> LayerGraph:
     @cache
     def merged(source: Value, family: tuple[Value, ...]) -> Value:
         assert family[0].layer
-        whole = apply(
-            family[0].layer, source, *(join([each.inputs[place] for each in family], 0) for place in (1, 2, 3))
-        )
+        constants = (join([each.inputs[place] for each in family], 0) for place in (1, 2, 3))
+        whole = apply(family[0].layer, source, *constants)
         whole.name = family[0].name
         return whole
 

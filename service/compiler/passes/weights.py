@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...graph.expressions import binary, broadcast, filled, join, reshape
-from ...graph.layers import Chain, Convolving, Padding, Reducing
+from ...graph.layers import Chain, Convolving, Padding, Reducing, spliced
 from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.network.window import NO_EPILOGUE
 from .patterns import only_function
@@ -29,7 +29,7 @@ def _padding_as_joins(value: Value, readers: Readers) -> Value | None:
     assert isinstance(layer, Padding)
     for axis in reversed(range(value.rank)):
         first, last = (
-            filled((*padded.shape[:axis], margin[axis], *padded.shape[axis + 1 :]), layer.filler, value.spec.dtype)
+            filled(spliced(padded.shape, axis, margin[axis]), layer.filler, value.spec.dtype)
             for margin in (layer.before, layer.after)
         )
         padded = join([first, padded, last], axis)

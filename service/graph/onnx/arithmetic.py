@@ -9,25 +9,9 @@ from ..values import Value
 from .operator import ANY, OnnxNode, operator
 from .types import COMPUTED_TYPES, STORED_TYPES
 
-_UNARY = {
-    "Abs": "absolute",
-    "Ceil": "ceil",
-    "Cos": "cos",
-    "Erf": "erf",
-    "Exp": "exp",
-    "Floor": "floor",
-    "HardSwish": "hard_swish",
-    "Log": "log",
-    "Mish": "mish",
-    "Neg": "negate",
-    "Relu": "relu",
-    "Round": "round",
-    "Sigmoid": "sigmoid",
-    "Sin": "sin",
-    "Softplus": "softplus",
-    "Sqrt": "sqrt",
-    "Tanh": "tanh",
-}
+_MATHEMATICAL = "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sin", "Sqrt", "Tanh"
+_UNARY = {name: name.lower() for name in (*_MATHEMATICAL, "Mish", "Relu", "Sigmoid", "Softplus")}
+_UNARY |= {"Abs": "absolute", "HardSwish": "hard_swish", "Neg": "negate"}
 _BINARY = {
     "Add": "add",
     "And": "minimum",
@@ -59,19 +43,19 @@ def of_several(node: OnnxNode, *values: Value) -> Value:
 
 
 @operator("Mean", variables=ANY)
-def mean(node: OnnxNode, *values: Value) -> Value:
+def mean(*values: Value) -> Value:
     return binary("divide", reduce(partial(binary, "add"), values), number_like(values[0], len(values)))
 
 
 @operator("PRelu", variables=2)
-def prelu(node: OnnxNode, value: Value, slope: Value) -> Value:
+def prelu(value: Value, slope: Value) -> Value:
     if "float" in value.spec.dtype:
         return binary("prelu", value, slope)
     return where(compared("less", value, number_like(value, 0)), binary("multiply", value, slope), value)
 
 
 @operator("Mod", variables=2, fmod=(0, 1))
-def remainder(node: OnnxNode, dividend: Value, divisor: Value, *, fmod: int = 0) -> Value:
+def remainder(dividend: Value, divisor: Value, *, fmod: int = 0) -> Value:
     return binary("remainder" if fmod else "modulo", dividend, divisor)
 
 
@@ -82,84 +66,81 @@ def comparison(node: OnnxNode, left: Value, right: Value) -> Value:
 
 
 @operator("Not")
-def negation(node: OnnxNode, value: Value) -> Value:
+def negation(value: Value) -> Value:
     return compared("equal", value, filled((), False, "bool"))
 
 
 @operator("Xor", variables=2)
-def either(node: OnnxNode, left: Value, right: Value) -> Value:
-    return negation(node, compared("equal", left, right))
+def either(left: Value, right: Value) -> Value:
+    return negation(compared("equal", left, right))
 
 
 @operator("IsNaN")
-def is_nan(node: OnnxNode, value: Value) -> Value:
-    return either(node, value, value)
+def is_nan(value: Value) -> Value:
+    return either(value, value)
 
 
 @operator("IsInf")
-def is_infinite(node: OnnxNode, value: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    low, high = (
-        number_like(value, end if wanted else nan) for end, wanted in ((-inf, detect_negative), (inf, detect_positive))
-    )
+def is_infinite(value: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    low = number_like(value, -inf if detect_negative else nan)
+    high = number_like(value, inf if detect_positive else nan)
     return binary("maximum", compared("equal", value, low), compared("equal", value, high))
 
 
-@operator("Where", variables=3)
-def choice(node: OnnxNode, condition: Value, chosen: Value, other: Value) -> Value:
-    return where(condition, chosen, other)
+operator("Where", variables=3)(where)
 
 
 @operator("Sign")
-def sign(node: OnnxNode, value: Value) -> Value:
+def sign(value: Value) -> Value:
     zero = number_like(value, 0)
     signs = where(compared("less", zero, value), number_like(value, 1), value)
     return signs if value.spec.dtype[0] == "u" else where(compared("less", value, zero), number_like(value, -1), signs)
 
 
 @operator("Elu")
-def elu(node: OnnxNode, value: Value, *, alpha: float = 1.0) -> Value:
+def elu(value: Value, *, alpha: float = 1.0) -> Value:
     return unary("elu", value, alpha)
 
 
 @operator("Selu")
-def selu(node: OnnxNode, value: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
+def selu(value: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
     return scaled(unary("elu", value, alpha), gamma)
 
 
 @operator("Swish")
-def swish(node: OnnxNode, value: Value, *, alpha: float = 1.0) -> Value:
+def swish(value: Value, *, alpha: float = 1.0) -> Value:
     return binary("multiply", value, unary("sigmoid", scaled(value, alpha)))
 
 
 @operator("Pow", variables=2)
-def power(node: OnnxNode, base: Value, exponent: Value) -> Value:
+def power(base: Value, exponent: Value) -> Value:
     if base.spec.dtype != "float32" and exponent.spec.dtype == "float32":
         return cast(binary("power", cast(base, "float32"), exponent), base.spec.dtype)
     return binary("power", base, cast(exponent, base.spec.dtype))
 
 
 @operator("Reciprocal")
-def reciprocal(node: OnnxNode, value: Value) -> Value:
+def reciprocal(value: Value) -> Value:
     return binary("divide", filled((), 1, value.spec.dtype), value)
 
 
 @operator("LeakyRelu")
-def leaky_relu(node: OnnxNode, value: Value, *, alpha: float = 0.01) -> Value:
+def leaky_relu(value: Value, *, alpha: float = 0.01) -> Value:
     return unary("leaky_relu", value, alpha)
 
 
 @operator("HardSigmoid")
-def hard_sigmoid(node: OnnxNode, value: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+def hard_sigmoid(value: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return unary("hard_sigmoid", value, alpha, beta)
 
 
 @operator("Gelu", approximate=("none", "tanh"))
-def gelu(node: OnnxNode, value: Value, *, approximate: str = "none") -> Value:
+def gelu(value: Value, *, approximate: str = "none") -> Value:
     return unary("gelu" if approximate == "none" else "gelu_tanh", value)
 
 
 @operator("Clip", variables=3)
-def clip(node: OnnxNode, value: Value, low: Value | None = None, high: Value | None = None) -> Value:
+def clip(value: Value, low: Value | None = None, high: Value | None = None) -> Value:
     if value.spec.dtype != "float32" or not all(each.is_constant for each in (low, high) if each):
         value = binary("maximum", value, reshape(low, ())) if low else value
         return binary("minimum", value, reshape(high, ())) if high else value
@@ -167,12 +148,12 @@ def clip(node: OnnxNode, value: Value, low: Value | None = None, high: Value | N
     return unary("clip", value, min(least, most), most)
 
 
-@operator("Cast", to=STORED_TYPES, ignored=("saturate", "round_mode"))
-def cast_to(node: OnnxNode, value: Value, *, to: int) -> Value:
-    """The attributes that are ignored are for 8-bit floats."""
+@operator("Cast", to=STORED_TYPES, also=("saturate", "round_mode"))
+def cast_to(value: Value, *, to: int) -> Value:
+    """Its other attributes are for 8-bit floats."""
     return cast(value, COMPUTED_TYPES[STORED_TYPES[to]])
 
 
-@operator("CastLike", variables=2, ignored=("saturate", "round_mode"))
-def cast_like(node: OnnxNode, value: Value, like: Value) -> Value:
+@operator("CastLike", variables=2, also=("saturate", "round_mode"))
+def cast_like(value: Value, like: Value) -> Value:
     return cast(value, like.spec.dtype)

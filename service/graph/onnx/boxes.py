@@ -1,7 +1,5 @@
 """Operators on boxes, which the detection primitives do."""
 
-from ...fields import validated
-from ...kernels import PRIMITIVES
 from ...kernels.network.range_check import Domain
 from ..expressions import binary, broadcast, cast, filled, join, number_like, places, reshape, scaled, take
 from ..layers import require
@@ -24,25 +22,19 @@ def roi_align(
     spatial_scale: float = 1.0,
 ) -> Value:
     """Before opset 16, boxes were never shifted by half a pixel."""
-    primitive, is_aligned = (
-        PRIMITIVES["pyramid_roi_align"],
-        node.opset >= 16 and coordinate_transformation_mode == "half_pixel",
-    )
+    is_aligned = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
     params = {
         "convention": "detectron2" if is_aligned else "torchvision",
         "pool_size": [output_height, output_width],
         "sampling_ratio": max(sampling_ratio, 0),
     }
     names_an_image = Precondition(2, Domain((range(images.shape[0]),)))
-    layer = Calling(
-        primitive, validated(primitive.parameters, params), ("p0", "boxes", "batch_indices"), needs=names_an_image
-    )
+    layer = Calling.of("pyramid_roi_align", params, "p0", "boxes", "batch_indices", needs=names_an_image)
     return apply(layer, images, scaled(boxes, spatial_scale), batch_indices)
 
 
 @operator("NonMaxSuppression", variables=2, center_point_box=(0, 1))
 def non_max_suppression(
-    node: OnnxNode,
     boxes: Value,
     scores: Value,
     most: Value | None = None,
@@ -60,7 +52,7 @@ def non_max_suppression(
         corners = [binary(name, one, scaled(other, 0.5)) for name in ("subtract", "add")]
     else:
         corners = [binary(name, one, other) for name in ("minimum", "maximum")]
-    total, primitive = scores.spec.size, PRIMITIVES["nms"]
+    total = scores.spec.size
     rows = reshape(broadcast(reshape(join(corners, 2), (images, 1, count, 4)), (*scores.shape, 4)), (total, 4))
     groups = reshape(broadcast(places(images * classes, 0, 2), (images * classes, count)), (total,))
     params = {
@@ -70,9 +62,7 @@ def non_max_suppression(
     }
     if not (params["max_detections"] and total):
         return filled((0, 3), 0, "int64")
-    layer = Calling(
-        primitive, validated(primitive.parameters, params), ("boxes", "scores", "batch_indices"), True, images * classes
-    )
+    layer = Calling.of("nms", params, "boxes", "scores", "batch_indices", counts_rows=True, images=images * classes)
     kept = apply(layer, rows, reshape(scores, (total,)), cast(groups, "int64"))
     kept = reshape(kept, (*kept.shape, 1))
     group = binary("divide", kept, number_like(kept, count))

@@ -8,25 +8,24 @@ import numpy as np
 from ..budget import spend
 from ..expressions import broadcast
 from ..values import Value, constant
-from .operator import ANY, OnnxNode, integers, operator
+from .operator import ANY, integers, operator
 
 # Their results are constants, whatever their inputs are.
 SHAPE_OPERATORS = ("Shape", "Size")
 
 
 @operator("Shape", variables=ANY)
-def shape_of(node: OnnxNode, value: Value, *, start: int = 0, end: int | None = None) -> Value:
+def shape_of(value: Value, *, start: int = 0, end: int | None = None) -> Value:
     return constant(np.array(value.shape[start:end], np.int64))
 
 
 @operator("Size", variables=ANY)
-def size_of(node: OnnxNode, value: Value) -> Value:
+def size_of(value: Value) -> Value:
     return constant(np.int64(value.spec.size))
 
 
 @operator("Constant")
 def literal(
-    node: OnnxNode,
     *,
     value: Value | None = None,
     value_float: float | None = None,
@@ -39,12 +38,12 @@ def literal(
 
 
 @operator("ConstantOfShape", variables=0)
-def constant_of_shape(node: OnnxNode, shape: Value, *, value: Value | None = None) -> Value:
-    return broadcast(constant(value.known.reshape(()) if value else np.float32(0)), integers(shape) or ())
+def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
+    return broadcast(constant(value.known.reshape(()) if value else np.float32(0)), integers(shape))
 
 
 @operator("Range", variables=0, stash_type=(1,))
-def arange(node: OnnxNode, start: Value, limit: Value, delta: Value) -> Value:
+def arange(start: Value, limit: Value, delta: Value) -> Value:
     first, end, step = (each.known.item() for each in (start, limit, delta))
     spend(16 * (count := max(ceil((end - first) / step), 0)))
     return constant((first + step * np.arange(count)).astype(start.known.dtype))

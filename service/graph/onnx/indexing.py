@@ -4,8 +4,6 @@ from math import prod
 
 import numpy as np
 
-from ...fields import validated
-from ...kernels import PRIMITIVES
 from ...kernels.network.indexing import scatter
 from ...kernels.network.range_check import Domain
 from ..budget import spend
@@ -23,16 +21,16 @@ from ..expressions import (
     take,
     where,
 )
-from ..layers import require
+from ..layers import require, spliced
 from ..typed_layers import Calling, Scattering
 from ..values import Value, apply, constant, require_allowed
-from .operator import OnnxNode, operator
+from .operator import operator
 
 _SCATTERS = {"none": "copy", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
 @operator("Gather", variables=2)
-def gather(node: OnnxNode, value: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(value: Value, indices: Value, *, axis: int = 0) -> Value:
     length = value.shape[axis := axis_of(axis, value.rank)]
     if indices.array is not None and 0 < indices.spec.size <= length:
         require_allowed(indices, Domain.of_indices((length,)))
@@ -40,21 +38,20 @@ def gather(node: OnnxNode, value: Value, indices: Value, *, axis: int = 0) -> Va
         step = int(chosen[1] - chosen[0]) if len(chosen) > 1 else 1
         if step and (len(chosen) < 3 or (np.diff(chosen) == step).all()):
             taken = take(value, {axis: range(int(chosen[0]), int(chosen[-1]) + step, step)})
-            return reshape(taken, (*value.shape[:axis], *indices.shape, *value.shape[axis + 1 :]))
+            return reshape(taken, spliced(value.shape, axis, *indices.shape))
     return chosen_along(value, indices, axis)
 
 
 @operator("GatherElements", variables=2)
-def gather_elements(node: OnnxNode, value: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather_elements(value: Value, indices: Value, *, axis: int = 0) -> Value:
     return elements_along(value, indices, axis_of(axis, value.rank))
 
 
 @operator("GatherND", variables=2)
-def gather_nd(node: OnnxNode, value: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+def gather_nd(value: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     end = batch_dims + indices.shape[-1]
-    fits = (
-        0 <= batch_dims < indices.rank and end <= value.rank and indices.shape[:batch_dims] == value.shape[:batch_dims]
-    )
+    fits = 0 <= batch_dims < indices.rank and end <= value.rank
+    fits &= indices.shape[:batch_dims] == value.shape[:batch_dims]
     require(fits, f"its indices, {indices.spec}, do not fit {value.spec}")
     batch, rest = prod(value.shape[:batch_dims]), prod(value.shape[end:])
     source = moved_last(value, *range(batch_dims, end))
@@ -66,7 +63,7 @@ def gather_nd(node: OnnxNode, value: Value, indices: Value, *, batch_dims: int =
 
 
 @operator("ScatterND", variables=3, reduction=_SCATTERS)
-def scatter_nd(node: OnnxNode, value: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+def scatter_nd(value: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     *leading, depth = indices.shape
     fits = depth <= value.rank and updates.shape == (*leading, *value.shape[depth:])
     require(fits, f"its indices, {indices.spec}, and its updates, {updates.spec}, do not fit {value.spec}")
@@ -76,9 +73,8 @@ def scatter_nd(node: OnnxNode, value: Value, indices: Value, updates: Value, *, 
     tuples = cast(reshape(indices, (count, depth)), "int64") if depth else broadcast(places(1), (count, 1))
     rows = reshape(updates, (count, columns))
     if tuples.array is None or reduction != "none" or (value.is_constant and updates.is_constant):
-        return reshape(
-            apply(Scattering(_SCATTERS[reduction]), reshape(value, (*lengths, columns)), tuples, rows), value.shape
-        )
+        table = reshape(value, (*lengths, columns))
+        return reshape(apply(Scattering(_SCATTERS[reduction]), table, tuples, rows), value.shape)
     # PyTorch exports assignment to a slice like this. As a gather, every row can be written at once.
     require_allowed(tuples, Domain.of_indices(lengths))
     spend(16 * (total := prod(lengths)))
@@ -88,22 +84,19 @@ def scatter_nd(node: OnnxNode, value: Value, indices: Value, updates: Value, *, 
 
 
 @operator("ScatterElements", variables=3, reduction=_SCATTERS)
-def scatter_elements(
-    node: OnnxNode, value: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
-) -> Value:
+def scatter_elements(value: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
     require(indices.rank == value.rank, f"its indices, {indices.spec}, must have the rank of {value.spec}")
     parts = [broadcast(places(length, each, value.rank), indices.shape) for each, length in enumerate(indices.shape)]
     parts[axis_of(axis, value.rank)] = cast(indices, "int64")
     tuples = join([reshape(part, (*indices.shape, 1)) for part in parts], value.rank)
-    return scatter_nd(node, value, tuples, updates, reduction=reduction)
+    return scatter_nd(value, tuples, updates, reduction=reduction)
 
 
 @operator("OneHot")
-def one_hot(node: OnnxNode, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    primitive, (off, on) = PRIMITIVES["one_hot"], values.known.reshape(2).tolist()
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    off, on = values.known.reshape(2).tolist()
     given = {"depth": int(depth.known.item()), "axis": axis, "negative_indices": "wrap"}
     if (off, on) == (0, 1):
-        params = validated(primitive.parameters, given | {"dtype": values.spec.dtype})
-        return apply(Calling(primitive, params, ("indices",)), indices)
-    is_on = apply(Calling(primitive, validated(primitive.parameters, given | {"dtype": "bool"}), ("indices",)), indices)
+        return apply(Calling.of("one_hot", given | {"dtype": values.spec.dtype}, "indices"), indices)
+    is_on = apply(Calling.of("one_hot", given | {"dtype": "bool"}, "indices"), indices)
     return where(is_on, constant(values.known.flat[1]), constant(values.known.flat[0]))

@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 
 from ...kernels.launch import ceiling
-from ...kernels.network.resize import neighbours
 from ..budget import spend
 from ..expressions import (
     axis_of,
@@ -20,91 +19,85 @@ from ..expressions import (
     padded,
     places,
     reshape,
+    resized,
     take,
     transpose,
     where,
+    without,
 )
-from ..layers import Resizing, require
-from ..values import Value, apply, constant
+from ..layers import require, spliced
+from ..values import Value, constant
 from .operator import ANY, Lengths, OnnxNode, integers, operator
 
 
 @operator("Identity")
-def identity(node: OnnxNode, value: Value) -> Value:
+def identity(value: Value) -> Value:
     return value
 
 
-@operator("Dropout", variables=2, outputs=2, ignored=("ratio", "seed"))
-def dropout(node: OnnxNode, value: Value, share: Value | None = None, training: Value | None = None) -> list[Value]:
+@operator("Dropout", variables=2, outputs=2, also=("ratio", "seed"))
+def dropout(value: Value, share: Value | None = None, training: Value | None = None) -> list[Value]:
     drops = training and training.known.any() and (share is None or share.known.any())
     require(not drops, "it is in training mode")
     return [value, filled(value.shape, True, "bool")]
 
 
 @operator("Reshape")
-def reshape_to(node: OnnxNode, value: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    lengths = [
-        value.shape[axis] if each == 0 and not allowzero else each for axis, each in enumerate(integers(shape) or ())
-    ]
+def reshape_to(value: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    lengths = [value.shape[axis] if each == 0 and not allowzero else each for axis, each in enumerate(integers(shape))]
     if lengths.count(-1) == 1 and (others := -prod(lengths)) > 0:
         lengths[lengths.index(-1)] = value.spec.size // others
     return reshape(value, lengths)
 
 
 @operator("Flatten")
-def flatten(node: OnnxNode, value: Value, *, axis: int = 1) -> Value:
+def flatten(value: Value, *, axis: int = 1) -> Value:
     axis = axis if axis == value.rank else axis_of(axis, value.rank)
     return reshape(value, (prod(value.shape[:axis]), prod(value.shape[axis:])))
 
 
 @operator("Squeeze")
-def squeeze(node: OnnxNode, value: Value, given: Value | None = None, *, axes: Lengths = None) -> Value:
+def squeeze(value: Value, given: Value | None = None, *, axes: Lengths = None) -> Value:
     named = integers(given, axes) or [axis for axis, length in enumerate(value.shape) if length == 1]
-    gone = {axis_of(axis, value.rank) for axis in named}
-    return reshape(value, (length for axis, length in enumerate(value.shape) if axis not in gone))
+    return without(value, {axis_of(axis, value.rank) for axis in named})
 
 
 @operator("Unsqueeze")
-def unsqueeze(node: OnnxNode, value: Value, given: Value | None = None, *, axes: Lengths = None) -> Value:
-    named, shape = integers(given, axes) or [], list(value.shape)
+def unsqueeze(value: Value, given: Value | None = None, *, axes: Lengths = None) -> Value:
+    named, shape = integers(given, axes), list(value.shape)
     for axis in sorted(axis_of(axis, value.rank + len(named)) for axis in named):
         shape.insert(axis, 1)
     return reshape(value, shape)
 
 
 @operator("Transpose")
-def transpose_axes(node: OnnxNode, value: Value, *, perm: Lengths = None) -> Value:
+def transpose_axes(value: Value, *, perm: Lengths = None) -> Value:
     return transpose(value, reversed(range(value.rank)) if perm is None else perm)
 
 
 @operator("Concat", variables=ANY)
-def concat(node: OnnxNode, *parts: Value, axis: int) -> Value:
+def concat(*parts: Value, axis: int) -> Value:
     return join(parts, axis_of(axis, parts[0].rank))
 
 
-@operator("Split", outputs=ANY, ignored=("num_outputs",))
+@operator("Split", outputs=ANY, also=("num_outputs",))
 def split_axis(
     node: OnnxNode, value: Value, given: Value | None = None, *, axis: int = 0, split: Lengths = None
 ) -> list[Value]:
     length, count = value.shape[axis := axis_of(axis, value.rank)], len(node.outputs)
-    lengths = integers(given, split)
-    ends = (
-        [min(ceiling(length, count) * (part + 1), length) for part in range(count)]
-        if not lengths
-        else list(accumulate(lengths))
-    )
-    require(
-        len(ends) == count and ends[-1] == length and ends == sorted(ends), f"its parts do not make up {value.spec}"
-    )
+    even = [min(ceiling(length, count) * (part + 1), length) for part in range(count)]
+    ends = list(accumulate(integers(given, split))) or even
+    fits = len(ends) == count and ends[-1] == length and ends == sorted(ends)
+    require(fits, f"its parts do not make up {value.spec}")
     return [take(value, {axis: range(first, end)}) for first, end in pairwise((0, *ends))]
 
 
 @operator("Slice")
 def slice_axes(
-    node: OnnxNode, value: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+    value: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value:
-    firsts, ranges = integers(starts) or [], {}
-    columns = integers(axes) or range(len(firsts)), firsts, integers(ends) or [], integers(steps) or [1] * len(firsts)
+    firsts, ranges = integers(starts), {}
+    columns = integers(axes) or range(len(firsts)), firsts, integers(ends), integers(steps) or [1] * len(firsts)
     for axis, first, end, step in zip(*columns, strict=True):
         length = value.shape[axis_of(axis, value.rank)]
         # Unlike Python, ONNX starts a backward slice no lower than the first element.
@@ -113,17 +106,17 @@ def slice_axes(
 
 
 @operator("Expand")
-def expand(node: OnnxNode, value: Value, shape: Value) -> Value:
-    return broadcast(value, np.broadcast_shapes(value.shape, tuple(integers(shape) or ())))
+def expand(value: Value, shape: Value) -> Value:
+    return broadcast(value, np.broadcast_shapes(value.shape, tuple(integers(shape))))
 
 
 @operator("Tile")
-def tile(node: OnnxNode, value: Value, repeats: Value) -> Value:
-    for axis, (length, times) in enumerate(zip(value.shape, integers(repeats) or (), strict=True)):
+def tile(value: Value, repeats: Value) -> Value:
+    for axis, (length, times) in enumerate(zip(value.shape, integers(repeats), strict=True)):
         if times != 1:
             before, after = prod(value.shape[:axis]), prod(value.shape[axis:])
             copies = broadcast(reshape(value, (before, 1, after)), (before, times, after))
-            value = reshape(copies, (*value.shape[:axis], times * length, *value.shape[axis + 1 :]))
+            value = reshape(copies, spliced(value.shape, axis, times * length))
     return value
 
 
@@ -133,15 +126,9 @@ def _added(margins: dict[int, tuple[int, int]]) -> dict[int, tuple[int, int]]:
 
 @operator("Pad", mode=("constant", "edge", "reflect", "wrap"))
 def pad(
-    node: OnnxNode,
-    value: Value,
-    pads: Value,
-    filler: Value | None = None,
-    axes: Value | None = None,
-    *,
-    mode: str = "constant",
+    value: Value, pads: Value, filler: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
 ) -> Value:
-    named, given = integers(axes) or range(value.rank), integers(pads) or []
+    named, given = integers(axes) or range(value.rank), integers(pads)
     ends = zip(named, given[: len(named)], given[len(named) :], strict=True)
     margins = {axis_of(axis, value.rank): (first, last) for axis, first, last in ends}
     if mode == "constant":
@@ -155,24 +142,21 @@ def pad(
         spend(32 * sum(margin))
         sources[axis] = np.pad(places(value.shape[axis]).known, margin, mode)  # type: ignore[call-overload]
     if value.rank == 4 and value.spec.dtype == "float32" and min(sources, default=0) > 1:
-        rows, columns = (
-            neighbours(sources.get(axis, np.arange(value.shape[axis])), value.shape[axis]) for axis in (2, 3)
-        )
-        return apply(Resizing(len(rows)), value, constant(np.concatenate([rows, columns])))
+        return resized(value, sources)
     for axis, chosen in sources.items():
         value = chosen_along(value, constant(chosen), axis)
     return value
 
 
 @operator("Trilu")
-def triangle(node: OnnxNode, value: Value, diagonal: Value | None = None, *, upper: int = 1) -> Value:
+def triangle(value: Value, diagonal: Value | None = None, *, upper: int = 1) -> Value:
     rows = binary("add", places(value.shape[-2], 0, 2), reshape(diagonal, ()) if diagonal else filled((), 0, "int64"))
     columns = places(value.shape[-1], 1, 2)
     return where(compared("less_equal", *((rows, columns) if upper else (columns, rows))), value, number_like(value, 0))
 
 
 @operator("DepthToSpace", mode=("DCR", "CRD"))
-def depth_to_space(node: OnnxNode, value: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def depth_to_space(value: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     images, depth, height, width = value.shape
     channels, block = depth // blocksize**2, (blocksize, blocksize)
     if mode == "DCR":
@@ -183,7 +167,7 @@ def depth_to_space(node: OnnxNode, value: Value, *, blocksize: int, mode: str = 
 
 
 @operator("SpaceToDepth", mode=("DCR", "CRD"))
-def space_to_depth(node: OnnxNode, value: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def space_to_depth(value: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     images, channels, height, width = value.shape
     rows, columns = height // blocksize, width // blocksize
     blocks = reshape(value, (images, channels, rows, blocksize, columns, blocksize))

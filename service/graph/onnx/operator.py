@@ -1,4 +1,4 @@
-"""The table of ONNX's operators. Each is a function of its node and inputs, with attributes as keywords."""
+"""The table of ONNX's operators. Each is a function of its inputs, with attributes as keywords."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -37,6 +37,8 @@ class Operator(NamedTuple):
     choices: Mapping[str, Collection[object]]
     keywords: frozenset[str]
     attributes: frozenset[str]
+    # Whether its first parameter is `node`, for the operator's name, its opset or the like.
+    takes_node: bool
 
 
 Lengths = Sequence[int] | None
@@ -46,23 +48,24 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *names: str, variables: int = 1, outputs: int = 1, ignored: Collection[str] = (), **choices: Collection[object]
+    *names: str, variables: int = 1, outputs: int = 1, also: Collection[str] = (), **choices: Collection[object]
 ) -> Callable[[Translation], Translation]:
-    """The function is given only the attributes that it has keywords for. Others must be `ignored`, or have choices."""
+    """An attribute that the function has no keyword for must have choices, or be among those that it `also` allows."""
 
     def register(translate: Translation) -> Translation:
         code = translate.__code__
         keywords = frozenset(code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount])
-        known = Operator(translate, variables, outputs, choices, keywords, keywords.union(choices, ignored))
+        takes_node = code.co_varnames[0] == "node"
+        known = Operator(translate, variables, outputs, choices, keywords, keywords.union(choices, also), takes_node)
         OPERATORS.update(dict.fromkeys(names, known))
         return translate
 
     return register
 
 
-def integers(value: Value | None, attribute: Sequence[int] | None = None) -> list[int] | None:
+def integers(value: Value | None, attribute: Sequence[int] | None = None) -> list[int]:
     """Of what older opsets have as an attribute, and newer ones as an input."""
     if value is None:
-        return None if attribute is None else list(attribute)
+        return [] if attribute is None else list(attribute)
     require(value.spec.size <= 4096, f"it takes a short list, and has {value.spec}")
     return [int(each) for each in value.known.reshape(-1)]

@@ -22,17 +22,13 @@ from ..expressions import (
 )
 from ..layers import Reducing, require
 from ..values import Value, apply
-from .operator import ANY, OnnxNode, operator
+from .operator import ANY, operator
 
-
-@operator("MatMul", variables=2)
-def matmul(node: OnnxNode, left: Value, right: Value) -> Value:
-    return product(left, right)
+operator("MatMul", variables=2)(product)
 
 
 @operator("Gemm", variables=3)
 def gemm(
-    node: OnnxNode,
     left: Value,
     right: Value,
     addend: Value | None = None,
@@ -94,13 +90,12 @@ def _contracted(left: _Term, right: _Term, kept: str) -> _Term:
     first = reshape(first, (*left.lengths(batch), prod(left.lengths(rows)), prod(depths)))
     second = reshape(second, (*right.lengths(batch), prod(depths), prod(right.lengths(columns))))
     sums = product(first, second) if inner else binary("multiply", first, second)
-    return _Term(
-        reshape(sums, (*sums.shape[:-2], *left.lengths(rows), *right.lengths(columns))), batch + rows + columns
-    )
+    shape = (*sums.shape[:-2], *left.lengths(rows), *right.lengths(columns))
+    return _Term(reshape(sums, shape), batch + rows + columns)
 
 
 @operator("Einsum", variables=ANY)
-def einsum(node: OnnxNode, *values: Value, equation: str) -> Value:
+def einsum(*values: Value, equation: str) -> Value:
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     letters = (given + wanted).replace("...", "").replace(",", "")
     require(len(equation) < 256 and all(map(str.isalpha, letters)), "its equation is not one of letters")
@@ -128,10 +123,9 @@ def _heads(value: Value, count: int) -> Value:
     left_window_size=(-1,),
     right_window_size=(-1,),
     softmax_precision=(1, 10, 16),
-    ignored=("qk_matmul_output_mode",),
+    also=("qk_matmul_output_mode",),
 )
 def attention(
-    node: OnnxNode,
     queries: Value,
     keys: Value,
     values: Value,
@@ -149,13 +143,11 @@ def attention(
 
     def for_each_head(value: Value) -> Value:
         _, own, *rest = (value := _heads(value, kv_num_heads)).shape
-        return reshape(
-            broadcast(reshape(value, (batch, own, 1, *rest)), (batch, own, heads // own, *rest)), (batch, heads, *rest)
-        )
+        copies = broadcast(reshape(value, (batch, own, 1, *rest)), (batch, own, heads // own, *rest))
+        return reshape(copies, (batch, heads, *rest))
 
-    scores = scaled(
-        product(split, transpose(for_each_head(keys), (0, 1, 3, 2))), depth**-0.5 if scale is None else scale
-    )
+    scores = product(split, transpose(for_each_head(keys), (0, 1, 3, 2)))
+    scores = scaled(scores, depth**-0.5 if scale is None else scale)
     if softcap:
         scores = scaled(unary("tanh", scaled(scores, 1 / softcap)), softcap)
     zero, hidden, count = number_like(scores, 0), number_like(scores, -inf), scores.shape[3]

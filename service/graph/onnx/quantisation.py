@@ -5,7 +5,7 @@ from ...tensor import INTEGER_TYPES
 from ..expressions import axis_of, binary, broadcast, cast, reshape, take, unary
 from ..layers import Casting, require
 from ..values import Value, apply
-from .operator import OnnxNode, operator
+from .operator import operator
 from .types import STORED_TYPES
 
 
@@ -22,9 +22,8 @@ def _spread(numbers: Value, like: Value, axis: int, block_size: int) -> Value:
     return take(reshape(repeated, (*before[:-1], before[-1] * block_size, *after)), {axis: range(like.shape[axis])})
 
 
-@operator("QuantizeLinear", variables=3, output_dtype=(0, 2, 3, 4, 5), precision=(0, 1), ignored=("saturate",))
+@operator("QuantizeLinear", variables=3, output_dtype=(0, 2, 3, 4, 5), precision=(0, 1), also=("saturate",))
 def quantise(
-    node: OnnxNode,
     value: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -44,7 +43,7 @@ def quantise(
 
 @operator("DequantizeLinear", variables=3, output_dtype=(0, 1, 10))
 def dequantise(
-    node: OnnxNode, value: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0
+    value: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0
 ) -> Value:
     require(value.spec.dtype in INTEGER_TYPES, f"it takes integers, and has {value.spec}")
     levels = cast(value, "float32")

@@ -19,6 +19,7 @@ from ..expressions import (
     take,
     transpose,
     unary,
+    without,
 )
 from ..layers import Pooling, Reducing, require
 from ..typed_layers import Ranking, Scanning
@@ -36,10 +37,6 @@ _REDUCTIONS: dict[str, Literal["max", "mean", "min", "product", "sum"]] = {
 
 def _squared(value: Value) -> Value:
     return binary("multiply", value, value)
-
-
-def _without(value: Value, axes: list[int]) -> Value:
-    return reshape(value, (length for axis, length in enumerate(value.shape) if axis not in axes))
 
 
 @operator(*_REDUCTIONS)
@@ -61,7 +58,7 @@ def reduce_axes(
     kept = reduction(_REDUCTIONS[node.operator], value, reduced) if reduced else value
     if node.operator == "ReduceL2":
         kept = cast(unary("sqrt", kept if "float" in kept.spec.dtype else cast(kept, "float32")), kept.spec.dtype)
-    return kept if keepdims else _without(kept, reduced)
+    return kept if keepdims else without(kept, reduced)
 
 
 @operator("ArgMax", "ArgMin")
@@ -73,18 +70,18 @@ def place_of_best(
     found = apply(layer, backwards(value, axis) if select_last_index else value)
     if select_last_index:
         found = binary("subtract", number_like(found, value.shape[axis] - 1), found)
-    return found if keepdims else _without(found, [axis])
+    return found if keepdims else without(found, [axis])
 
 
-@operator("TopK", outputs=2, ignored=("sorted",))
-def top_k(node: OnnxNode, value: Value, count: Value, *, axis: int = -1, largest: int = 1) -> list[Value]:
+@operator("TopK", outputs=2, also=("sorted",))
+def top_k(value: Value, count: Value, *, axis: int = -1, largest: int = 1) -> list[Value]:
     """Unsorted means in any order."""
     indices = apply(Ranking(axis := axis_of(axis, value.rank), int(count.known.item()), not largest), value)
     return [elements_along(value, indices, axis), indices]
 
 
 @operator("CumSum")
-def cumulative_sum(node: OnnxNode, value: Value, along: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumulative_sum(value: Value, along: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     axis = axis_of(int(along.known.item()), value.rank)
     turned = [axis] if reverse else []
     sums = apply(Scanning(axis, "add", "each"), backwards(value, *turned))
@@ -140,7 +137,7 @@ def _root_mean_square(value: Value, axis: int, epsilon: float) -> Value:
 
 
 @operator("RMSNormalization", variables=2, stash_type=(1,))
-def rms_normalisation(node: OnnxNode, value: Value, scales: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
+def rms_normalisation(value: Value, scales: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     normalised = binary("divide", value, _root_mean_square(value, axis_of(axis, value.rank), epsilon))
     return binary("multiply", normalised, scales)
 
@@ -151,9 +148,7 @@ def _by_channel(value: Value, gains: Value, shifts: Value) -> Value:
 
 
 @operator("InstanceNormalization", variables=3)
-def instance_normalisation(
-    node: OnnxNode, value: Value, scales: Value, biases: Value, *, epsilon: float = 1e-5
-) -> Value:
+def instance_normalisation(value: Value, scales: Value, biases: Value, *, epsilon: float = 1e-5) -> Value:
     return _by_channel(_normalised_rows(value, 2, epsilon), scales, biases)
 
 
@@ -169,9 +164,9 @@ def group_normalisation(
     return _by_channel(reshape(normalised, value.shape), scales, biases)
 
 
-@operator("BatchNormalization", variables=5, training_mode=(0,), ignored=("momentum",))
+@operator("BatchNormalization", variables=5, training_mode=(0,), also=("momentum",))
 def batch_normalisation(
-    node: OnnxNode, value: Value, scales: Value, biases: Value, means: Value, variances: Value, *, epsilon: float = 1e-5
+    value: Value, scales: Value, biases: Value, means: Value, variances: Value, *, epsilon: float = 1e-5
 ) -> Value:
     gains = binary("divide", scales, unary("sqrt", binary("add", variances, filled((), epsilon))))
     return _by_channel(value, gains, binary("subtract", biases, binary("multiply", means, gains)))
@@ -179,13 +174,12 @@ def batch_normalisation(
 
 @operator("LRN")
 def local_response_normalisation(
-    node: OnnxNode, value: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    value: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     """The channels become the columns of an image, for a pool to average along."""
     require(0 < size < 2**15, f"its size, {size}, must be from 1 to {2**15 - 1}")
-    squares = reshape(
-        transpose(_rows(_squared(value), 2), (0, 2, 1)), (value.shape[0], prod(value.shape[2:]), 1, value.shape[1])
-    )
+    pixels = transpose(_rows(_squared(value), 2), (0, 2, 1))
+    squares = reshape(pixels, (*pixels.shape[:2], 1, value.shape[1]))
     window = Window((1, size), before=(0, (size - 1) // 2), after=(0, size // 2))
     means = apply(Pooling(window, squares.shape[2:], "mean with padding"), squares)
     base = binary("add", scaled(reshape(transpose(means, (0, 3, 1, 2)), value.shape), alpha), number_like(value, bias))

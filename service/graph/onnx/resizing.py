@@ -1,19 +1,21 @@
 """Resizing, and sampling by a grid."""
 
 from collections.abc import Callable
+from functools import partial
 from math import ceil, floor
 from typing import get_args
 
 import numpy as np
 
 from ...kernels.network.grid_sample import Outside, Sampler, cubic_weights
-from ...kernels.network.resize import neighbours
 from ...tensor import Array
 from ..budget import spend
-from ..expressions import axis_of, binary, cast, chosen_along, reduction, reshape, where
-from ..layers import Resizing, Sampling, require
+from ..expressions import axis_of, binary, cast, chosen_along, reduction, reshape, resized, where
+from ..layers import Sampling, require, spliced
 from ..values import Value, apply, constant
-from .operator import Lengths, OnnxNode, integers, operator
+from .operator import Lengths, integers, operator
+
+_Filter = Callable[[Array], Array]
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda positions: np.ceil(positions - np.float32(0.5)),
@@ -55,20 +57,23 @@ def _along(axis: int, rank: int, values: Array) -> Value:
     return constant(values.reshape(*values.shape, *[1] * (rank - axis - 1)))
 
 
+def _linear_weights(apart: Array) -> Array:
+    return np.asarray(np.maximum(1 - apart, 0))
+
+
 def _filtered(
-    value: Value, axis: int, positions: Array, weigh: Callable[[Array], Array], reach: float, excludes_outside: bool
+    value: Value, axis: int, positions: Array, weigh: _Filter, width: int, narrowing: float, excludes_outside: bool
 ) -> Value:
     """Each place along the axis becomes a weighted mean of those within reach of its position."""
-    length = value.shape[axis]
+    length, reach = value.shape[axis], width / 2 / narrowing
     spend(64 * ceil(reach) * len(positions))
     places = np.floor(positions)[:, None] + np.arange(1 - ceil(reach), 1 + ceil(reach))
     inside = np.nan_to_num(places).clip(0, length - 1)
-    weights = weigh(np.abs(places - positions[:, None])) * ((places == inside) | (not excludes_outside))
+    weights = weigh(np.abs(places - positions[:, None]) * narrowing) * ((places == inside) | (not excludes_outside))
     shares = (weights / weights.sum(axis=1, keepdims=True)).astype(value.spec.dtype)
-    taps = binary(
-        "multiply", chosen_along(value, constant(inside.astype(np.int64)), axis), _along(axis, value.rank, shares)
-    )
-    return reshape(reduction("sum", taps, [axis + 1]), (*value.shape[:axis], len(positions), *value.shape[axis + 1 :]))
+    taps = chosen_along(value, constant(inside.astype(np.int64)), axis)
+    weighted = binary("multiply", taps, _along(axis, value.rank, shares))
+    return reshape(reduction("sum", weighted, [axis + 1]), spliced(value.shape, axis, len(positions)))
 
 
 @operator(
@@ -79,7 +84,6 @@ def _filtered(
     nearest_mode=_ROUNDINGS,
 )
 def resize(
-    node: OnnxNode,
     source: Value,
     region: Value | None = None,
     scales: Value | None = None,
@@ -98,11 +102,8 @@ def resize(
     rule, shape, dtype = coordinate_transformation_mode, np.array(source.shape), source.spec.dtype
     require(mode == "nearest" or "float" in dtype, f"only floats can be resized in the mode {mode}, and it has {dtype}")
     named = [axis_of(axis, source.rank) for axis in axes or range(source.rank)]
-    counts, gains, regions = (
-        shape.copy(),
-        np.ones(source.rank, np.float32),
-        np.array([[0, 1]] * source.rank, np.float32),
-    )
+    counts, gains = shape.copy(), np.ones(source.rank, np.float32)
+    regions = np.array([[0, 1]] * source.rank, np.float32)
     if rule == "tf_crop_and_resize" and region:
         regions[named] = region.known.reshape(2, -1).T
     if sizes and sizes.spec.size:
@@ -127,30 +128,15 @@ def resize(
     narrowings = {axis: min(float(gains[axis]), 1) if antialias and mode != "nearest" else 1 for axis in positions}
 
     value = source
-    if (
-        dtype == "float32"
-        and source.rank == 4
-        and mode != "cubic"
-        and min(positions, default=0) > 1
-        and min(narrowings.values()) == 1
-    ):
-        tables = [
-            neighbours(sources[axis] if axis in sources else np.arange(shape[axis]), shape[axis]) for axis in (2, 3)
-        ]
-        value, sources = apply(Resizing(len(tables[0])), source, constant(np.concatenate(tables))), {}
+    is_of_pixels = dtype == "float32" and source.rank == 4 and min(positions, default=0) > 1
+    if is_of_pixels and mode != "cubic" and min(narrowings.values()) == 1:
+        value, sources = resized(source, sources), {}
+    weigh = partial(cubic_weights, slope=cubic_coeff_a) if mode == "cubic" else _linear_weights
     for axis, each in sources.items():
         if mode == "nearest":
             value = chosen_along(value, constant(each.clip(0, shape[axis] - 1).astype(np.int64)), axis)
-            continue
-
-        def weigh(apart: Array, narrowing: float = narrowings[axis]) -> Array:
-            return (
-                cubic_weights(apart * narrowing, cubic_coeff_a)
-                if mode == "cubic"
-                else np.maximum(1 - apart * narrowing, 0)
-            )
-
-        value = _filtered(value, axis, each, weigh, _TAPS[mode] / 2 / narrowings[axis], bool(exclude_outside))
+        else:
+            value = _filtered(value, axis, each, weigh, _TAPS[mode], narrowings[axis], bool(exclude_outside))
     for axis, each in positions.items() if rule == "tf_crop_and_resize" else ():
         is_inside = _along(axis, source.rank, (each >= 0) & (each <= shape[axis] - 1))
         value = where(is_inside, value, cast(constant(np.float32(extrapolation_value)), dtype))
@@ -159,12 +145,6 @@ def resize(
 
 @operator("GridSample", variables=2, mode=_TAPS, padding_mode=get_args(Outside))
 def grid_sample(
-    node: OnnxNode,
-    images: Value,
-    grid: Value,
-    *,
-    align_corners: int = 0,
-    mode: str = "linear",
-    padding_mode: Outside = "zeros",
+    images: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: Outside = "zeros"
 ) -> Value:
     return apply(Sampling(Sampler(_TAPS[mode], padding_mode, bool(align_corners))), images, grid)

@@ -116,7 +116,8 @@ def _translated(nodes: Sequence[OnnxNode], values: dict[str, Value], folds: Fold
 def _results(node: OnnxNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
     """Names the layers that the node adds, and refuses those that have no kernel for their type."""
     known, attributes = OPERATORS[node.operator], node.attributes
-    found = known.translate(node, *inputs, **{name: attributes[name] for name in attributes.keys() & known.keywords})
+    given = (node, *inputs) if known.takes_node else inputs
+    found = known.translate(*given, **{name: attributes[name] for name in attributes.keys() & known.keywords})
     results = [found] if isinstance(found, Value) else found
     pending = list(results)
     while pending:
@@ -124,6 +125,6 @@ def _results(node: OnnxNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
             raise ValueError("one of its inputs is missing, or is not a tensor")
         if value.layer and not value.name:
             value.name, value.operator, dtype = node.name or node.operator, node.operator, value.inputs[0].spec.dtype
-            require(value.layer.has_kernel(dtype), f"it has no kernel for {dtype}")
+            require(dtype in value.layer.kernel_dtypes, f"it has no kernel for {dtype}")
             pending += value.inputs
     return results

@@ -28,6 +28,8 @@ from ..values import Value, apply
 from .operator import Lengths, OnnxNode, operator
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+# The attributes that `_window` and `_size_of` read from the node.
+_WINDOW = ("dilations", "kernel_shape", "pads", "strides")
 # Kernels find positions with 32 bits.
 _MAX_REACH = 2**15
 
@@ -60,28 +62,28 @@ def _stated_window(count: int, size: Lengths, strides: Lengths, dilations: Lengt
     return window._replace(before=pair(pads[:count], 0, "pads"), after=pair(pads[count:], 0, "pads"))
 
 
-def _window(
-    source: Value, size: Sequence[int], strides: Lengths, dilations: Lengths, pads: Lengths, auto_pad: str
-) -> Window:
-    stated = size, strides, dilations, pads if auto_pad == "NOTSET" else None
+def _window(node: OnnxNode, source: Value, size: Sequence[int]) -> Window:
+    """With no padding but what the node states."""
+    given, auto_pad = node.attributes, node.attributes.get("auto_pad", "NOTSET")
+    stated = size, given.get("strides"), given.get("dilations"), given.get("pads") if auto_pad == "NOTSET" else None
     # A float must be refused here, since the cache would take it for the equal integer.
-    window = _stated_window(source.rank - 2, *[None if each is None else tuple(map(index, each)) for each in stated])
-    if not auto_pad.startswith("SAME"):
+    return _stated_window(source.rank - 2, *[None if each is None else tuple(map(index, each)) for each in stated])
+
+
+def _auto_padded(node: OnnxNode, window: Window, images: Value) -> Window:
+    if (auto_pad := node.attributes.get("auto_pad")) not in ("SAME_UPPER", "SAME_LOWER"):
         return window
     totals = [
         max((ceiling(side, window.strides[axis]) - 1) * window.strides[axis] + window.reach(axis) - side, 0)
-        for axis, side in enumerate(_as_images(source).shape[2:])
+        for axis, side in enumerate(images.shape[2:])
     ]
     less, more = (totals[0] // 2, totals[1] // 2), (ceiling(totals[0], 2), ceiling(totals[1], 2))
-    return (
-        window._replace(before=less, after=more)
-        if auto_pad == "SAME_UPPER"
-        else window._replace(before=more, after=less)
-    )
+    before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+    return window._replace(before=before, after=after)
 
 
-def _size_of(weights: Value, kernel_shape: Lengths) -> Sequence[int]:
-    if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
+def _size_of(node: OnnxNode, weights: Value) -> Sequence[int]:
+    if (kernel_shape := node.attributes.get("kernel_shape")) and tuple(kernel_shape) != weights.shape[2:]:
         raise ValueError(f"its kernel_shape is not that of its weights, {weights.spec}")
     return weights.shape[2:]
 
@@ -90,11 +92,8 @@ def _convolved(images: Value, weights: Value, biases: Value | None, window: Wind
     if weights.is_constant and (biases is None or biases.is_constant):
         return convolution(images, weights, biases, window, groups)
     # Weights that the network works out cannot be packed beforehand, so they multiply a copy of each window.
-    count, channels, *sides = (
-        Convolving(window, groups)
-        .infer(images.spec, weights.spec, *[TensorSpec(weights.spec.dtype, weights.shape[:1])] * 2)
-        .shape
-    )
+    factors = TensorSpec(weights.spec.dtype, weights.shape[:1])
+    count, channels, *sides = Convolving(window, groups).infer(images.spec, weights.spec, factors, factors).shape
     wide = padded(images, {2 + axis: (window.before[axis], window.after[axis]) for axis in (0, 1)})
     ranges = (
         [range(first, first + side * stride, stride) for first in range(0, size * dilation, dilation)]
@@ -103,29 +102,15 @@ def _convolved(images: Value, weights: Value, biases: Value | None, window: Wind
     taps = [take(wide, {2: rows, 3: columns}) for rows, columns in itertools.product(*ranges)]
     windows = join([reshape(tap, (count, images.shape[1], 1, prod(sides))) for tap in taps], 2)
     terms = prod(weights.shape[1:])
-    sums = product(
-        reshape(weights, (groups, channels // groups, terms)), reshape(windows, (count, groups, terms, prod(sides)))
-    )
-    sums = reshape(sums, (count, channels, *sides))
+    rows = reshape(weights, (groups, channels // groups, terms))
+    sums = reshape(product(rows, reshape(windows, (count, groups, terms, prod(sides)))), (count, channels, *sides))
     return binary("add", sums, reshape(biases, (channels, 1, 1))) if biases else sums
 
 
-@operator("Conv", variables=3, auto_pad=_AUTO_PADS)
-def conv(
-    node: OnnxNode,
-    source: Value,
-    weights: Value,
-    biases: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Lengths = None,
-    group: int = 1,
-    kernel_shape: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
-) -> Value:
-    images, size = _as_images(source), _size_of(weights, kernel_shape)
-    window = _window(source, size, strides, dilations, pads, auto_pad)
+@operator("Conv", variables=3, auto_pad=_AUTO_PADS, also=_WINDOW)
+def conv(node: OnnxNode, source: Value, weights: Value, biases: Value | None = None, *, group: int = 1) -> Value:
+    images = _as_images(source)
+    window = _auto_padded(node, _window(node, source, _size_of(node, weights)), images)
     return _like(source, _convolved(images, _as_images(weights), biases, window, group))
 
 
@@ -134,9 +119,8 @@ def _by_phase(weights: Value, window: Window, groups: int) -> Value:
     for axis, (size, stride, dilation) in enumerate(zip(window.size, window.strides, window.dilations, strict=True), 2):
         before, after = weights.shape[:axis], weights.shape[axis + 1 :]
         apart = padded(reshape(weights, (*before, size, 1, *after)), {axis + 1: (0, dilation - 1)})
-        weights = take(
-            reshape(apart, (*before, size * dilation, *after)), {axis: range(reach := window.reach(axis - 2))}
-        )
+        reach = window.reach(axis - 2)
+        weights = take(reshape(apart, (*before, size * dilation, *after)), {axis: range(reach)})
         weights = padded(weights, {axis: (0, -reach % stride)})
     (depth, channels, height, width), (down, across) = weights.shape, window.strides
     taps = reshape(weights, (groups, depth // groups, channels, height // down, down, width // across, across))
@@ -144,24 +128,19 @@ def _by_phase(weights: Value, window: Window, groups: int) -> Value:
     return reshape(turned, (prod(turned.shape[:4]), *turned.shape[4:]))
 
 
-@operator("ConvTranspose", variables=3, auto_pad=_AUTO_PADS)
+@operator("ConvTranspose", variables=3, auto_pad=_AUTO_PADS, also=_WINDOW)
 def conv_transpose(
     node: OnnxNode,
     source: Value,
     weights: Value,
     biases: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Lengths = None,
     group: int = 1,
-    kernel_shape: Lengths = None,
     output_padding: Lengths = None,
     output_shape: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
 ) -> Value:
-    images, size, spatial = _as_images(source), _size_of(weights, kernel_shape), source.rank - 2
-    window = _window(source, size, strides, dilations, pads if auto_pad == "NOTSET" else None, "NOTSET")
+    images, spatial, auto_pad = _as_images(source), source.rank - 2, node.attributes.get("auto_pad", "NOTSET")
+    window = _window(node, source, _size_of(node, weights))
     extras, wanted = [0, 0, *(output_padding or ())][-2:], [1, *(output_shape or ())[-spatial:]][-2:]
     phases, kept, before, after = _by_phase(_as_images(weights), window, group), {}, [], []
     for axis, (side, stride) in enumerate(zip(images.shape[2:], window.strides, strict=True)):
@@ -177,9 +156,8 @@ def conv_transpose(
         kept[2 + axis] = range(first - skipped * stride, first - skipped * stride + length)
     channels, strided = weights.shape[1], window.strides
     if biases:
-        biases = reshape(
-            broadcast(reshape(biases, (group, 1, channels)), (group, prod(strided), channels)), phases.shape[:1]
-        )
+        copies = broadcast(reshape(biases, (group, 1, channels)), (group, prod(strided), channels))
+        biases = reshape(copies, phases.shape[:1])
     plain = Window((phases.shape[2], phases.shape[3]), before=(before[0], before[1]), after=(after[0], after[1]))
     count, _, height, width = (sums := _convolved(images, phases, biases, plain, group)).shape
     pixels = transpose(reshape(sums, (count, group, *strided, channels, height, width)), (0, 5, 2, 6, 3, 1, 4))
@@ -187,22 +165,13 @@ def conv_transpose(
     return _like(source, take(transpose(pixels, CHANNELS_FIRST), kept))
 
 
-@operator("MaxPool", "AveragePool", auto_pad=_AUTO_PADS, ignored=("storage_order",))
+@operator("MaxPool", "AveragePool", auto_pad=_AUTO_PADS, also=(*_WINDOW, "storage_order"))
 def pool(
-    node: OnnxNode,
-    source: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
+    node: OnnxNode, source: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0
 ) -> Value:
     """`storage_order` is of the indices, a second output that is refused."""
     images = cast(_as_images(source), "float32" if source.spec.width == 1 else source.spec.dtype)
-    window = _window(source, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _auto_padded(node, _window(node, source, kernel_shape), images)
     sides = list(window.sides(images.shape[2:]))
     for axis, side in enumerate(images.shape[2:] if ceil_mode else ()):
         stride, covered = window.strides[axis], side + window.before[axis]
