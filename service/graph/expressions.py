@@ -38,7 +38,8 @@ def filled(shape: Sequence[int], number: float, dtype: str = "float32") -> Value
 
 
 def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"it names axis {axis} of a tensor that has {rank}")
+    if not -rank <= axis < rank:
+        raise ValueError(f"it names axis {axis} of a tensor that has {rank}")
     return axis % rank
 
 

@@ -125,6 +125,7 @@ def _results(node: OnnxNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
             raise ValueError("one of its inputs is missing, or is not a tensor")
         if value.layer and not value.name:
             value.name, value.operator, dtype = node.name or node.operator, node.operator, value.inputs[0].spec.dtype
-            require(dtype in value.layer.kernel_dtypes, f"it has no kernel for {dtype}")
+            if dtype not in value.layer.kernel_dtypes:
+                raise ValueError(f"it has no kernel for {dtype}")
             pending += value.inputs
     return results
