@@ -13,11 +13,11 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from ..client import Client, Predictions, ServiceError, SetupError
 from ..client.in_order import in_order
-from ..evaluation.classes import chosen_classes, match_classes
+from ..evaluation.classes import match_classes
 from ..evaluation.dataset import ClassificationDataset, Dataset, DetectionDataset
 from ..evaluation.formats import read_dataset
 from ..fields import validated
-from ..models.description import Description
+from ..models.description import MAX_CLASSES, ClassNumbers, Description
 from ..settings import PipelineSettings
 from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
 from .reports import printable, report, scores_table
@@ -77,7 +77,11 @@ def _matched_names(model: _Model, dataset: Dataset) -> dict[int, str]:
     described = model.client.models()[model.name]["predict"]
     labels = _labels(model, described, dataset)
     classes = model.params.get("classes", described.get("params", {}).get("classes"))
-    matching = match_classes(dataset.names, labels, None if classes is None else chosen_classes(classes, labels))
+    chosen, numbers = None, ClassNumbers(labels, MAX_CLASSES)
+    if classes is not None:
+        given = classes if isinstance(classes, list) else [classes]
+        chosen = [number for each in given for number in numbers.of(each, "params.classes")]
+    matching = match_classes(dataset.names, labels, chosen)
     _warn(matching.warnings)
     return matching.names
 

@@ -20,10 +20,10 @@ from ..graph.nodes import SingleNode
 from ..graph.pipeline import Pipeline
 from ..graph.shipped import SHIPPED, shipped_pipeline
 from ..kernels import PRIMITIVES
+from ..models.configurations import ModelFile
 from ..models.files import ModelFiles
-from ..models.head_part import HeadPipeline
 from ..models.model import Model, ModelParts
-from ..models.model_file import ModelFile
+from ..models.processing import HeadPipeline
 from ..tasks import TASKS, task_with_head
 from .entries import Entry, ModelEntry, Section
 from .parser import Parser

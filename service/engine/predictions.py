@@ -7,10 +7,9 @@ from ..errors import invalid
 from ..graph.nodes import SingleNode
 from ..kernels import INTERNAL
 from ..kernels.primitive import Arrays
-from ..models.head_part import PREFIX
 from ..models.images import Decoding
 from ..models.model import Model
-from ..models.prediction_graph import IMAGE
+from ..models.prediction_graph import IMAGE, PREFIX
 from ..tasks.task import Task, TaskStep
 from ..tensor import Shape, TensorSpec
 from .calls import Result

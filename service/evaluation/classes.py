@@ -50,18 +50,6 @@ class _Labels:
         return numbers
 
 
-def chosen_classes(given: object, labels: Mapping[int, str]) -> list[int]:
-    """The numbers that the parameter `classes` stands for. The model has accepted it."""
-    if isinstance(given, list):
-        return [number for each in given for number in chosen_classes(each, labels)]
-    text = str(given).strip().casefold()
-    if isinstance(given, str) and (found := [key for key, label in labels.items() if label.strip().casefold() == text]):
-        return found
-    if text.isdecimal():
-        return [int(text)]
-    return chosen_classes([part for part in text.split(",") if part.strip()], labels) if "," in text else []
-
-
 def _unmatched_error(unmatched: list[str], matched: Mapping[int, str], labels: Mapping[int, str]) -> SetupError:
     cause = f"The model has no class named {listed(unmatched, 10)}."
     if all(label == str(number) for number, label in labels.items()):

@@ -8,7 +8,7 @@ from ..graph.values import LayerGraph, Value
 from .classifiers import AS_EMBEDDING, is_one_row
 from .columns import Columns
 from .evidence import UnstatedError
-from .presets import IMAGENET
+from .preparation import IMAGENET
 from .tracing import first_element
 from .wiring import MOST_FINISHED_ROWS, UNSUPPRESSED, evident_wiring, has_a_row_for_each_anchor
 
@@ -83,8 +83,7 @@ def _anchors(value: Value, has_prototypes: bool) -> tuple[str, str]:
 
 def _apart(boxes: Value, scores: Value) -> tuple[str, str]:
     params, words = _form(Columns(boxes), "corners")
-    kind = first_element(scores).kind
-    if kind == "softmax":
+    if first_element(scores).kind == "softmax":
         cause = (
             "may be boxes, and a softmax whose first column is the background. For the last, give `background: last`."
         )
@@ -97,12 +96,8 @@ def _suggestion(graph: LayerGraph) -> tuple[str, str] | None:
     """For the heads whose names say nothing of how images are prepared."""
     outputs, ranks = list(graph.outputs.values()), sorted(each.rank for each in graph.outputs.values())
     first = min(outputs, key=lambda each: each.rank)
-    if (
-        len(outputs) == 1
-        and first.shape[-1:] in ((6,), (7,))
-        and first.spec.size == first.shape[-1] * Columns(first).rows
-    ):
-        columns = Columns(first)
+    columns = Columns(first) if len(outputs) == 1 and first.shape[-1:] in ((6,), (7,)) else None
+    if columns and first.spec.size == columns.count * columns.rows:
         is_scored = columns.probabilities_from(4) == columns.count - 4
         if first.rank != 3 or columns.finished_row() or (columns.rows <= MOST_FINISHED_ROWS and not is_scored):
             return _finished_rows(first)

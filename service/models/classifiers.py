@@ -3,12 +3,11 @@
 import re
 
 from ..errors import clipped
-from ..graph import layers
 from ..graph.values import LayerGraph, Value
 from .evidence import UnstatedError
 from .image_input import ImageInput
-from .presets import PRESETS, preset_for_own_scaling
-from .tracing import first_element
+from .preparation import PRESETS, preset_for_own_scaling
+from .tracing import convolutions, first_element
 
 _SCORE_NAMES = re.compile("logit|prob|score|softmax|predictions", re.IGNORECASE)
 _EMBEDDING_NAMES = re.compile("embed|feat|pooler|hidden|descriptor|latent", re.IGNORECASE)
@@ -24,16 +23,14 @@ def gives_scores(graph: LayerGraph) -> bool:
     """Whether its one output's name, or its last layer, says so. Many sigmoids may just as well be coordinates."""
     ((name, value),) = graph.outputs.items()
     last = first_element(value)
-    return bool(_SCORE_NAMES.search(name)) or (
-        last.is_probability and ("softmax" in last.kinds or value.spec.size == 1)
-    )
+    is_scored = last.is_probability and ("softmax" in last.kinds or value.spec.size == 1)
+    return is_scored or bool(_SCORE_NAMES.search(name))
 
 
 def ends_as_a_classifier(graph: LayerGraph) -> bool:
     """In one linear layer, and perhaps an activation. Features end in a pool of activations, or in a residual sum."""
     last = first_element(*graph.outputs.values())
-    has_weights = any(isinstance(each.layer, layers.Convolving) for each in graph.layers())
-    return last.kinds == ["convolution"] or last.is_probability or not has_weights
+    return last.kinds == ["convolution"] or last.is_probability or not convolutions(graph)
 
 
 def sign_of_embedding(graph: LayerGraph) -> str | None:
@@ -52,7 +49,7 @@ def _likeliest_preset(graph: LayerGraph, image: ImageInput) -> str:
     """From the arithmetic before its first convolution, and from the layout, since Keras puts channels last."""
     if image.port.bare_dtype == "uint8":
         return "raw"
-    weights = next((each.inputs[1] for each in graph.layers() if isinstance(each.layer, layers.Convolving)), None)
+    weights = next((each.inputs[1] for each in convolutions(graph)), None)
     if (preset := preset_for_own_scaling(graph)) or image.channels != 3 or weights is None:
         return preset or "unit"
     if image.channels_first:
@@ -71,9 +68,7 @@ def unstated_preparation(graph: LayerGraph, image: ImageInput, may_embed: bool) 
         f"The presets are {', '.join(names)}, with the likeliest first."
     )
     line = f"`params: {{preset: {likeliest}}}`, or another preset,"
-    if not may_embed:
-        return UnstatedError(cause, line)
-    head = "" if ends_as_a_classifier(graph) else "`head: classify` and "
-    return UnstatedError(
-        f"Its output may be a classifier's scores, or an embedding. {AS_EMBEDDING} {cause}", head + line
-    )
+    if may_embed:
+        cause = f"Its output may be a classifier's scores, or an embedding. {AS_EMBEDDING} {cause}"
+        line = line if ends_as_a_classifier(graph) else f"`head: classify` and {line}"
+    return UnstatedError(cause, line)

@@ -1,9 +1,10 @@
-"""The files that transformers, timm and other exporters keep beside a model."""
+"""The files that transformers, timm and other exporters keep beside a model, and whether they are its own."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ..errors import SetupError, clipped
@@ -14,7 +15,7 @@ from ..tensor import Shape
 from . import processors, timm_configuration
 from .description import Description, read_labels
 from .evidence import CLASSIFY, FAULTS, Evidence, Unimplemented
-from .presets import DETR
+from .preparation import DETR
 from .processors import Settings, UnimplementedError
 
 MODEL_FILE = "config.json"
@@ -31,11 +32,31 @@ _FAMILIES: dict[str, Settings] = {
         for name in ("conditional_detr", "deformable_detr", "dab-detr", "lw_detr")
     },
 }
+_ACTIVATIONS = {"regression": "none", "multi_label_classification": "sigmoid"}
 # Their checkpoints are not all prepared alike.
 _NEED_PROCESSORS = ("table-transformer", "yolos", "deimv2", "rf_detr", "lw_detr")
 _WHOLE_PREPARATION = (
     "`params: {preset: NAME}` or `params: {mean: MEAN, std: DEVIATION}`, with the rest of its preparation,"
 )
+# What exporters and quantisers add to a name, as in model_fp16, model.quant and model_qint8_avx512_vnni.
+_PRECISION = re.compile(
+    r"([-_. ](fp|bf|f|float|q?u?int|u?i|q|bnb)(2|4|8|16|32)(f16)?(_(avx\w+|arm64))?"
+    r"|[-_. ](half|quant|quantized|quantised|qdq|optimized|o[1-4]))+$"
+)
+
+
+class ModelFile(NamedTuple):
+    path: Path
+    # Where its configuration files are, with the nearest first.
+    folders: list[Path]
+    # A folder whose configuration files may be another model's, as its description would name that.
+    unclaimed: str | None = None
+
+
+def are_one_model(files: Iterable[str]) -> bool:
+    """One model may come in several precisions, and on the hub both beside its configuration and under onnx/."""
+    paths = [PurePosixPath(file.lower().removeprefix("onnx/")) for file in files]
+    return len({(path.parent, _PRECISION.sub("", path.stem)) for path in paths}) <= 1
 
 
 class Configurations(NamedTuple):
@@ -91,24 +112,25 @@ def _model(config: Settings) -> Description:
         said |= _FAMILIES[config["model_type"]]
     elif any("ForImageClassification" in name for name in config.get("architectures") or ()):
         is_binary = len(config.get("id2label") or ()) == 1 or config.get("num_labels") == 1
-        usual = "sigmoid" if is_binary else None
-        activation = {"regression": "none", "multi_label_classification": "sigmoid"}.get(
-            config.get("problem_type", ""), usual
-        )
+        activation = _ACTIVATIONS.get(config.get("problem_type", ""), "sigmoid" if is_binary else None)
         said |= {"head": CLASSIFY, "params": {"activation": activation} if activation else {}}
     return validated(Description, said)
 
 
+def _processor(path: Path, config: Settings) -> Evidence | None:
+    said = _object_in(path)
+    if path.name == PROCESSOR_FILES[0] and not (said := said.get("image_processor", {})):
+        return None
+    return _preparing(path.name, *processors.preparation_of(said, config))
+
+
+def _timm(config: Settings, fixed: Shape) -> Evidence:
+    return _preparing(MODEL_FILE, *timm_configuration.preparation_of(config, fixed))
+
+
 def _preprocessor(paths: Sequence[Path], config: Settings) -> Evidence | None:
     for path in paths:
-
-        def read(path: Path = path) -> Evidence | None:
-            said = _object_in(path)
-            said = said.get("image_processor", {}) if path.name == PROCESSOR_FILES[0] else said
-            is_there = said or path.name != PROCESSOR_FILES[0]
-            return _preparing(path.name, *processors.preparation_of(said, config)) if is_there else None
-
-        if evidence := _evidence(path, "mean", _WHOLE_PREPARATION, read):
+        if evidence := _evidence(path, "mean", _WHOLE_PREPARATION, partial(_processor, path, config)):
             return evidence
     if config.get("model_type") in _NEED_PROCESSORS:
         cause = f"It has no {PROCESSOR_FILES[1]}, and models of its family are not all prepared alike."
@@ -133,27 +155,19 @@ def read_configurations(folders: Sequence[Path], fixed: Shape = ()) -> Configura
     def found(*names: str) -> list[Path]:
         return [folder / name for folder in folders for name in names if (folder / name).is_file()]
 
+    def read_model(path: Path) -> Evidence:
+        said = _model(whole := _object_in(path))
+        config.update(whole)
+        return Evidence(MODEL_FILE, said)
+
     config: Settings = {}
     model = preprocessor = None
     for path in found(MODEL_FILE)[:1]:
-
-        def read(path: Path = path) -> Evidence:
-            said = _model(whole := _object_in(path))
-            config.update(whole)
-            return Evidence(MODEL_FILE, said)
-
-        model = _evidence(path, "head", "`head: PIPELINE`", read)
+        model = _evidence(path, "head", "`head: PIPELINE`", partial(read_model, path))
         if timm_configuration.pretrained_of(config):
-            preprocessor = _evidence(
-                path,
-                "mean",
-                _WHOLE_PREPARATION,
-                lambda: _preparing(MODEL_FILE, *timm_configuration.preparation_of(config, fixed)),
-            )
-    names = config.get("architectures")
-    backbones = (
-        [name for name in names if re.search("Model(WithProjection)?$", str(name))] if isinstance(names, list) else []
-    )
+            preprocessor = _evidence(path, "mean", _WHOLE_PREPARATION, partial(_timm, config, fixed))
+    names = config["architectures"] if isinstance(config.get("architectures"), list) else []
+    backbones = [name for name in names if re.search("Model(WithProjection)?$", str(name))]
     return Configurations(
         model,
         preprocessor or _preprocessor(found(*PROCESSOR_FILES), config),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ..errors import SetupError, as_setup_error, invalid
+from ..errors import SetupError, as_setup_error, clipped, invalid, unknown_name
 from ..fields import Model, Precision, validated
 from ..graph.files import parse_document, read_document
 
@@ -33,6 +33,29 @@ class Description(Model):
     precision: Precision | None = None
     configuration: str | None = Field(None, description="The folder of its configuration files, from the model's own.")
     params: dict[str, Any] = Field({})
+
+
+class ClassNumbers:
+    def __init__(self, labels: Labels, count: int) -> None:
+        self._labels, self._count = labels, count
+        self._numbers: dict[str, list[int]] = {}
+        for number, label in labels.items():
+            self._numbers.setdefault(label.strip().casefold(), []).append(number)
+
+    def of(self, given: object, field: str) -> list[int]:
+        """A label, a class number, or text with several of either between commas."""
+        if isinstance(given, str):
+            if found := self._numbers.get(given.strip().casefold()):
+                return found
+            if "," in given:
+                return [number for part in given.split(",") if part.strip() for number in self.of(part, field)]
+            if not (given.strip().isdecimal() and len(given) < 12):
+                raise invalid(field, unknown_name("label", given, self._labels.values()))
+            given = int(given)
+        if type(given) is not int or not 0 <= given < self._count:
+            rule = f"which is no label, nor a class from 0 to {self._count - 1}"
+            raise invalid(field, f"{field} has {clipped(repr(given))}, {rule}.")
+        return [given]
 
 
 def read_labels(path: Path) -> list[str]:

@@ -5,7 +5,7 @@ from math import ceil, prod
 from typing import Any, NamedTuple
 
 from ..errors import clipped
-from ..graph.layers import Convolving, Sampling
+from ..graph.layers import Sampling
 from ..graph.values import LayerGraph, Value
 from ..tensor import Shape
 from .advice import shapes_of, unknown_head
@@ -13,7 +13,8 @@ from .columns import BoxForm, Columns
 from .evidence import CLASSIFY, UnreadableError, UnstatedError
 from .image_input import TARGET_SIZES
 from .metadata import Metadata
-from .presets import IMAGENET, PRESETS
+from .preparation import IMAGENET, PRESETS
+from .tracing import convolutions
 from .wiring import MOST_FINISHED_ROWS
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (16, 32), (4, 8, 16, 32))
@@ -32,18 +33,15 @@ class Reading(NamedTuple):
     params: Mapping[str, Any] = {}
 
 
+_SCORED_QUERIES = Reading("yolo_detect", _PROVEN | _QUERIES | {"layout": "nhwc", "iou_threshold": 1})
+
+
 def _of_rank(graph: LayerGraph, rank: int) -> list[Value]:
     return [each for each in graph.outputs.values() if each.rank == rank]
 
 
 def _samples_its_maps(graph: LayerGraph) -> bool:
     return any(isinstance(each.layer, Sampling) for each in graph.layers())
-
-
-def _cuts_patches(graph: LayerGraph) -> bool:
-    return any(
-        isinstance(each.layer, Convolving) and each.inputs[1].shape[2] >= _LEAST_PATCH for each in graph.layers()
-    )
 
 
 def strides_for(rows: int, size: Shape, anchors: int = 1) -> Shape | None:
@@ -64,13 +62,8 @@ def _one_to_many(task: str, layout: str, classes: int, keypoints: object) -> Rea
 def _end_to_end(graph: LayerGraph, task: str, keypoints: object) -> Reading:
     if task != "detect":
         return Reading(f"yolo_end_to_end_{task}", {"keypoint_shape": keypoints} if task == "pose" else {})
-    return Reading(
-        "yolo_end_to_end", _QUERIES | {"encoding": "center", "clip": "never"} if _samples_its_maps(graph) else {}
-    )
-
-
-def _scored_queries() -> Reading:
-    return Reading("yolo_detect", _PROVEN | _QUERIES | {"layout": "nhwc", "iou_threshold": 1})
+    params = _QUERIES | {"encoding": "center", "clip": "never"} if _samples_its_maps(graph) else {}
+    return Reading("yolo_end_to_end", params)
 
 
 def from_metadata(graph: LayerGraph, metadata: Metadata, size: Shape) -> Reading:
@@ -88,7 +81,7 @@ def from_metadata(graph: LayerGraph, metadata: Metadata, size: Shape) -> Reading
             rest = prod(keypoints) if isinstance(keypoints, list | tuple) and {*map(type, keypoints)} == {int} else -1
         (_, rows, columns), is_finished = heads[0].shape, bool(Columns(heads[0], 2).finished_row())
         if task == "detect" and columns == 4 + classes and not is_finished and _samples_its_maps(graph):
-            return _scored_queries()
+            return _SCORED_QUERIES
         if columns == 6 + rest and (is_finished or 4 + classes + rest != rows <= MOST_FINISHED_ROWS):
             return _end_to_end(graph, task, keypoints)
         if 4 + classes + rest in (rows, columns) and (rows == 4 + classes + rest or rows > MOST_FINISHED_ROWS):
@@ -126,7 +119,7 @@ def _from_queries(graph: LayerGraph, columns: Columns) -> Reading | None:
     if not (_samples_its_maps(graph) and (scored := columns.probabilities_from(0)) > 4):
         return None
     if scored == columns.count:
-        return _scored_queries()
+        return _SCORED_QUERIES
     return _end_to_end(graph, "detect", None) if (columns.count, columns.at(5).kind) == (6, "integer") else None
 
 
@@ -167,7 +160,7 @@ def from_structure(graph: LayerGraph, size: Shape) -> Reading:
     """`size` is the input's."""
     outputs, heads = graph.outputs, _of_rank(graph, 3)
     if outputs.keys() == {"labels", "boxes", "scores"} and TARGET_SIZES in graph.inputs:
-        if _cuts_patches(graph):
+        if any(each.inputs[1].shape[2] >= _LEAST_PATCH for each in convolutions(graph)):
             cause = "It is exported as D-FINE is, but has a vision transformer, whose images may be normalised."
             params = f"`params: {{mean: {IMAGENET['mean']}, std: {IMAGENET['std']}}}`, as for DEIMv2,"
             raise UnstatedError(cause, f"`head: labelled_detect` and {params}")

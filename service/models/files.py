@@ -6,9 +6,8 @@ from pathlib import Path
 
 from ..errors import SetupError
 from ..graph.onnx.file import require_onnx_suffix
-from .configurations import has_configurations
+from .configurations import ModelFile, are_one_model, has_configurations
 from .hub import HUB, fetch
-from .model_file import ModelFile, are_one_model
 
 logger = logging.getLogger("clserve")
 

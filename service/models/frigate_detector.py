@@ -16,17 +16,16 @@ from ..kernels.primitive import Arrays
 from ..tasks.detect import Detect
 from ..tasks.task import Fields, TaskRequest, TaskStep
 from ..tensor import Shape, TensorSpec
+from . import frigate_types
 from .evidence import Evidence, UnreadableError
-from .frigate_heads import MODEL_TYPES, FinishedRows, Head, Outputs, fitting_types, reading_of
-from .frigate_tensors import USUAL_SIDE, MismatchError, sides_of, spec_for
-from .head_part import DETECTIONS, NETWORK, HeadPart, HeadPipeline
+from .frigate_types import MODEL_TYPES, USUAL_SIDE, FinishedRows, Head, MismatchError, Outputs
 from .image_input import TARGET_SIZES, ImageInput
 from .images import AS_RGB
 from .model import Model
-from .prediction_graph import IMAGE_NUMBERS, Preparation, prediction_graph, wired_head
+from .prediction_graph import IMAGE_NUMBERS, NETWORK, HeadPart, Preparation, prediction_graph, wired_head
 from .predictor import FirstStep
 from .preparation import merged, with_presets
-from .processing import Processing
+from .processing import HeadPipeline, Processing
 
 TASK, ROWS = Detect(), 20
 # Frigate's own decoders use these.
@@ -49,7 +48,7 @@ def _stated(model: Model) -> dict[str, Any]:
 def white_of(model: Model, model_type: str) -> int | None:
     """A description's `std` is what levels from 0 to 255 are divided by."""
     if (divisor := _stated(model).get("std")) is None:
-        return MODEL_TYPES[model_type].white
+        return MODEL_TYPES[model_type]
     return 255 if np.all(np.equal(divisor, 1)) else 1
 
 
@@ -78,17 +77,17 @@ def likely_tensors(model: Model) -> list[tuple[str, TensorSpec]]:
     with suppress(MismatchError, ServiceError):
         preparation, sent = _preparation(model)
         sides = tuple(side if side > 0 else USUAL_SIDE for side in sent.sides)
-        names = fitting_types(_outputs(model, preparation.input, sides), sides, _own_processing(model))
-        return [(name, spec_for(sent, sides)) for name in names]
+        names = frigate_types.fitting_types(_outputs(model, preparation.input, sides), sides, _own_processing(model))
+        return [(name, frigate_types.spec_for(sent, sides)) for name in names]
     return []
 
 
 def first_step(model: Model, model_type: str, spec: TensorSpec, head_named: Callable[[str], HeadPipeline]) -> FirstStep:
     """Making one takes as long as translating the network."""
     preparation, sent = _preparation(model)
-    size = sides = sides_of(sent, spec, white_of(model, model_type))
+    size = sides = frigate_types.sides_of(sent, spec, white_of(model, model_type))
     outputs, arrays = _outputs(model, preparation.input, sides), sent.other_arrays(sides)
-    reading = reading_of(model_type, outputs, sides, _own_processing(model))
+    reading = frigate_types.reading_of(model_type, outputs, sides, _own_processing(model))
     if TARGET_SIZES in arrays:
         # Exports disagree on which side comes first, and a square is the same either way.
         size = (max(sides),) * 2
@@ -131,7 +130,7 @@ def _read(reading: Head | FinishedRows, sides: Shape, outputs: Arrays) -> Fields
         scores, classes = rows[:, reading.score], np.nan_to_num(rows[:, reading.number])
         boxes = rows[:, reading.corners] / (sides[::-1] * 2 if reading.in_pixels else 1)
     else:
-        boxes, scores, classes = (outputs[name] for name in DETECTIONS)
+        boxes, scores, classes = (outputs[name] for name in TASK.outputs)
         classes = classes - reading.first_class
     if (scores > 1.001).any():
         message = "The model's scores are above 1, so they are not what this model_type reads."

@@ -11,9 +11,8 @@ from urllib.parse import unquote
 from ..errors import SetupError, clipped
 from ..files import write_atomically
 from ..graph.onnx.file import external_files, require_onnx_suffix
-from .configurations import CONFIGURATIONS
+from .configurations import CONFIGURATIONS, ModelFile, are_one_model
 from .description import SUFFIXES, description_fields
-from .model_file import ModelFile, are_one_model
 
 Value = TypeVar("Value")
 
@@ -74,17 +73,14 @@ class _Snapshot:
         kept = cached_assets_path("clserve", self._repository) / self.root.name
         if kept.is_file():
             return kept.read_text("utf-8").splitlines()
+        files = []
         try:
-            files = (
-                []
-                if constants.HF_HUB_OFFLINE
-                else _patiently(lambda: list_repo_files(self._repository, revision=self.root.name))
-            )
+            if not constants.HF_HUB_OFFLINE:
+                files = _patiently(lambda: list_repo_files(self._repository, revision=self.root.name))
         except Exception as error:
             # Some mirrors serve only files.
             if _status_of(error) not in (404, 405):
                 raise
-            files = []
         models = [file for file in files if file.lower().endswith(".onnx")]
         if models:
             write_atomically(kept, "\n".join(models).encode())

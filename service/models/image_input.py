@@ -14,8 +14,6 @@ from .evidence import UnreadableError
 
 # The first marks the pixels that are not padding. The second is all ones, so that the boxes come as fractions.
 MASK, TARGET_SIZES = "pixel_mask", "orig_target_sizes"
-
-
 # Colour, grey, and colour with alpha, with the likeliest first.
 _CHANNELS = (3, 1, 4)
 

@@ -146,11 +146,8 @@ def _in_eight_bits(image: Image.Image, stated: tuple[float, ...] | None) -> Imag
         # As OpenCV does.
         grey = levels.clip(*_SIXTEEN_BITS) >> 8
     else:
-        grey = (
-            np.nan_to_num((levels.astype(np.float32) - ends[0]) * (255 / (ends[1] - ends[0])), False)
-            .clip(0, 255)
-            .round()
-        )
+        grey = (levels.astype(np.float32) - ends[0]) * (255 / (ends[1] - ends[0]))
+        grey = np.nan_to_num(grey, False).clip(0, 255).round()
     picture = Image.fromarray(grey.astype(np.uint8))
     if (hidden := image.info.get("transparency")) is not None:
         picture.putalpha(Image.fromarray(levels != hidden))
@@ -177,9 +174,8 @@ def pixels_of(image: Image.Image, decoding: Decoding = AS_RGB) -> Array:
     try:
         image.load()
         turn = turn_of(image)
-        image = _in_colour(
-            _in_eight_bits(image, decoding.pixel_range) if is_deep(image) else image, decoding.keeps_alpha
-        )
+        image = _in_eight_bits(image, decoding.pixel_range) if is_deep(image) else image
+        image = _in_colour(image, decoding.keeps_alpha)
         return np.asarray(image if turn is None else image.transpose(turn))
     except ServiceError:
         raise
@@ -197,9 +193,7 @@ def as_photograph(image: Image.Image) -> bytes | Array:
     else:
         is_sixteen = ends == _SIXTEEN_BITS
         levels = Image.fromarray(np.asarray(image).astype(np.uint16 if is_sixteen else np.float32))
-        tags = (
-            dict(zip((_LEAST_SAMPLE, _MOST_SAMPLE), map(float, ends), strict=True)) if ends and not is_sixteen else {}
-        )
+        tags = {_LEAST_SAMPLE: float(ends[0]), _MOST_SAMPLE: float(ends[1])} if ends and not is_sixteen else {}
         (levels if (turn := turn_of(image)) is None else levels.transpose(turn)).save(file, "TIFF", tiffinfo=tags)
     return file.getvalue()
 

@@ -19,14 +19,12 @@ from ..graph.onnx.file import OnnxFile, read_onnx
 from ..plain_data import as_json, from_json
 from ..tasks import task_with_head
 from ..tensor import Shape, TensorSpec
-from .configurations import MODEL_FILE, Configurations, has_configurations, read_configurations
+from .configurations import MODEL_FILE, Configurations, ModelFile, has_configurations, read_configurations
 from .description import Description, read_description
 from .evidence import Evidence, UnreadableError, UnstatedError
-from .head_part import HeadPipeline
 from .metadata import read_metadata
-from .model_file import ModelFile
 from .predictor import FirstStep, Predictor
-from .processing import Processing, processing_of
+from .processing import HeadPipeline, Processing, processing_of
 
 logger = logging.getLogger("clserve")
 

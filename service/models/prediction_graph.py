@@ -12,14 +12,19 @@ from ..graph.pipeline import Pipeline
 from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.detection.prepare_image import NetworkInput
 from ..kernels.detection.prepare_photograph import SIZES
+from ..tasks.detect import Detect
 from ..tasks.task import Task
 from ..tensor import Shape
 from .evidence import UnreadableError
-from .head_part import DETECTIONS, NETWORK, HeadPart
 from .image_input import ImageInput
 from .processing import Processing
+from .wiring import index_to_rank
 
 IMAGE, THRESHOLDS, IMAGE_NUMBERS = "image", "thresholds", "batch_indices"
+# The head's own names get this, so that none is one of the whole pipeline's.
+PREFIX = "head/"
+# What the whole pipeline calls its network. No model can have this name.
+NETWORK = "/"
 
 
 class PredictionGraph(Pipeline):
@@ -43,13 +48,38 @@ class Preparation(NamedTuple):
     network_params: Mapping[str, Any] = {}
 
 
+class HeadPart(NamedTuple):
+    """A head as a part of the whole pipeline, in the pipeline format."""
+
+    # Those that nothing feeds.
+    inputs: dict[str, Any]
+    constants: dict[str, Any]
+    nodes: list[dict[str, Any]]
+    outputs: dict[str, str]
+
+
 def wired_head(
     head: PipelineDescription, wiring: Mapping[str, str], wired: Mapping[str, Shape], sizes: str, wanted: Sequence[str]
 ) -> HeadPart:
     """`wiring` names the network's output for each of its inputs, and `sizes` the value that has the image's size."""
-    part = HeadPart.of(head, {port: f"network.{output}" for port, output in wiring.items()} | {SIZES: sizes}, wired)
-    return part._replace(
-        outputs={name: part.outputs[name] for name in head.outputs if name in (*wanted, IMAGE_NUMBERS)}
+    given, nodes = {port: f"network.{output}" for port, output in wiring.items()} | {SIZES: sizes}, []
+    for port, own in wired.items():
+        shape = getattr(head.inputs.get(port), "shape", None)
+        if shape and (index := index_to_rank(own, len(shape))):
+            nodes.append(_node(f"rank/{port}", "strided_slice", {"data": given[port]}, {"index": index}))
+            given[port] = f"rank/{port}"
+
+    def renamed(value: str | list[str]) -> Any:
+        return list(map(renamed, value)) if isinstance(value, list) else given.get(value, PREFIX + value)
+
+    for node in head.nodes:
+        inputs = {port: renamed(value) for port, value in node.inputs.items()}
+        nodes.append(node.model_dump() | {"name": PREFIX + node.name, "inputs": inputs})
+    return HeadPart(
+        {PREFIX + name: {"optional": True} for name in head.inputs if name not in given},
+        {PREFIX + name: tensor for name, tensor in head.constants.items()},
+        nodes,
+        {name: renamed(value) for name, value in head.outputs.items() if name in (*wanted, IMAGE_NUMBERS)},
     )
 
 
@@ -84,8 +114,8 @@ def photograph_graph(
 ) -> PredictionGraph:
     """It takes an image of any size. With `filters`, it has a further input: a threshold for each class."""
     head, image = processing.pipeline, processing.input
-    if task.finds_boxes and not (head.outputs.keys() >= set(DETECTIONS) and SIZES in head.inputs):
-        cause = f"A head must take {SIZES} and give {', '.join(DETECTIONS)}, and {processing.head!r} does not."
+    if task.finds_boxes and not (head.outputs.keys() >= set(Detect.outputs) and SIZES in head.inputs):
+        cause = f"A head must take {SIZES} and give {', '.join(Detect.outputs)}, and {processing.head!r} does not."
         raise UnreadableError(cause)
     if not head.params.keys() >= (needed := task.head_params((1, 1))).keys():
         cause = f"A head with {task.outputs[-1]} must take {' and '.join(needed)}, and {processing.head!r} does not."

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, Strict
 
 from ..compiler.network import Network
 from ..errors import clipped, invalid, unknown_name
-from ..fields import Count, Model, validated
+from ..fields import Count, Model, ModelType, validated
 from ..graph.nodes import Params
 from ..kernels.detection.frames import FrameParameters
 from ..kernels.detection.letterbox import fit
@@ -20,11 +20,12 @@ from ..memo import FEW, remember
 from ..tasks import task_of
 from ..tasks.task import Fields, Task, TaskRequest, TaskStep
 from ..tensor import Array, Shape
-from .description import MAX_CLASSES
+from .description import MAX_CLASSES, ClassNumbers
 from .images import Decoding
 from .prediction_graph import THRESHOLDS, PredictionGraph, photograph_graph
 from .preparation import sizing_of
 from .processing import Processing
+from .wiring import QUERY_HEADS
 
 
 def _at_most_one(threshold: float) -> float:
@@ -66,6 +67,10 @@ class FirstStep(NamedTuple):
     step: TaskStep
 
 
+def _taken(model: type[ModelType], params: Params) -> ModelType:
+    return validated(model, {name: params.get(name) for name in model.model_fields}, "params")
+
+
 def _task_of(processing: Processing) -> Task:
     # An SSD's keypoints are there even when it has none.
     params = processing.pipeline.params | dict(processing.params)
@@ -82,35 +87,27 @@ class Predictor:
         self._own: dict[str, Any] = {"classes": None, "score_threshold": self._threshold, "pixel_range": None}
         self._own |= {name: field.default for name, field in self.task.parameters.model_fields.items()}
         self._own |= {"stride": 0} if self.task.finds_boxes and max(processing.input.sides) < 0 else {}
-        plain = processing._replace(
-            params={name: value for name, value in processing.params.items() if name not in self._own}
-        )
-        self._graph = partial(photograph_graph, network, plain, self.task, models)
+        plain = {name: value for name, value in processing.params.items() if name not in self._own}
+        self._graph = partial(photograph_graph, network, processing._replace(params=plain), self.task, models)
         self.graph = self._graph(False)
         fixed = self.task.head_params((1, 1))
         self._steering = {name: value for name, value in self.graph.description.params.items() if name not in fixed}
-        self._numbers: dict[str, list[int]] = {}
-        for number, label in processing.labels.items():
-            self._numbers.setdefault(label.strip().casefold(), []).append(number)
         self._defaults = {name: value for name, value in processing.params.items() if name in self._own}
         self._classes = self.task.count_classes(processing.classes, len(processing.labels))
+        labelled = max(processing.labels) + 1 if processing.labels else MAX_CLASSES
+        self._numbers = ClassNumbers(processing.labels, self._classes or labelled)
         self._sizing = sizing_of(processing.params)
         self._first_steps: dict[bytes, FirstStep] = {}
         self._require_labels_to_fit()
-        self.first_step(
-            {name: value for name, value in processing.params.items() if name != "letterbox"},
-            self.typical_photograph,
-            True,
-        )
+        stated = {name: value for name, value in processing.params.items() if name != "letterbox"}
+        self.first_step(stated, self.typical_photograph, True)
 
     def _require_labels_to_fit(self) -> None:
         """A map may name only some of the classes."""
         labels, classes = self.processing.labels, self._classes
         count, source = max(labels, default=-1) + 1, self.processing.sources["labels"]
         # DETR's kind often has a column to spare, and its labels may or may not name that.
-        may_spare = (
-            self.processing.head in ("detr_detect", "rtdetr_detect") or self._steering.get("background") == "last"
-        )
+        may_spare = self.processing.head in QUERY_HEADS or self._steering.get("background") == "last"
         if not labels or classes is None or may_spare:
             return
         if count > classes or len(labels) == count != classes:
@@ -157,11 +154,9 @@ class Predictor:
         if is_decoded:
             image = *image[:2], decoding.channels
         rest |= self._frame_params(self._steering | rest, image, is_decoded)
-        choice = validated(
-            _Choice, {name: given.get(name) for name in self._own.keys() & _Choice.model_fields}, "params"
-        )
+        choice = _taken(_Choice, {name: given.get(name) for name in self._own})
         steering = self._steering | rest
-        sides = validated(FrameParameters, {name: steering[name] for name in _RGB}, "params").sizes(image)[1:]
+        sides = _taken(FrameParameters, steering).sizes(image)[1:]
         size = self._input_size(sides)
         if self.processing.follows_photograph:
             rest["input_size"] = list(size)
@@ -178,11 +173,11 @@ class Predictor:
         usual, by_class = self._thresholds(given.get("score_threshold"))
         table = None
         if choice.classes is not None:
-            chosen = [number for each in choice.classes for number in self._classes_of(each, "params.classes")]
+            chosen = [number for each in choice.classes for number in self._numbers.of(each, "params.classes")]
             table = _table({number: by_class.get(number, usual) for number in chosen}, inf)
         elif by_class:
             table = _table(by_class, usual)
-        own = validated(task.parameters, {name: given.get(name) for name in task.parameters.model_fields}, "params")
+        own = _taken(task.parameters, given)
         thresholds = _table({}, usual) if table is None else table
         read: Read = partial(task.read, TaskRequest(self.processing.labels, sides, thresholds, own))
         graph = self.graph
@@ -220,30 +215,11 @@ class Predictor:
         by_class: dict[int, float] = {}
         for each in (self._defaults.get("score_threshold"), given):
             if isinstance(each, dict):
-                for label, threshold in validated(
-                    _ThresholdsByLabel, {"score_threshold": each}, "params"
-                ).score_threshold.items():
-                    by_class |= dict.fromkeys(self._classes_of(label, "params.score_threshold"), threshold)
+                for label, threshold in _taken(_ThresholdsByLabel, {"score_threshold": each}).score_threshold.items():
+                    by_class |= dict.fromkeys(self._numbers.of(label, "params.score_threshold"), threshold)
             elif each is not None:
-                usual, by_class = validated(_OneThreshold, {"score_threshold": each}, "params").score_threshold, {}
+                usual, by_class = _taken(_OneThreshold, {"score_threshold": each}).score_threshold, {}
         return usual, by_class
-
-    def _classes_of(self, given: object, field: str) -> list[int]:
-        """A label, a class number, or text with several of either between commas."""
-        if isinstance(given, str):
-            if found := self._numbers.get(given.strip().casefold()):
-                return found
-            if "," in given:
-                return [number for part in given.split(",") if part.strip() for number in self._classes_of(part, field)]
-            if not (given.strip().isdecimal() and len(given) < 12):
-                raise invalid(field, unknown_name("label", given, self.processing.labels.values()))
-            given = int(given)
-        count = self._classes or (max(self.processing.labels) + 1 if self.processing.labels else MAX_CLASSES)
-        if type(given) is not int or not 0 <= given < count:
-            raise invalid(
-                field, f"{field} has {clipped(repr(given))}, which is no label, nor a class from 0 to {count - 1}."
-            )
-        return [given]
 
 
 def _in_pixels(pixel: float, read: Read, outputs: Arrays) -> Fields | TaskStep:

@@ -1,19 +1,57 @@
-"""How the parameters from several sources combine, where one may name a whole preparation and another only a part."""
+"""Whole preparations by name, and how the parameters from several sources combine where one gives only a part."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 
 from ..errors import invalid
-from ..fields import validated
+from ..fields import Model, one_of, validated
+from ..graph.values import LayerGraph
 from ..kernels.detection.prepare_image import NetworkInput
 from ..kernels.detection.sizing import Sizing
+from ..tasks import task_with_head
 from ..tensor import Shape
 from .description import Description
 from .evidence import Evidence, UnstatedError
-from .presets import preset_named
+from .tracing import input_arithmetic
+from .wiring import QUERY_HEADS
 
-# Their libraries take a box's fractions to be of the photograph, whether or not it was padded.
-_HEADS_THAT_IGNORE_PADDING = ("detr_detect", "rtdetr_detect")
+IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
+CLIP = {"mean": [122.7709383, 116.7460125, 104.09373615], "std": [68.5005327, 66.6321579, 70.32316305]}
+_PLAIN = {"letterbox": "stretch", "crop_fraction": 1, "resize": "pillow_bilinear", "channel_order": "rgb"}
+PRESETS: dict[str, dict[str, Any]] = {
+    "imagenet": _PLAIN | IMAGENET | {"letterbox": "crop", "crop_fraction": 0.875},
+    "clip": _PLAIN | CLIP | {"letterbox": "crop", "resize": "pillow_bicubic"},
+    "inception": _PLAIN | {"mean": 127.5, "std": 127.5},
+    "caffe": _PLAIN | {"mean": [103.939, 116.779, 123.68], "std": 1, "channel_order": "bgr", "resize": "opencv"},
+    "unit": _PLAIN | {"mean": 0, "std": 255},
+    "raw": _PLAIN | {"mean": 0, "std": 1},
+}
+USUAL_CLASSIFIER_SIDE = 224
+_DETR_SIZING = {"mode": "cover", "size": [800, 800], "longest_side": 1333}
+DETR = _PLAIN | IMAGENET | {"input_size": 800, "resize": "torchvision_bilinear", "sizing": _DETR_SIZING}
+
+
+class _Named(Model):
+    preset: Annotated[str, one_of("preset", tuple(PRESETS))]
+
+
+def preset_for_own_scaling(graph: LayerGraph) -> str | None:
+    """If a network scales its pixels itself, the one that it seems to expect."""
+    gain, offset = input_arithmetic(graph)
+    return "raw" if abs(gain) < 0.1 or abs(offset) > 50 else "unit" if abs(gain) > 1.5 or offset else None
+
+
+def usual_params(head: str | None) -> dict[str, Any]:
+    """A classifier has no usual mean and deviation. These are the rest, for one whose source states only those."""
+    if task_with_head(head):
+        rest = {name: value for name, value in PRESETS["imagenet"].items() if name not in IMAGENET}
+        return rest | {"input_size": USUAL_CLASSIFIER_SIDE}
+    if head == "detr_detect":
+        return DETR
+    usual = {"input_size": 640, "mean": 0, "std": 255, "resize": "opencv"}
+    if head in ("rtdetr_detect", "labelled_detect"):
+        return usual | _PLAIN
+    return usual | ({"std": 1, "channel_order": "bgr"} if head == "yolox_detect" else {})
 
 
 def sizing_of(params: Mapping[str, Any]) -> Sizing | None:
@@ -32,11 +70,9 @@ class Settings(NamedTuple):
     follows_photograph: bool
 
     def input_size_for(self, image: Shape) -> Shape:
-        sizing = sizing_of(self.params)
-        size: Shape = (
-            sizing.input_size_for(image) if sizing and self.follows_photograph else _one(self.params, "input_size")
-        )
-        return size
+        if (sizing := sizing_of(self.params)) and self.follows_photograph:
+            return sizing.input_size_for(image)
+        return cast(Shape, _one(self.params, "input_size"))
 
     def require_one_size(self) -> None:
         """One that does not resize suits a photograph that has the input's size already."""
@@ -56,13 +92,10 @@ def with_presets(own: Sequence[Evidence], dtype: str) -> list[Evidence]:
         name = params.pop("preset", None)
         spelled.append(each._replace(says=each.says.model_copy(update={"params": params})))
         if name is not None:
+            name = validated(_Named, {"preset": name}, "params").preset
             # A network that takes bytes scales them itself.
-            preset = {
-                key: value
-                for key, value in preset_named(name).items()
-                if dtype != "uint8" or key not in ("mean", "std")
-            }
-            spelled.append(Evidence(f"the preset {name.strip().lower()}", Description(params=preset)))
+            preset = {key: value for key, value in PRESETS[name].items() if dtype != "uint8" or key not in IMAGENET}
+            spelled.append(Evidence(f"the preset {name}", Description(params=preset)))
     return spelled
 
 
@@ -113,7 +146,8 @@ def _implied_by(sizing: Sizing) -> dict[str, Any]:
 def require_restorable(params: dict[str, Any], head: str) -> None:
     """A head undoes a letterbox or a stretch, and nothing else."""
     if sizing := sizing_of(params):
-        if sizing.crop or sizing.source_crop or (sizing.pad and head not in _HEADS_THAT_IGNORE_PADDING):
+        # The libraries of DETR's kind take a box's fractions to be of the photograph, whether or not it was padded.
+        if sizing.crop or sizing.source_crop or (sizing.pad and head not in QUERY_HEADS):
             raise invalid("params.sizing", f"The head {head!r} cannot undo its sizing. Give a `letterbox` instead.")
         params["letterbox"] = "stretch"
     elif "crop" in str(params.get("letterbox")).lower():

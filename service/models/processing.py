@@ -26,11 +26,18 @@ from .configurations import MODEL_FILE, Configurations
 from .description import Description, Labels
 from .evidence import CLASSIFY, FAULTS, Evidence, UnreadableError, UnstatedError
 from .families import Reading
-from .head_part import HeadPipeline
 from .image_input import ImageInput
 from .metadata import SOURCE, Metadata, listed_labels
-from .preparation import Settings, merged, require_restorable, with_presets
-from .presets import PRESETS, USUAL_CLASSIFIER_SIDE, preset_for_own_scaling, usual_params
+from .preparation import (
+    PRESETS,
+    USUAL_CLASSIFIER_SIDE,
+    Settings,
+    merged,
+    preset_for_own_scaling,
+    require_restorable,
+    usual_params,
+    with_presets,
+)
 from .tracing import input_arithmetic
 from .wiring import count_classes, evident_params, evident_wiring, require_evident, wiring_for
 
@@ -39,6 +46,11 @@ _USUAL, _STRUCTURE = "what is usual for this head", "the network's outputs and l
 _CONFIGURED = (CLASSIFY, "detr_detect", "rtdetr_detect", "labelled_detect")
 # Where a preparation gives each photograph an input of its own size, the network is read at the size for this one.
 _TYPICAL_SIDES = (480, 640)
+
+
+class HeadPipeline(NamedTuple):
+    description: PipelineDescription
+    is_shipped: bool
 
 
 class Processing(NamedTuple):
@@ -245,10 +257,9 @@ def processing_of(
     given, outputs_source = next(_said(own, "outputs"), ({}, "the outputs' names and shapes"))
     wiring = wiring_for(graph.outputs, pipeline, given)
     wired = {port: graph.outputs[name] for port, name in wiring.items()}
+    shapes = {port: value.shape for port, value in wired.items()}
     if head == CLASSIFY and not is_one_row(wired["logits"]):
-        raise invalid(
-            "params.head", f"A classifier gives one row of scores, and this gives {list(wired['logits'].shape)}."
-        )
+        raise invalid("params.head", f"A classifier gives one row of scores, and this gives {list(shapes['logits'])}.")
     if not finds_boxes and not sources.states_preparation(*inferred):
         raise unstated_preparation(graph, image, may_embed=False)
     is_letterboxed = finds_boxes and "letterbox" not in merged(inferred).sources
@@ -278,7 +289,7 @@ def processing_of(
         pipeline,
         is_shipped,
         wiring,
-        {port: value.shape for port, value in wired.items()},
+        shapes,
         labels,
         classes,
         precision,

@@ -85,9 +85,8 @@ def _convnext(settings: Settings) -> Settings:
 
 
 def _levit(settings: Settings) -> Settings:
-    return (
-        _covering(256 / 224 * _shortest_edge(settings)) if "shortest_edge" in _size(settings) else _resizing(settings)
-    )
+    side = _size(settings).get("shortest_edge")
+    return _resizing(settings) if side is None else _covering(256 / 224 * side)
 
 
 def _poolformer(settings: Settings) -> Settings:
@@ -295,9 +294,8 @@ def preparation_of(said: Settings, model: Settings) -> tuple[Settings, Unimpleme
             if said.get(key) is None or (key == "size" and not isinstance(said[key], dict)):
                 raise ValueError(f"it has no image_processor_type, and so its {key} is not evident")
     for key in sorted(said.keys() - _COMMON.keys() - processor.defaults.keys() - _HARMLESS):
-        raise UnimplementedError(
-            f"the key {clipped(key)} is not implemented for {f'{name}ImageProcessor' if name else 'it'}"
-        )
+        kind = f"{name}ImageProcessor" if name else "it"
+        raise UnimplementedError(f"the key {clipped(key)} is not implemented for {kind}")
     settings = _COMMON | processor.defaults | said | dict.fromkeys(processor.skips, False)
     if "do_pad" not in said:
         settings["do_pad"] = settings.get("pad_and_return_pixel_mask", settings["do_pad"])

@@ -133,7 +133,7 @@ class Tracer:
             return Sum(float(value.known[index]), {})
         layer, term = value.layer, Term("other", value, index)
         if isinstance(layer, layers.Chain) and self.steps < _MAX_STEPS:
-            operands = (each for each in value.inputs)
+            operands = iter(value.inputs)
             # Only arithmetic depends on what its operand is made of.
             is_linear = all(each.name in (*BINARY, *_NEARLY_IDENTITY) for each in layer.functions)
             first = next(operands)
@@ -153,9 +153,13 @@ class Tracer:
         return Sum(0, {term: 1})
 
 
+def convolutions(graph: LayerGraph) -> list[Value]:
+    return [each for each in graph.layers() if isinstance(each.layer, layers.Convolving)]
+
+
 def input_arithmetic(graph: LayerGraph) -> tuple[float, float]:
     """What a network multiplies its pixels by before its first convolution, and what it then adds."""
-    source = next((each.inputs[0] for each in graph.layers() if isinstance(each.layer, layers.Convolving)), None)
+    source = next((each.inputs[0] for each in convolutions(graph)), None)
     while source and isinstance(source.layer, layers.Padding):
         source = source.inputs[0]
     pixel = first_element(source) if source else Sum(0, {})

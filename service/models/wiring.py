@@ -18,7 +18,7 @@ from .tracing import first_element
 MOST_FINISHED_ROWS = 1000
 UNSUPPRESSED = {"iou_threshold": 0.45, "strict": False}
 
-_QUERY_HEADS = ("detr_detect", "rtdetr_detect")
+QUERY_HEADS = ("detr_detect", "rtdetr_detect")
 _RANKS = {"head": 3, "prototypes": 4, "rows": 2}
 # The heads that take boxes in any form, and the input that has those.
 _BOXES = {
@@ -44,10 +44,9 @@ def evident_wiring(outputs: Mapping[str, Value], ports: Collection[str]) -> dict
     take("boxes", [name for name in rows if outputs[name].shape[-1] == 4])
     for port in ("logits", "scores") if "boxes" in wiring else ():
         take(port, rows)
-    grids = sorted(
-        (name for name in outputs if outputs[name].rank in (4, 5)), key=lambda name: -outputs[name].spec.size
-    )
+    grids = [name for name, value in outputs.items() if value.rank in (4, 5)]
     if "level0" in ports and not wiring and f"level{len(grids) - 1}" in ports:
+        grids.sort(key=lambda name: -outputs[name].spec.size)
         wiring |= {f"level{place}": name for place, name in enumerate(grids)}
     return wiring
 
@@ -70,9 +69,8 @@ def wiring_for(outputs: Mapping[str, Value], head: PipelineDescription, given: M
             raise invalid(f"params.outputs.{clipped(port)}", unknown_name("output", output, outputs))
     unused = {name: value for name, value in outputs.items() if name not in given.values()}
     wiring = evident_wiring(unused, head.inputs.keys() - given.keys() - {SIZES}) | dict(given)
-    lacking = [
-        port for port, each in head.inputs.items() if port not in (*wiring, SIZES) and not (each and each.optional)
-    ]
+    required = (port for port, each in head.inputs.items() if not (each and each.optional))
+    lacking = [port for port in required if port not in (*wiring, SIZES)]
     if len(lacking) == len(outputs) == 1 and not wiring:
         wiring[lacking.pop()] = next(iter(outputs))
     if lacking:
@@ -90,21 +88,16 @@ def wiring_for(outputs: Mapping[str, Value], head: PipelineDescription, given: M
 def has_a_row_for_each_anchor(columns: Columns) -> bool:
     """Of rows of a box, a score and a class, as DeepStream's exports give them."""
     places = columns.finished_row()
-    return (
-        bool(places and columns.box_form(places["box_column"]) and not columns.are_chosen)
-        or columns.rows > MOST_FINISHED_ROWS
-    )
+    is_on_a_grid = bool(places and columns.box_form(places["box_column"]) and not columns.are_chosen)
+    return is_on_a_grid or columns.rows > MOST_FINISHED_ROWS
 
 
 def _box_params(head: str, value: Value) -> dict[str, Any]:
     if head in ("yolo_end_to_end", "rows_detect"):
         places = (columns := Columns(value)).finished_row(head == "rows_detect")
         form = columns.box_form(places["box_column"]) if places else None
-        return (
-            places
-            | (form.params if form else {})
-            | (UNSUPPRESSED if places and has_a_row_for_each_anchor(columns) else {})
-        )
+        suppression = UNSUPPRESSED if places and has_a_row_for_each_anchor(columns) else {}
+        return places | (form.params if form else {}) | suppression
     for axis, layout in ((-1, "nhwc"), (1, "nchw")):
         if form := Columns(value, axis).box_form():
             return form.params | {"layout": layout}
@@ -116,7 +109,7 @@ def evident_params(graph: LayerGraph, head: str, wired: Mapping[str, Value], kno
     params: dict[str, Any] = {}
     if head == CLASSIFY and first_element(wired["logits"]).is_probability:
         params = {"activation": "none"}
-    elif head in _QUERY_HEADS and wired.keys() >= {"logits", "boxes"}:
+    elif head in QUERY_HEADS and wired.keys() >= {"logits", "boxes"}:
         params = {"encoding": "corners"} if Columns(wired["boxes"]).query_form()[0] == "corners" else {}
         params |= {"activation": "none"} if first_element(wired["logits"]).is_probability else {}
     elif "prototypes" in wired and wired["prototypes"].rank == 4:
@@ -140,7 +133,7 @@ def require_evident(head: str, graph: LayerGraph, wiring: Mapping[str, str], sta
         if first_element(wired["scores"]).kind == "softmax":
             cause = "Its scores are a softmax, so one of them may be the background."
             raise UnstatedError(cause, "`params: {background: first}`, or `last` or `none`,")
-    elif head in _QUERY_HEADS and "boxes" in wired and not (form := Columns(wired["boxes"]).query_form())[1]:
+    elif head in QUERY_HEADS and "boxes" in wired and not (form := Columns(wired["boxes"]).query_form())[1]:
         activation, background = ("softmax", "last") if head == "detr_detect" else ("sigmoid", "none")
         params = f"encoding: {form[0]}, activation: {stated.get('activation', activation)}, background: {background}"
         params += ", letterbox: stretch, iou_threshold: 1, score_threshold: 0.5"
@@ -163,7 +156,7 @@ def count_classes(head: str, wired: Mapping[str, Value], params: Mapping[str, An
     """None where the shapes do not show it. A background that comes first is class 0."""
     if head == CLASSIFY:
         return wired["logits"].spec.size
-    if head in (*_QUERY_HEADS, "decoded_detect"):
+    if head in (*QUERY_HEADS, "decoded_detect"):
         scores = wired.get("logits") or wired["scores"]
         axis = 1 if params.get("score_layout", "nhwc").strip().lower() == "nchw" else -1
         return scores.shape[axis] - int(params.get("background") == "last")

@@ -16,8 +16,8 @@ from transformers.models.auto import image_processing_auto, modeling_auto
 from clserve import Client, ServiceError
 from clserve.engine.predictions import Prediction
 from clserve.engine.requests import NO_OPTIONS, Request
+from clserve.models.configurations import ModelFile
 from clserve.models.model import ModelParts
-from clserve.models.model_file import ModelFile
 from clserve.models.processors import preparation_of
 from clserve.tensor import TensorSpec
 from tests.models.building import Builder, saved

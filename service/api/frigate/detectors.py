@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from ...engine.predictions import Prediction, Reply
 from ...errors import Code, ServiceError
 from ...models.frigate_detector import TASK, first_step, likely_tensors, white_of
-from ...models.frigate_tensors import MismatchError, require_levels
+from ...models.frigate_types import MismatchError, require_levels
 from ...models.model import Model
 from ...models.prediction_graph import IMAGE
 from ...tensor import Array, TensorSpec

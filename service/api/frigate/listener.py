@@ -8,7 +8,7 @@ from typing import Any
 
 from ...clock import elapsed_ms
 from ...errors import CLIENT_LEFT, Code, ServiceError, SetupError, clipped, drop_tracebacks
-from ...models.frigate_tensors import MismatchError
+from ...models.frigate_types import MismatchError
 from ...settings import is_loopback
 from ..handler_table import HandlerTable
 from ..server_state import ServerState

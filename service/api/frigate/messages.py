@@ -8,7 +8,7 @@ import orjson
 
 from ...errors import Code, ServiceError, clipped, unknown_name
 from ...models.frigate_detector import ROWS
-from ...models.frigate_heads import MODEL_TYPES
+from ...models.frigate_types import MODEL_TYPES
 from ...tensor import DTYPES, MAX_RANK, Array, TensorSpec
 
 _MAX_HEADER_BYTES = 2**12

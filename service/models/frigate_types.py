@@ -1,38 +1,80 @@
-"""Frigate's six model types: which outputs each has, and how they are read."""
+"""Frigate's six model types: the tensor that it sends, how the outputs are read, and the settings that would fit."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import clipped
 from ..graph.values import Value
-from ..tensor import Shape
+from ..tensor import Array, Shape, TensorSpec
 from .columns import Columns
 from .families import strides_for
-from .frigate_tensors import MismatchError
+from .image_input import ImageInput
 from .processing import Processing
 from .wiring import MOST_FINISHED_ROWS
 
 Outputs = Mapping[str, Value]
 
 _YOLOV7_ANCHORS = [[12, 16, 19, 36, 40, 28], [36, 75, 76, 55, 72, 146], [142, 110, 192, 243, 459, 401]]
+# By their names in the protocol, with the brightest level of a tensor of floats. None where models differ.
+MODEL_TYPES = {"yologeneric": 1, "yolox": 255, "yolonas": None, "dfine": 1, "rfdetr": 1, "ssd": None}
+# Where Frigate's configuration spells one otherwise.
+_SPELLINGS = {"yologeneric": "yolo-generic"}
+# Frigate's own default.
+USUAL_SIDE = 320
 
 
-class ModelType(NamedTuple):
-    # As Frigate's configuration spells it.
-    setting: str
-    # The brightest level of a tensor of floats. None where models differ.
-    white: int | None
+class MismatchError(Exception):
+    """Frigate's configuration does not suit the model. The cause is one of a few words, for the metrics."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
-# By their names in the protocol.
-MODEL_TYPES = {
-    "yologeneric": ModelType("yolo-generic", 1),
-    "yolox": ModelType("yolox", 255),
-    "yolonas": ModelType("yolonas", None),
-    "dfine": ModelType("dfine", 1),
-    "rfdetr": ModelType("rfdetr", 1),
-    "ssd": ModelType("ssd", None),
-}
+def _mend(settings: str) -> str:
+    return f"In Frigate's configuration, set {settings} under `model`."
+
+
+def spec_for(image: ImageInput, sides: Shape) -> TensorSpec:
+    return TensorSpec("uint8" if image.port.bare_dtype == "uint8" else "float32", image.shape(sides))
+
+
+def sides_of(image: ImageInput, spec: TensorSpec, white: int | None) -> Shape:
+    """Its height and width, if the model takes it. `white` is the model's brightest level, where that is known."""
+    sides = spec.shape[2:] if image.channels_first else spec.shape[1:3]
+    wanted, sent = spec_for(image, sides), f"Frigate sent {spec}, but the model takes"
+    if len(spec.shape) != 4 or spec.shape != wanted.shape:
+        layout = "nchw" if image.channels_first else "nhwc"
+        raise MismatchError("layout", f"{sent} the layout {layout}. {_mend(f'`input_tensor: {layout}`')}")
+    if any(own not in (-1, given) for own, given in zip(image.sides, sides, strict=True)) or not spec.size:
+        height, width = (own if own > 0 else given or USUAL_SIDE for own, given in zip(image.sides, sides, strict=True))
+        settings = f"`width: {width}` and `height: {height}`"
+        raise MismatchError("size", f"{sent} images {width} wide and {height} high. {_mend(settings)}")
+    if spec.dtype != wanted.dtype:
+        kinds = ["int"] if wanted.dtype == "uint8" else ["float"] * (white != 255) + ["float_denorm"] * (white != 1)
+        settings = " or ".join(f"`input_dtype: {kind}`" for kind in kinds)
+        raise MismatchError("type", f"{sent} {wanted.dtype}. {_mend(settings)}")
+    return sides
+
+
+def require_levels(tensor: Array, white: int | None) -> None:
+    """A frame that is nearly black has only the levels 0 and 1, and shows nothing either way."""
+    if tensor.dtype == np.uint8 or white is None:
+        return
+    brightest = tensor.max()
+    if white == 1 and not brightest <= 1.001:
+        sent, taken, kind, other = "above 1", "0 to 1", "float", 1
+    elif white == 255 and brightest <= 1 and (tensor % 1).any():
+        sent, taken, kind, other = "from 0 to 1", "0 to 255", "float_denorm", 255
+    else:
+        return
+    raise MismatchError(
+        "range",
+        f"Frigate sent levels {sent}, but the model takes {taken}. {_mend(f'`input_dtype: {kind}`')} "
+        f"If Frigate is right, put `params: {{std: {other}}}` in the model's description.",
+    )
 
 
 class FinishedRows(NamedTuple):
@@ -92,7 +134,6 @@ def reading_of(model_type: str, outputs: Outputs, sides: Shape, own: Processing 
     if reading := _reading(model_type, outputs, sides, own):
         return reading
     shapes = clipped(", ".join(str(list(each.shape)) for each in outputs.values()), 200)
-    settings = " or ".join(f"`model_type: {MODEL_TYPES[name].setting}`" for name in fitting_types(outputs, sides, own))
-    advice = f"In Frigate's configuration, set {settings} under `model`." if settings else "No model_type fits them."
-    cause = f"Frigate's model_type is {MODEL_TYPES[model_type].setting}, but the model's outputs are {shapes}."
-    raise MismatchError("head", f"{cause} {advice}")
+    given, *fitting = (_SPELLINGS.get(name, name) for name in (model_type, *fitting_types(outputs, sides, own)))
+    advice = _mend(" or ".join(f"`model_type: {name}`" for name in fitting)) if fitting else "No model_type fits them."
+    raise MismatchError("head", f"Frigate's model_type is {given}, but the model's outputs are {shapes}. {advice}")
