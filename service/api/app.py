@@ -18,15 +18,15 @@ from .handler_table import HandlerTable
 from .health import add_health_routes
 from .json_log import JsonLog
 from .middleware import RequestMiddleware
-from .model_routes import add_model_routes
 from .oip.routes import add_protocol_routes, lacking_extension
 from .page import add_page
-from .reference import complete_reference
 from .replies import error_reply
 from .request_context import context_of
 from .run_routes import add_run_routes
+from .schemas import complete_reference
 from .server_state import ServerState
 from .tensors import add_tensor_routes
+from .uploads import add_model_routes
 
 
 def create_app(

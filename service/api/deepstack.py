@@ -135,22 +135,21 @@ class _Routes:
                 advice = "Camera software looks for names, such as person. Give `labels` in its description."
                 self._faults.log("labels", f"The labels of the model {name!r} are numbers. {advice}")
             found = reply["predictions"][: None if "max_detections" in params else _MOST_PREDICTIONS]
-            content = self._reply([_prediction(each, reply["image"]) for each in found], reply, context)
+            predictions = [_prediction(each, reply["image"]) for each in found]
+            content = self._reply(predictions, reply["timing"]["kernel_ms"], context.arrived)
             return json_reply(content | {"command": "custom" if file else "detect"}, headers=timing_header(reply))
 
         return await handler.answer(context, run)
 
-    def _reply(
-        self, predictions: list[dict[str, Any]], own: Mapping[str, Any], context: RequestContext
-    ) -> dict[str, Any]:
-        labels, ms = dict.fromkeys(each["label"] for each in predictions), round(elapsed_ms(context.arrived))
+    def _reply(self, predictions: list[dict[str, Any]], kernel_ms: float, arrived: float) -> dict[str, Any]:
+        labels, ms = dict.fromkeys(each["label"] for each in predictions), round(elapsed_ms(arrived))
         return {
             "success": True,
             "predictions": predictions,
             "count": len(predictions),
             "message": f"Found {', '.join(labels)}" if labels else "No objects found",
             **dict.fromkeys(("duration", "processMs", "analysisRoundTripMs"), ms),
-            "inferenceMs": round(own["timing"]["kernel_ms"]),
+            "inferenceMs": round(kernel_ms),
             "executionProvider": "GPU" if self._uses_gpu else "CPU",
             "canUseGPU": self._uses_gpu,
             **_MODULE,
@@ -179,9 +178,8 @@ def add_deepstack_routes(app: FastAPI, state: ServerState, access: Access, handl
     settings, catalogue = state.settings, state.service.catalogue
     name, may_come_later = settings.default_model, settings.allow_model_upload or settings.allow_reload
     if name and catalogue.name_of(name) not in catalogue.models.entries and not may_come_later:
-        raise SetupError(
-            f"--default-model must be one of --models. {unknown_name('model', name, catalogue.models.entries)}"
-        )
+        unknown = unknown_name("model", name, catalogue.models.entries)
+        raise SetupError(f"--default-model must be one of --models. {unknown}")
     routes, router = _Routes(state, access, handlers), APIRouter(tags=["DeepStack and CodeProject.AI"])
     router.add_api_route("/v1/vision/detection", routes.detection, methods=["POST"], openapi_extra=_PHOTOGRAPH)
     router.add_api_route("/v1/vision/custom/list", routes.list_models, methods=["POST"])

@@ -50,8 +50,8 @@ class _Refusal(Response):
 def tensor_reply(outputs: Outputs, rest: Mapping[str, Any], binary: bool, headers: dict[str, str]) -> Response:
     if not binary:
         values = sum(array.size for array in outputs.values() if not isinstance(array, Handle))
-        return json_pieces_reply(write_json("outputs", outputs, rest), values, headers)
-    parts = frame("outputs", outputs, rest)
+        return json_pieces_reply(write_json(outputs, rest), values, headers)
+    parts = frame(outputs, rest)
     headers[LENGTH_HEADER] = str(len(parts[0]))
     return bytes_reply(parts, headers)
 

@@ -1,7 +1,7 @@
 """The routes under /v1/tensors."""
 
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -67,11 +67,8 @@ def add_tensor_routes(app: FastAPI, state: ServerState) -> None:
         chunks = Chunks(context, settings, binary=True)
         start = await chunks.read_on(b"", npy.PREFIX_BYTES)
         staged = await (_receive_file if npy.is_npy(start) else _receive_json)(state, context, name, chunks, start)
-        return json_reply(
-            await service.on_device_thread(
-                lambda: service.put(name, staged, upload.ttl, context.owner), staged.nbytes, context.owner
-            )
-        )
+        put = partial(service.put, name, staged, upload.ttl, context.owner)
+        return json_reply(await service.on_device_thread(put, staged.nbytes, context.owner))
 
     @app.get("/v1/tensors/{name:path}", **answering(200, model=Output, content=BARE_FILE))
     @counted

@@ -256,7 +256,7 @@ def pipelines(
     api_key: _Key = None,
 ) -> None:
     """List the pipelines, or show one pipeline or primitive."""
-    from .pipelines import show_pipelines
+    from .inspect import show_pipelines
 
     show_pipelines(settings, name, url, api_key)
 

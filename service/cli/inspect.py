@@ -1,7 +1,7 @@
-"""`clserve inspect`: what a model takes and gives, how it is read, and what it costs."""
+"""`clserve inspect` and `clserve pipelines`: what an entry of the catalogue takes and gives, and what a model costs."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from statistics import median
 from time import monotonic, sleep
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ..client import Client
@@ -25,48 +25,39 @@ _PROFILED_RUNS = 5
 _SPECIALISING_SECONDS = 120
 
 
-def _table(console: Console, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+def _cell(value: object) -> str:
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+
+
+def _table(headings: Iterable[Column | str], rows: Iterable[Iterable[Any]], cell: Callable[[Any], str] = _cell) -> None:
     table = Table(*headings, box=None)
     for column in table.columns:
         column.overflow = "fold"
     for row in rows:
-        table.add_row(
-            *(Text(each if isinstance(each, str) and each.isprintable() else json.dumps(each)) for each in row)
-        )
-    console.print(table, "")
+        table.add_row(*(Text(cell(each)) for each in row))
+    Console().print(table, "")
 
 
 def _show(console: Console, entry: Mapping[str, Any]) -> None:
     ports = [("input", each["name"], each["bare_dtype"], each["shape"]) for each in entry["inputs"]]
     ports += [("output", each["name"], each["dtype"], each["shape"]) for each in entry["outputs"]]
     console.print(Text(f"{entry['name']}, in opset {entry['opset']}. A length of -1 is free."), "")
-    _table(console, ("", "Name", "Type", "Shape"), ports)
+    _table(("", "Name", "Type", "Shape"), ports)
     if entry["unsupported"]:
-        _table(console, ("Cannot run", "Nodes"), entry["unsupported"].items())
+        _table(("Cannot run", "Nodes"), entry["unsupported"].items())
     elif (predict := entry["predict"])["task"]:
         labels = list(predict["labels"].values())
         some = f"{len(labels)}: {', '.join(labels[:4])}{', ...' * (len(labels) > 4)}" if labels else "class numbers"
-        settings = {
-            "head": predict["head"],
-            **({"outputs": predict["outputs"]} if predict["outputs"] else {}),
-            "labels": some,
-        }
-        rows = [
-            (key, value, predict["evidence"].get(key, "the default"))
-            for key, value in (settings | predict["params"]).items()
-        ]
-        _table(console, (f"To {predict['task']}", "Value", "From"), rows)
+        outputs = {"outputs": predict["outputs"]} if predict["outputs"] else {}
+        settings = {"head": predict["head"], **outputs, "labels": some, **predict["params"]}
+        rows = [(key, value, predict["evidence"].get(key, "the default")) for key, value in settings.items()]
+        _table((f"To {predict['task']}", "Value", "From"), rows)
     else:
         console.print(Text(predict["problem"]), "")
     memory = entry["memory"]
-    sizes = [
-        (key.removesuffix("_bytes"), f"{size / 1e6:.1f} MB") for key, size in memory.items() if key.endswith("_bytes")
-    ]
-    _table(
-        console,
-        ("Memory", ""),
-        [*sizes, *((key, memory[key]) for key in ("shapes", "launches", "problem") if key in memory)],
-    )
+    sizes = [(key.removesuffix("_bytes"), f"{memory[key] / 1e6:.1f} MB") for key in memory if key.endswith("_bytes")]
+    others = [(key, memory[key]) for key in ("shapes", "launches", "problem") if key in memory]
+    _table(("Memory", ""), sizes + others)
 
 
 def _rates(launch: Mapping[str, Any], ms: float, peaks: "Peaks | None") -> tuple[str, ...]:
@@ -99,7 +90,7 @@ def _profile(console: Console, client: Client, entry: Mapping[str, Any], peaks: 
         (each["node"], each["variant"], f"{ms:.3f}", f"{ms / (total or 1):.1%}", *_rates(each, ms, peaks))
         for each, ms in zip(runs[-1].kernels, times, strict=True)
     ]
-    _table(console, ("Launch", "Variant", "ms", "Share", "GFLOP/s", "GB/s", "Of peak"), rows)
+    _table(("Launch", "Variant", "ms", "Share", "GFLOP/s", "GB/s", "Of peak"), rows)
     console.print(Text(f"{len(rows)} launches take {total:.2f} ms on {runs[-1].device}."))
     if peaks:
         halves = f", {most / 1e6:.0f} on tensor cores," if (most := peaks.tensor_core_operations) else ""
@@ -131,3 +122,28 @@ def inspect(settings: PipelineSettings, model: str, url: str | None, api_key: st
                 _show(console, entry := entries[name])
             if profile:
                 _profile(console, client, entry, None if url else _peaks(settings))
+
+
+def _meaning(schema: Mapping[str, Any]) -> str:
+    choices = f" It is one of {', '.join(map(str, schema['enum']))}." if "enum" in schema else ""
+    return f"{schema.get('description', '')}{choices}".strip()
+
+
+def show_pipelines(settings: PipelineSettings, name: str | None, url: str | None, api_key: str | None) -> None:
+    with open_client(settings, url, api_key) as client:
+        entries = client.pipelines() if name is None else client.primitives() | client.pipelines()
+    if name is None:
+        _table((Column("Pipeline", no_wrap=True), "Does"), ((key, entries[key]["summary"]) for key in entries), str)
+        return
+    if name not in entries:
+        raise SetupError(unknown_name("pipeline or primitive", name, entries))
+    entry = entries[name]
+    outputs = ", ".join(each["name"] for each in entry["outputs"])
+    Console().print(Text(f"{entry['summary']}\nIt gives {outputs}.\n"))
+    inputs = [(each["name"], "yes" if each["required"] else "no", each["description"]) for each in entry["inputs"]]
+    _table((Column("Input", no_wrap=True), "Needed", "Holds"), inputs, str)
+    params = [
+        (key, json.dumps(each["default"]) if "default" in each else "", _meaning(each))
+        for key, each in entry["params"]["properties"].items()
+    ]
+    _table((Column("Parameter", no_wrap=True), "Default", "Meaning"), params, str)

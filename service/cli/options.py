@@ -36,6 +36,12 @@ def _variable(name: str) -> str:
     return ENVIRONMENT_PREFIX + name.upper()
 
 
+def _shown(default: object) -> str:
+    if isinstance(default, ByteSize):
+        return default.human_readable()
+    return "off" if default is False else str((",".join(default) if isinstance(default, tuple) else default) or "none")
+
+
 def with_settings(model: type[SettingsType]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """The command's first argument becomes the settings, and any others stay flags of its own."""
 
@@ -55,21 +61,10 @@ def with_settings(model: type[SettingsType]) -> Callable[[Callable[..., None]], 
         for name in dict.fromkeys(each for each in (*_FIRST, *model.model_fields) if each in model.model_fields):
             field = model.model_fields[name]
             default = field.get_default(call_default_factory=True)
-            shown = (
-                default.human_readable()
-                if isinstance(default, ByteSize)
-                else "off"
-                if default is False
-                else ",".join(default) or "none"
-                if isinstance(default, tuple)
-                else str(default or "none")
-            )
             repeats = " Can be repeated." if isinstance(default, tuple) else ""
-            help_text = f"{field.description}{repeats} [{_variable(name)}; default {shown}]"
-            placeholder = _PLACEHOLDERS.get(
-                field.annotation, _OWN_PLACEHOLDERS.get(name) or name.rpartition("_")[2].upper()
-            )
-            option = typer.Option(_flag(name), help=help_text, metavar=placeholder)
+            help_text = f"{field.description}{repeats} [{_variable(name)}; default {_shown(default)}]"
+            own = _OWN_PLACEHOLDERS.get(name) or name.rpartition("_")[2].upper()
+            option = typer.Option(_flag(name), help=help_text, metavar=_PLACEHOLDERS.get(field.annotation, own))
             kind = bool if isinstance(default, bool) else list[str] if isinstance(default, tuple) else str
             annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
             parameters.append(
@@ -90,6 +85,5 @@ def _settings(model: type[SettingsType], given: dict[str, Any]) -> SettingsType:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
         source = _variable(name) if name not in given and os.environ.get(_variable(name)) else _flag(name)
-        raise SetupError(
-            f"{source} is {clipped(str(fault['input']))!r}: {fault['msg'].removeprefix('Value error, ')}"
-        ) from None
+        rule = fault["msg"].removeprefix("Value error, ")
+        raise SetupError(f"{source} is {clipped(str(fault['input']))!r}: {rule}") from None

@@ -30,9 +30,8 @@ def as_table(source: Source, found: Predictions) -> str:
     lines = [f"{printable(shown(source))}: {size}, {found.timing['kernel_ms']:.1f} ms on {found.device}"]
     rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * any("box" in each for each in found.predictions))]
     for each in found.predictions:
-        rows.append(
-            (printable(each["label"]), f"{each['score']:.3f}", *(f"{edge:z.0f}" for edge in each.get("box", ())))
-        )
+        edges = (f"{edge:z.0f}" for edge in each.get("box", ()))
+        rows.append((printable(each["label"]), f"{each['score']:.3f}", *edges))
     width = max(len(row[0]) for row in rows)
     for label, *numbers in rows if found.predictions else [("Nothing was found.",)]:
         lines.append(f"  {label:{width}}" + "".join(f" {number:>6}" for number in numbers))

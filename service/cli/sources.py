@@ -31,9 +31,8 @@ def shown(source: Source) -> str:
         # What looks like a host and a port may be a name and the start of a password.
         return f"{scheme}://..."
     path = re.match(r"(/[\w./-]*)?(?:$|\?)", rest[len(authority) :], re.ASCII)
-    return f"{scheme}://{authority.rpartition('@')[2]}{(path[1] or '') if path else '/...'}".encode(
-        errors="replace"
-    ).decode()
+    address = f"{scheme}://{authority.rpartition('@')[2]}{(path[1] or '') if path else '/...'}"
+    return address.encode(errors="replace").decode()
 
 
 def sources_of(given: list[str]) -> list[Source]:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import cache
 from typing import NamedTuple
 
 import av
@@ -9,17 +10,35 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer, Type
 from av.video.reformatter import Interpolation
 from PIL import Image, ImageOps
+from PIL.ImageFilter import Color3DLUT
 
 from ..models.images import over_white
 from ..tensor import Array
-from .video_colours import BT709, BT2020, table_to_bt709
 
-# The numbers are those of ITU-T H.273, as in FFmpeg.
+# Matrices, primaries and transfer functions have the numbers of ITU-T H.273, as in FFmpeg.
 _UNSPECIFIED = 2
 _MATRICES = {1: "itu709", 4: "fcc", 5: "itu601", 6: "itu601", 7: "smpte240m", 9: "bt2020"}
 # RGB, unspecified and reserved say nothing about YUV.
 _NO_MATRIX = (0, _UNSPECIFIED, 3)
 _FULL_RANGE = 2
+_BT709, _BT2020 = 1, 9
+_DCI_P3, _DISPLAY_P3 = 11, 12
+_PQ, _HLG = 16, 18
+# The x and y of red, green and blue. Those of standard definition are so near BT.709's that they count as it.
+_PRIMARIES = {
+    _BT709: ((0.64, 0.33), (0.3, 0.6), (0.15, 0.06)),
+    _BT2020: ((0.708, 0.292), (0.17, 0.797), (0.131, 0.046)),
+    **dict.fromkeys((_DCI_P3, _DISPLAY_P3), ((0.68, 0.32), (0.265, 0.69), (0.15, 0.06))),
+}
+_D65 = np.array([0.3127, 0.329, 0.3583]) / 0.329
+# BT.1886's.
+_GAMMA = 2.4
+# BT.2408's reference white, and the display on which HLG gives it.
+_WHITE_NITS, _HLG_PEAK_NITS = 203, 1000
+# As a share of white. Darker light is kept as it is.
+_KNEE = 0.5
+# The most that Pillow takes.
+_TABLE_SIDE = 65
 # With these, there is no HDR10 or HLG beneath Dolby's own colour space.
 _DOLBY_VISION_ALONE = ("dvh1", "dvhe")
 # The standard shapes are under 3. A damaged header could ask for gigabytes a frame.
@@ -28,6 +47,49 @@ _MOST_STRETCH = 10
 
 class VideoError(Exception):
     """Its message has no URL, which may hold a password."""
+
+
+def _to_xyz(primaries: int) -> Array:
+    columns = np.array([(x, y, 1 - x - y) for x, y in _PRIMARIES[primaries]]).T
+    matrix: Array = columns * np.linalg.solve(columns, _D65)
+    return matrix
+
+
+def _light(signal: Array, transfer: int, luminance: Array) -> Array:
+    """What a display emits, with white at 1. The formulae are those of BT.2100."""
+    light: Array
+    if transfer == _PQ:
+        root = signal ** (32 / 2523)
+        ratio = np.maximum(root - 107 / 128, 0) / (2413 / 128 - 299 / 16 * root)
+        light = 10_000 / _WHITE_NITS * ratio ** (8192 / 1305)
+    elif transfer == _HLG:
+        scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+        light = _HLG_PEAK_NITS / _WHITE_NITS * scene * (scene @ luminance)[:, None] ** 0.2
+    else:
+        light = signal**_GAMMA
+    return light
+
+
+def _tone_mapped(light: Array) -> Array:
+    """Above the knee, Reinhard's curve. A pixel's channels are scaled together, which keeps its hue."""
+    brightest = np.maximum(light.max(axis=1, keepdims=True), _KNEE)
+    excess = (brightest - _KNEE) / (1 - _KNEE)
+    mapped: Array = light * (_KNEE + (1 - _KNEE) * excess / (1 + excess)) / brightest
+    return mapped
+
+
+@cache
+def _table_to_bt709(primaries: int, transfer: int) -> Color3DLUT | None:
+    """Networks learn from photographs in BT.709 and standard dynamic range. None where nothing would change."""
+    primaries, is_hdr = primaries if primaries in _PRIMARIES else _BT709, transfer in (_PQ, _HLG)
+    if primaries == _BT709 and not is_hdr:
+        return None
+    # Red changes fastest.
+    signal = np.indices((_TABLE_SIDE,) * 3).reshape(3, -1)[::-1].T / (_TABLE_SIDE - 1)
+    to_xyz = _to_xyz(primaries)
+    light = np.maximum(_light(signal, transfer, to_xyz[1]) @ np.linalg.solve(_to_xyz(_BT709), to_xyz).T, 0)
+    light = _tone_mapped(light) if is_hdr else np.minimum(light, 1)
+    return Color3DLUT(_TABLE_SIDE, (light ** (1 / _GAMMA)).astype(np.float32))
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, float]:
@@ -73,7 +135,7 @@ class Display(NamedTuple):
             raise VideoError("It is Dolby Vision's profile 5, whose colours cannot be converted. Encode it as HDR10.")
         matrix, primaries = _colour_matrix(frame), decoder.color_primaries
         if primaries == _UNSPECIFIED:
-            primaries = BT2020 if matrix == "bt2020" else BT709
+            primaries = _BT2020 if matrix == "bt2020" else _BT709
         return Display(matrix, primaries, decoder.color_trc, pixel_shape, *_orientation(frame))
 
     def pixels(self, frame: av.VideoFrame) -> Array:
@@ -90,7 +152,7 @@ class Display(NamedTuple):
             src_color_range="JPEG" if frame.color_range == _FULL_RANGE else "MPEG",
             interpolation=Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT,
         ).to_ndarray()
-        table = table_to_bt709(self.primaries, self.transfer)
+        table = _table_to_bt709(self.primaries, self.transfer)
         if not (has_alpha or table or self.is_flipped or self.degrees):
             return np.ascontiguousarray(pixels)
         picture = Image.fromarray(pixels)

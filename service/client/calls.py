@@ -1,11 +1,11 @@
-"""A call as the caller gives it and gets it back, and what a backend must do with one."""
+"""A call as the caller gives it and gets it back."""
 
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Literal, NamedTuple, Protocol, cast
+from typing import Any, Literal, NamedTuple, cast
 from uuid import UUID
 
 import numpy as np
@@ -56,17 +56,9 @@ def result_of(outputs: Outputs, report: Mapping[str, Any]) -> Result:
             kept[name] = each
         else:
             arrays[name] = each
-    return Result(
-        arrays,
-        kept,
-        report["device"],
-        report["kernels"],
-        report["timing"],
-        report.get("selection"),
-        report.get("plan"),
-        tuple(report.get("truncated", ())),
-        tuple(report.get("limited", ())),
-    )
+    explanation = report.get("selection"), report.get("plan")
+    notices = tuple(report.get("truncated", ())), tuple(report.get("limited", ()))
+    return Result(arrays, kept, report["device"], report["kernels"], report["timing"], *explanation, *notices)
 
 
 def as_tensor(value: Any, field: str) -> Array:
@@ -161,22 +153,3 @@ def given_inputs(inputs: Inputs, is_variadic: Callable[[str], bool] = lambda _: 
         for name, value in inputs.items()
         if value is not None
     }
-
-
-class Backend(Protocol):
-    def run(self, collection: Collection, name: str | None, arguments: Arguments) -> Result:
-        """With no name, the call has its own pipeline."""
-
-    def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]: ...
-
-    def put(self, name: str, array: Array, ttl: float | None) -> Handle: ...
-
-    def get(self, name: str) -> Array: ...
-
-    def delete(self, name: str) -> None: ...
-
-    def listing(self, collection: Collection) -> list[dict[str, Any]]: ...
-
-    def health(self) -> dict[str, Any]: ...
-
-    def close(self) -> None: ...

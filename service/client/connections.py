@@ -135,10 +135,8 @@ class Connections:
     def _once(self, method: str, path: str, parts: Parts, headers: Mapping[str, str]) -> Reply:
         connection, is_sent = self._connection(), False
         try:
-            total = sum(map(len, parts))
-            connection.request(
-                method, path, b"".join(parts) if total <= _JOINED_BYTES else self._sliced(parts), headers
-            )
+            body = b"".join(parts) if sum(map(len, parts)) <= _JOINED_BYTES else self._sliced(parts)
+            connection.request(method, path, body, headers)
             is_sent = True
             response = connection.getresponse()
             reply = Reply(response.status, response.headers, self._receive(response))
@@ -208,6 +206,5 @@ def _error_of(reply: Reply) -> ServiceError:
         return ServiceError(content["code"], content["error"], content.get("field"), reply.status)
     except (ValueError, LookupError, TypeError):
         text = clipped(reply.body[:200].tobytes().decode(errors="replace"), 200)
-        return ServiceError(
-            _FOREIGN, f"Something other than clserve answered {reply.status}: {text}", None, reply.status
-        )
+        message = f"Something other than clserve answered {reply.status}: {text}"
+        return ServiceError(_FOREIGN, message, None, reply.status)

@@ -42,20 +42,16 @@ def _framed(arguments: Arguments) -> tuple[Parts, dict[str, str]]:
 
     inputs = {name: described(given) for name, given in arguments.inputs.items()}
     document = {"inputs": inputs, "params": arguments.params, "options": arguments.options}
-    parts = payload.after(
-        json_of(document if arguments.pipeline is None else document | {"pipeline": arguments.pipeline})
-    )
+    inline = {} if arguments.pipeline is None else {"pipeline": arguments.pipeline}
+    parts = payload.after(json_of(document | inline))
     return parts, {LENGTH_HEADER: str(len(parts[0])), **_BINARY}
 
 
 def _form(fields: Mapping[str, bytes]) -> tuple[Parts, dict[str, str]]:
     boundary, parts = token_hex(), list[Any]()
     for name, content in fields.items():
-        parts += (
-            f'--{boundary}\r\nContent-Disposition: form-data; name="{quote(name)}"\r\n\r\n'.encode(),
-            content,
-            b"\r\n",
-        )
+        heading = f'--{boundary}\r\nContent-Disposition: form-data; name="{quote(name)}"\r\n\r\n'
+        parts += heading.encode(), content, b"\r\n"
     return [*parts, f"--{boundary}--\r\n".encode()], {"Content-Type": f"multipart/form-data; boundary={boundary}"}
 
 
@@ -64,6 +60,7 @@ class Remote:
         self._connections = connections
 
     def run(self, collection: Collection, name: str | None, arguments: Arguments) -> Result:
+        """With no name, the call has its own pipeline."""
         path = "/v1/run" if name is None else _path(collection, name)
         stores = bool(arguments.options.get("keep"))
         _, headers, body = self._connections.exchange("POST", path, *_framed(arguments), stores)

@@ -6,17 +6,20 @@ from concurrent.futures import Future
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from numpy.typing import ArrayLike
 
 from ..errors import invalid
 from ..tensor import Array, Handle, TensorSpec
-from .calls import Arguments, Backend, Inputs, Result, as_tensor, given_inputs, plain
+from .calls import Arguments, Inputs, Result, as_tensor, given_inputs, plain
 from .connections import Connections, Progress
 from .in_order import in_order
 from .predictions import ImageLike, Photograph, Predictions, own_copy, parameters_for, photograph_of, predictions_of
 from .remote import Remote
+
+if TYPE_CHECKING:
+    from .local import Local
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -50,7 +53,7 @@ class Client:
         Clients with the same `affinity` reach the same server behind a proxy, and so the same tensors. `progress` is
         called with "upload" or "download", the bytes moved, and the bytes in all.
         """
-        self._open: Backend | None = Remote(Connections(url, timeout, retries, affinity, progress, api_key))
+        self._open: Remote | Local | None = Remote(Connections(url, timeout, retries, affinity, progress, api_key))
 
     @classmethod
     def local(
@@ -69,7 +72,7 @@ class Client:
         return client
 
     @property
-    def _backend(self) -> Backend:
+    def _backend(self) -> "Remote | Local":
         if self._open is None:
             raise RuntimeError("The client is closed.")
         return self._open
@@ -94,9 +97,8 @@ class Client:
     ) -> Result:
         """Runs a named pipeline, or one that is described here."""
         name, described = (pipeline, None) if isinstance(pipeline, str) else (None, plain(pipeline))
-        return self._backend.run(
-            "pipelines", name, Arguments(given_inputs(inputs), *_plain(params, options), described)
-        )
+        arguments = Arguments(given_inputs(inputs), *_plain(params, options), described)
+        return self._backend.run("pipelines", name, arguments)
 
     def model(self, name: str, inputs: Inputs, **options: Unpack[Options]) -> Result:
         """Runs a model on raw tensors, by its file's own names."""

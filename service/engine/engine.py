@@ -24,7 +24,6 @@ from ..runtime.context import DeviceContext
 from ..runtime.executor import Executor, device_lost
 from ..settings import ServiceSettings
 from ..tensor import Array, TensorSpec
-from .background_tuner import BackgroundTuner
 from .batcher import Batcher, Member
 from .calls import Call, Result, Started, outputs_of
 from .catalogue import Catalogue
@@ -35,6 +34,7 @@ from .fitting import check_fitted
 from .plan_store import PlanStore
 from .requests import Request
 from .store import TensorStore
+from .tuner import BackgroundTuner
 from .tuning_store import TuningStore
 
 logger = logging.getLogger("clserve")

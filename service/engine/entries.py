@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from ..compiler.lower import lower
 from ..compiler.network import free_shape
+from ..compiler.schedule import schedule
 from ..errors import Code, ServiceError, unknown_name
 from ..fields import schema_of
 from ..graph.nodes import SingleNode, Source
+from ..graph.onnx.file import Port
 from ..graph.pipeline import Pipeline
+from ..kernels.selector import Candidate
 from ..models.model import Model
-from ..models.summary import summary_of
-from ..tensor import TensorSpec
+from ..plan import ANY_DEVICE
+from ..tensor import Shape, TensorSpec
 from .signatures import Signature, signature_of
 
 
@@ -46,18 +50,29 @@ class ModelEntry(Entry):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return {"name": self.name, **_ports(self.source), "params": object_schema({}), **summary_of(self.model)}
+        network = self.model.network
+        return {
+            "name": self.name,
+            "inputs": _inputs(self.source),
+            "outputs": [
+                {"name": name, "dtype": port.dtype, "shape": _listed(free_shape(port))}
+                for name, port in network.file.outputs.items()
+            ],
+            "params": object_schema({}),
+            "opset": network.file.opset,
+            "precision": network.precision,
+            "predict": _predictions(self.model),
+            "memory": _memory(self.model),
+            "unsupported": network.unsupported,
+        }
 
     @cached_property
     def signature(self) -> Signature:
-        inputs, outputs = (
-            {
-                name: TensorSpec(port.dtype, (-1,) if (shape := free_shape(port)) is None else shape)
-                for name, port in ports.items()
-            }
-            for ports in (self.model.network.file.inputs, self.model.network.file.outputs)
-        )
-        return Signature(inputs, outputs)
+        def spec(port: Port) -> TensorSpec:
+            return TensorSpec(port.dtype, (-1,) if (shape := free_shape(port)) is None else shape)
+
+        file = self.model.network.file
+        return Signature(*({name: spec(port) for name, port in ports.items()} for ports in (file.inputs, file.outputs)))
 
 
 class Section(NamedTuple):
@@ -81,22 +96,22 @@ def object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _ports(source: Source) -> dict[str, Any]:
-    return {
-        "inputs": [
-            {**port._asdict(), "dtypes": list(port.dtypes), "shape": None if port.shape is None else list(port.shape)}
-            for port in source.ports.values()
-        ],
-        "outputs": [{"name": name} for name in source.outputs],
-    }
+def _listed(shape: Shape | None) -> list[int] | None:
+    return None if shape is None else list(shape)
+
+
+def _inputs(source: Source) -> list[dict[str, Any]]:
+    ports = source.ports.values()
+    return [port._asdict() | {"dtypes": list(port.dtypes), "shape": _listed(port.shape)} for port in ports]
 
 
 def describe(source: Source) -> dict[str, Any]:
     """Of a pipeline or a primitive."""
+    ports = {"inputs": _inputs(source), "outputs": [{"name": name} for name in source.outputs]}
     if isinstance(source, Pipeline):
         return {
             "summary": source.description.summary,
-            **_ports(source),
+            **ports,
             "params": object_schema(source.parameter_schemas()),
             "example": source.description.example,
             "pipeline": source.description.model_dump(mode="json", exclude_unset=True, exclude={"example"}),
@@ -104,11 +119,41 @@ def describe(source: Source) -> dict[str, Any]:
     assert isinstance(source, SingleNode)
     return {
         "summary": source.primitive.summary,
-        **_ports(source),
+        **ports,
         "params": schema_of(source.primitive.parameters),
         "variants": [
             {"name": variant.name, "summary": variant.summary, "made_for": list(variant.made_for)}
             for variant in source.primitive.variants
         ],
         "example": source.primitive.example,
+    }
+
+
+def _memory(model: Model) -> dict[str, Any]:
+    summary: dict[str, Any] = {"weight_bytes": model.weight_bytes}
+    if model.network.unsupported or (specs := model.typical_inputs()) is None:
+        return summary
+    summary["shapes"] = {name: list(spec.shape) for name, spec in specs.items()}
+    try:
+        program = lower(SingleNode(model.network).graph({}, specs), specs)
+    except ServiceError as error:
+        return summary | {"problem": error.message}
+    candidates = [Candidate.of(step.operation, step.variants[0], ANY_DEVICE) for step in program.steps]
+    plan, _, memory = schedule(program, candidates)
+    return summary | memory._asdict() | {"launches": len(plan.launches)}
+
+
+def _predictions(model: Model) -> dict[str, Any]:
+    try:
+        predictor = model.predictor()
+    except ServiceError as error:
+        return {"task": None, "problem": error.message}
+    processing = predictor.processing
+    return {
+        "task": predictor.task.name,
+        "head": processing.head,
+        "outputs": dict(processing.outputs),
+        "labels": {str(number): label for number, label in sorted(processing.labels.items())},
+        "params": predictor.params,
+        "evidence": dict(processing.sources),
     }

@@ -14,7 +14,7 @@ from ..errors import ServiceError
 from ..graph.nodes import Graph, SingleNode, Source
 from ..graph.pipeline import Pipeline
 from ..kernels import PRIMITIVES
-from ..kernels.primitive import Primitive, Specs, port_of
+from ..kernels.primitive import Input, Primitive, Specs, port_of
 from ..tensor import TensorSpec
 from .parser import Parser
 
@@ -37,20 +37,19 @@ def signature_of(source: Source, example: object) -> Signature:
     fixed = all(port.required and port.shape is not None and -1 not in port.shape for port in ports.values())
     for graph, specs in _trials(source, example):
         with suppress(ServiceError):
-            outputs = {
-                name: spec.with_rows(-1) if fixed and rows else spec if fixed else _free(spec.dtype, len(spec.shape))
-                for name, (_, spec, rows) in lower(graph, specs).outputs.items()
-            }
+            for name, (_, spec, rows) in lower(graph, specs).outputs.items():
+                free = TensorSpec(spec.dtype, (-1,) * len(spec.shape))
+                outputs[name] = free if not fixed else spec.with_rows(-1) if rows else spec
             ranks = {port_of(name): len(spec.shape) for name, spec in specs.items()}
             break
     ranks = _optional_ranks(source, ranks) | ranks
-    inputs = {
-        name: _free(port.bare_dtype, ranks.get(name, 1))
-        if port.shape is None
-        else TensorSpec(port.bare_dtype, tuple(port.shape))
-        for name, port in ports.items()
-    }
-    return Signature(inputs, outputs)
+    return Signature({name: _declared(port, ranks.get(name, 1)) for name, port in ports.items()}, outputs)
+
+
+def _declared(port: Input, rank: int, free: int = -1) -> TensorSpec:
+    """`rank` is for one that has no shape, and `free` takes the place of each free length."""
+    shape = (-1,) * rank if port.shape is None else port.shape
+    return TensorSpec(port.bare_dtype, tuple(free if length < 0 else length for length in shape))
 
 
 def _optional_ranks(source: Source, known: Mapping[str, int]) -> dict[str, int]:
@@ -69,13 +68,8 @@ def _optional_ranks(source: Source, known: Mapping[str, int]) -> dict[str, int]:
 @cache
 def _sample_ranks(primitive: Primitive[Any]) -> dict[str, int]:
     samples = reversed([*primitive.samples(np.random.default_rng(0))])
-    return {
-        port_of(name): array.ndim for sample in samples for name, array in sample.inputs.items()
-    } | _ROW_FOR_EACH_IMAGE
-
-
-def _free(dtype: str, rank: int) -> TensorSpec:
-    return TensorSpec(dtype, (-1,) * rank)
+    ranks = {port_of(name): array.ndim for sample in samples for name, array in sample.inputs.items()}
+    return ranks | _ROW_FOR_EACH_IMAGE
 
 
 def _trials(source: Source, example: object) -> Iterator[tuple[Graph, Specs]]:
@@ -86,9 +80,4 @@ def _trials(source: Source, example: object) -> Iterator[tuple[Graph, Specs]]:
     with suppress(ServiceError):
         graph = source.graph({}, ports)
         for rank, free in product((1, 2, 3, 4), (64, 1, 4)):
-            shapes = {name: (-1,) * rank if port.shape is None else port.shape for name, port in ports.items()}
-            specs = {
-                name: TensorSpec(ports[name].bare_dtype, tuple(free if length < 0 else length for length in shape))
-                for name, shape in shapes.items()
-            }
-            yield graph, specs
+            yield graph, {name: _declared(port, rank, free) for name, port in ports.items()}

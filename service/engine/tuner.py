@@ -1,8 +1,10 @@
-"""Measures each variant and its tunable values, one class of shapes at a time."""
+"""Measures each variant and its tunable values, one class of shapes at a time, on request or while a network serves."""
 
 import logging
-from itertools import chain, product, zip_longest
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, chain, product, zip_longest
 from typing import NamedTuple
+from weakref import WeakSet, ref
 
 from ..compiler.lower import lower_primitive
 from ..errors import SetupError, as_setup_error
@@ -14,9 +16,10 @@ from ..kernels.selector import Candidate, rank
 from ..models.model import Model
 from ..runtime import programs
 from ..runtime.builder import Builder
-from ..runtime.check_process import URGENT, Priority
+from ..runtime.check_process import BACKGROUND, URGENT, Priority
 from ..runtime.context import DeviceContext
 from ..runtime.executor import Executor, Programs
+from .compilation import Compilation
 from .stopwatch import Stopwatch
 from .tuning_store import TuningStore
 
@@ -27,6 +30,8 @@ _MARGIN = {"gpu": 1.01, "cpu": 1.08}
 _ROUNDS = 9
 _BATCH_MS = 3
 _LAYER_CANDIDATES = 5
+# In the background, the heaviest layers are timed until they make up this much of the network's arithmetic.
+_SHARE = 0.9
 
 
 class Outcome(NamedTuple):
@@ -87,17 +92,12 @@ class Tuner:
             score, name = ms if is_own else ms * _MARGIN[self._device.kind], candidate.variant.name
             if name not in best or score < best[name][0]:
                 best[name] = score, candidate, ms
-        self.store.record(
-            step.operation.shape_class,
-            {
-                name: Measurement(
-                    tuning=dict(candidate.tuning),
-                    bytes_per_ms=round(step.operation.traffic / ms, -3),
-                    sources={spec.file: programs.source_digest(spec.file) for spec in candidate.kernels},
-                )
-                for name, (_, candidate, ms) in best.items()
-            },
-        )
+        measurements = {}
+        for name, (_, candidate, ms) in best.items():
+            sources = {spec.file: programs.source_digest(spec.file) for spec in candidate.kernels}
+            speed = round(step.operation.traffic / ms, -3)
+            measurements[name] = Measurement(tuning=dict(candidate.tuning), bytes_per_ms=speed, sources=sources)
+        self.store.record(step.operation.shape_class, measurements)
         _, winner, ms = min(best.values(), key=lambda entry: entry[2])
         words = [winner.variant.name, *(f"{name}={value}" for name, value in winner.tuning.items())]
         return Outcome(" ".join(words), ms, times[0])
@@ -132,3 +132,47 @@ class Tuner:
                     times.append(stopwatch.time_ms(candidate, built, max(round(_BATCH_MS / quickest), 1)))
         # Disturbances only ever add time, and on a shared CPU they can double it.
         return [min(times[1:] or times) for times in samples]
+
+
+def _heaviest(compilation: Compilation) -> list[Step]:
+    steps = sorted(filter(has_choice, compilation.program.steps), key=lambda step: -step.operation.arithmetic)
+    sums = list(accumulate((step.operation.arithmetic for step in steps), initial=0))
+    return [step for step, before in zip(steps, sums, strict=False) if before < _SHARE * sums[-1]]
+
+
+class BackgroundTuner:
+    """For a GPU unlike those of the shipped measurements. A class of layers is timed once in the life of a cache."""
+
+    def __init__(self, context: DeviceContext, store: TuningStore) -> None:
+        self._tuner = Tuner(context, store, BACKGROUND)
+        self._thread = ThreadPoolExecutor(1, "clserve-tune")
+        self._seen: WeakSet[Compilation] = WeakSet()
+        self._closed = False
+        # Networks that are being timed, or wait to be.
+        self.pending: WeakSet[Compilation] = WeakSet()
+
+    def consider(self, compilation: Compilation) -> None:
+        if compilation not in self._seen and not self._closed:
+            self._seen.add(compilation)
+            self.pending.add(compilation)
+            self._thread.submit(self._tune, ref(compilation))
+
+    def _tune(self, weak: "ref[Compilation]") -> None:
+        """One that has been evicted while it waited is passed over."""
+        if (compilation := weak()) is None:
+            return
+        store = self._tuner.store
+        try:
+            for step in _heaviest(compilation):
+                if not (self._closed or store.is_current(step.operation.shape_class)):
+                    self._tuner.tune(step)
+        except Exception as error:
+            logger.warning("Timing a network's kernels stopped early: %s", error)
+        finally:
+            compilation.rank_again(store.measurements())
+            self.pending.discard(compilation)
+
+    def close(self) -> None:
+        self._closed = True
+        self._tuner.builder.stop()
+        self._thread.shutdown(cancel_futures=True)

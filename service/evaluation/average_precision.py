@@ -6,13 +6,14 @@ from io import StringIO
 from typing import Any
 
 import numpy as np
+from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
 
 from ..errors import SetupError
 from ..tensor import Array
 from .dataset import AnnotatedImage, Annotation, DetectionDataset
-from .segmentations import run_lengths
 
 # The most objects of one class that COCO scores in an image.
 MAX_DETECTIONS = 100
@@ -21,8 +22,38 @@ _SHARE_OF_BOX = 0.53
 _COCO_KEYPOINTS = 17
 # pycocotools' name for each kind of overlap, and how its keys in the result begin.
 _PREFIXES = {"bbox": "", "segm": "mask_", "keypoints": "keypoint_"}
+_TURNED = "Its EXIF data may turn it. Annotate it upright, or remove its EXIF orientation."
+_RESIZED = "Use the images that were annotated, and not resized copies."
 
 _Entry = dict[str, Any]
+
+
+class _RunLengths(BaseModel):
+    size: tuple[int, int]
+    counts: str | list[NonNegativeInt]
+
+
+_SEGMENTATION: TypeAdapter[_RunLengths | list[list[FiniteFloat]]] = TypeAdapter(_RunLengths | list[list[FiniteFloat]])
+
+
+def _run_lengths(segmentation: object, scale: tuple[int, int], width: int, height: int) -> Any:
+    """`scale` makes a polygon's x and y into pixels. pycocotools would give a mask of the wrong size no overlap."""
+    try:
+        given = _SEGMENTATION.validate_python(segmentation)
+    except ValidationError:
+        raise ValueError("its segmentation is neither a list of polygons nor run lengths.") from None
+    if isinstance(given, list):
+        if any(len(each) % 2 for each in given):
+            raise ValueError("its polygon has an odd number of coordinates.")
+        # Fewer than three points cover nothing, and pycocotools would take two for a box.
+        polygons = [(np.reshape(each, (-1, 2)) * scale).ravel().tolist() for each in given if len(each) >= 6]
+        if polygons:
+            return mask.merge(mask.frPyObjects(polygons, height, width))
+        given = _RunLengths(size=(height, width), counts=[height * width])
+    if given.size != (height, width) or (isinstance(given.counts, list) and sum(given.counts) != height * width):
+        raise ValueError(f"its mask does not have the image's size, {width}x{height}.")
+    encoded: Any = {"size": [height, width], "counts": given.counts}
+    return encoded if isinstance(given.counts, str) else mask.frPyObjects(encoded, height, width)
 
 
 def _indexed(entries: list[_Entry]) -> COCO:
@@ -84,17 +115,13 @@ class AveragePrecision:
         self._metrics = [_Metric("bbox", len(scored))]
         self.warnings: list[str] = []
         objects = [(image, each) for image in dataset.images for each in image.annotations if each.label in scored]
-        if task == "segment":
-            self._score_masks([image for image, each in objects if not each.segmentation], len(objects))
+        if task == "segment" and (lacking := [image for image, each in objects if not each.segmentation]):
+            cause = f"{len(lacking)} of the {len(objects)} objects have none, such as one in {lacking[0].path}"
+            self.warnings.append(f"Masks are not scored, since {cause}.")
+        elif task == "segment":
+            self._metrics.append(_Metric("segm", len(self._categories)))
         elif task == "pose":
             self._score_keypoints([each for _, each in objects], dataset.keypoint_sigmas)
-
-    def _score_masks(self, lacking: list[AnnotatedImage], count: int) -> None:
-        if lacking:
-            cause = f"{len(lacking)} of the {count} objects have none, such as one in {lacking[0].path}"
-            self.warnings.append(f"Masks are not scored, since {cause}.")
-        else:
-            self._metrics.append(_Metric("segm", len(self._categories)))
 
     def _score_keypoints(self, objects: list[Annotation], sigmas: Sequence[float] | None) -> None:
         lengths = {len(each.keypoints) for each in objects if any(each.keypoints[2::3]) and not each.is_crowd}
@@ -119,7 +146,7 @@ class AveragePrecision:
             "area": annotation.area or box[2] * box[3] * _SHARE_OF_BOX,
         }
         if iou_type == "segm":
-            truth["segmentation"] = run_lengths(annotation.segmentation, scale, width, height)
+            truth["segmentation"] = _run_lengths(annotation.segmentation, scale, width, height)
         elif iou_type == "keypoints":
             is_labelled = any(annotation.keypoints[2::3]) and len(annotation.keypoints) == 3 * self._point_count
             points = np.reshape(annotation.keypoints, (-1, 3)) if is_labelled else np.zeros((self._point_count, 3))
@@ -143,8 +170,10 @@ class AveragePrecision:
         return detection
 
     def add(self, image: AnnotatedImage, predictions: list[_Entry], width: int, height: int) -> None:
-        if image.size not in (None, (width, height)):
-            raise _resized(image, width, height)
+        if image.size and image.size != (width, height):
+            annotated = "x".join(map(str, image.size))
+            cause = f"{image.path} is {width}x{height} when upright, but was annotated at {annotated}."
+            raise SetupError(f"{cause} {_TURNED if image.size == (height, width) else _RESIZED}")
         annotations = [each for each in image.annotations if each.label in self._categories]
         predictions = [each for each in predictions if each["class"] in self._names]
         for metric in self._metrics:
@@ -162,19 +191,6 @@ class AveragePrecision:
             with redirect_stdout(StringIO()):
                 precisions, prefix = metric.precisions(), _PREFIXES[metric.iou_type]
             result[f"{prefix}map"], result[f"{prefix}map50"] = _mean(precisions), _mean(precisions[0])
-            result[f"{prefix}classes"] = {
-                name: _mean(own)
-                for name, place in self._categories.items()
-                if (own := precisions[..., place]).max() > -1
-            }
+            by_class = {name: precisions[..., place] for name, place in self._categories.items()}
+            result[f"{prefix}classes"] = {name: _mean(own) for name, own in by_class.items() if own.max() > -1}
         return result
-
-
-def _resized(image: AnnotatedImage, width: int, height: int) -> SetupError:
-    annotated = "x".join(map(str, image.size or ()))
-    advice = (
-        "Its EXIF data may turn it. Annotate it upright, or remove its EXIF orientation."
-        if image.size == (height, width)
-        else "Use the images that were annotated, and not resized copies."
-    )
-    return SetupError(f"{image.path} is {width}x{height} when upright, but was annotated at {annotated}. {advice}")

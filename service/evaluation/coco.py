@@ -92,9 +92,8 @@ def read_coco(path: Path, folder: Path | None) -> DetectionDataset:
     if unknown := sorted({each.category_id for each in file.annotations} - names.keys()):
         raise SetupError(f"In {path}, annotations have the category_id {listed(unknown)}, which no category has.")
     entries = sorted(file.images, key=_id_order)
-    paths = _image_paths(
-        [portable_path(each.file_name) for each in entries], [folder] if folder else _usual_folders(path)
-    )
+    folders = [folder] if folder else _usual_folders(path)
+    paths = _image_paths([portable_path(each.file_name) for each in entries], folders)
     images = {
         each.id: AnnotatedImage(place, [], (each.width, each.height) if each.width and each.height else None)
         for each, place in zip(entries, paths, strict=True)

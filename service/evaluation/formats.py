@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 
 from ..errors import SetupError
-from .class_folders import read_class_folders
 from .coco import read_coco
-from .dataset import Dataset, listed
+from .dataset import ClassificationDataset, ClassifiedImage, Dataset, images_under, listed, require_files
 from .ultralytics import read_ultralytics
 
 _READERS = {".json": read_coco, ".yaml": read_ultralytics, ".yml": read_ultralytics}
@@ -17,6 +16,21 @@ _KEY = re.compile(rb'"annotations"\s*:|\bval(idation)?["\']?\s*:')
 def _annotation_files(folder: Path) -> list[Path]:
     paths = sorted([*folder.glob("[!.]*"), *folder.glob("annotations/[!.]*")])
     return [path for path in paths if path.suffix.lower() in _READERS and _KEY.search(path.read_bytes())]
+
+
+def _read_class_folders(folder: Path) -> ClassificationDataset:
+    """It has a subfolder of images for each class."""
+    paths = images_under(folder)
+    images = [ClassifiedImage(path, path.relative_to(folder).parts[0]) for path in paths if path.parent != folder]
+    if not images:
+        raise SetupError(
+            f"The folder {folder} has no COCO annotation file, no data.yaml, and no subfolders with images. "
+            "If its annotations are elsewhere, give that file, and this folder with --images."
+        )
+    require_files([each.path for each in images])
+    loose = [path for path in paths if path.parent == folder]
+    warnings = [f"Images that are in no class's subfolder are left out: {listed(loose, 3)}."] if loose else []
+    return ClassificationDataset(images, list(dict.fromkeys(each.label for each in images)), warnings)
 
 
 def _read(path: Path, images: Path | None) -> Dataset:
@@ -31,7 +45,7 @@ def _read(path: Path, images: Path | None) -> Dataset:
             return _read(files[0], images)
         if images:
             raise SetupError(f"--images goes with an annotation file, and the folder {path} has none.")
-        return read_class_folders(path)
+        return _read_class_folders(path)
     if not (reader := _READERS.get(path.suffix.lower())):
         raise SetupError(f"{path} is not a COCO .json file, an Ultralytics .yaml file, or a folder.")
     return reader(path, images)

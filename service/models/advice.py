@@ -17,6 +17,7 @@ _PREPARATION = (
     "`channel_order` and `letterbox`. Check those against the model's own code."
 )
 _FRACTIONS = "`normalized: true` if the boxes are fractions of the input"
+_OTHER = {"center": "`encoding: corners` for corners", "corners": "`encoding: center` for centres and sizes"}
 _YOLOX = "`letterbox: top_left`, `channel_order: bgr` and `std: 1`"
 
 
@@ -33,10 +34,7 @@ def _line(head: str, params: Mapping[str, Any]) -> str:
 def _form(columns: Columns, encoding: str, first: int = 0) -> tuple[dict[str, Any], str]:
     """What differs from the head's own defaults, or else the words for it."""
     if (form := columns.box_form(first)) is None:
-        other = (
-            "`encoding: corners` for corners" if encoding == "center" else "`encoding: center` for centres and sizes"
-        )
-        return {}, f" Under `params`, give {_FRACTIONS}, {other}, and `order: yx` if y comes before x."
+        return {}, f" Under `params`, give {_FRACTIONS}, {_OTHER[encoding]}, and `order: yx` if y comes before x."
     usual = {"encoding": encoding, "normalized": False, "order": "xy"}
     return {name: value for name, value in form.params.items() if value != usual[name]}, ""
 

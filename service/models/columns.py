@@ -80,12 +80,11 @@ class Columns:
                 continue
             is_corners = all(isclose(steps[axis], steps[axis + 2], abs_tol=1e-3 * across) for axis in (0, 1))
             # A step of 1 is in cells. Where the size does not move the first two, they are a centre and no corner.
-            is_centre = (
-                not (steps[2] or steps[3]) and not box[0].scaled(-1).plus(box[2]).terms.keys() < box[2].terms.keys()
-            )
+            span = box[2].plus(box[0].scaled(-1))
+            is_centre = not (steps[2] or steps[3]) and not span.terms.keys() < box[2].terms.keys()
             if 1 <= across < 2 or not (is_corners or is_centre):
                 return None
-            width = box[2].plus(box[0].scaled(-1)) if is_corners else box[2]
+            width = span if is_corners else box[2]
             encoding, order = "corners" if is_corners else "center", "xy" if steps[0] > steps[1] else "yx"
             return BoxForm(encoding, across < 1, order, width.kinds, "product" in box[0].kinds)
         return None

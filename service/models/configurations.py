@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
+
 from ..errors import SetupError, clipped
 from ..fields import validated
 from ..graph.files import read_document
 from ..kernels.detection.prepare_photograph import PhotographParameters
 from ..tensor import Shape
-from . import processors, timm_configuration
+from . import processors
 from .description import Description, read_labels
 from .evidence import CLASSIFY, FAULTS, Evidence, Unimplemented
 from .preparation import DETR
@@ -38,6 +40,15 @@ _NEED_PROCESSORS = ("table-transformer", "yolos", "deimv2", "rf_detr", "lw_detr"
 _WHOLE_PREPARATION = (
     "`params: {preset: NAME}` or `params: {mean: MEAN, std: DEVIATION}`, with the rest of its preparation,"
 )
+_TIMM_DEFAULTS: Settings = {
+    "input_size": [3, 224, 224],
+    "interpolation": "bicubic",
+    "mean": [0.485, 0.456, 0.406],
+    "std": [0.229, 0.224, 0.225],
+    "crop_pct": 0.875,
+    "crop_mode": "center",
+}
+_CROP_MODES = {"center": "cover", "squash": "stretch", "border": "within"}
 # What exporters and quantisers add to a name, as in model_fp16, model.quant and model_qint8_avx512_vnni.
 _PRECISION = re.compile(
     r"([-_. ](fp|bf|f|float|q?u?int|u?i|q|bnb)(2|4|8|16|32)(f16)?(_(avx\w+|arm64))?"
@@ -99,8 +110,36 @@ def _preparing(source: str, params: Settings, fault: UnimplementedError | None) 
     return Evidence(source, Description(params=params), unimplemented)
 
 
+def _timm_settings(config: Settings) -> Settings | None:
+    """Its `pretrained_cfg`. Early files have those keys at the top."""
+    return config.get("pretrained_cfg") or (config if config.keys() >= {"architecture", "input_size"} else None)
+
+
+def _timm(config: Settings, fixed: Shape) -> Evidence:
+    """`fixed` is the sides of the file's input. At timm's larger size for testing, it has another crop."""
+    settings = _TIMM_DEFAULTS | {key: value for key, value in (_timm_settings(config) or {}).items() if value}
+    sides, share = settings["input_size"][1:], settings["crop_pct"]
+    if (given := (config.get("model_args") or {}).get("img_size")) and settings.get("fixed_input_size"):
+        sides = given if isinstance(given, list) else [given, given]
+    if fixed and list(fixed) == settings.get("test_input_size", [])[1:] != sides:
+        sides, share = list(fixed), settings.get("test_crop_pct", share)
+    if (mode := settings["crop_mode"]) not in _CROP_MODES:
+        raise UnimplementedError(f"the crop_mode {clipped(repr(mode))} is not implemented")
+    mean, deviation = (255 * np.array(settings[key], float) for key in ("mean", "std"))
+    params = {
+        "mean": mean.round(8).tolist(),
+        "std": deviation.round(8).tolist(),
+        "sizing": {"mode": _CROP_MODES[mode], "crop": sides, "crop_fraction": share, "rounding": "timm"},
+        "pad_value": np.rint(mean).tolist() if mode == "border" else 0,
+    }
+    if (method := settings["interpolation"]) not in ("bilinear", "bicubic"):
+        fault = UnimplementedError(f"the interpolation {clipped(repr(method))} is not implemented")
+        return _preparing(MODEL_FILE, params, fault)
+    return _preparing(MODEL_FILE, params | {"resize": f"pillow_{method}"}, None)
+
+
 def _labels(config: Settings) -> object:
-    pretrained = timm_configuration.pretrained_of(config) or {}
+    pretrained = _timm_settings(config) or {}
     numbered = {number: label for label, number in (config.get("label2id") or {}).items()}
     timms = config.get("label_names") or pretrained.get("label_names") or pretrained.get("labels")
     return config.get("id2label") or timms or numbered or None
@@ -122,10 +161,6 @@ def _processor(path: Path, config: Settings) -> Evidence | None:
     if path.name == PROCESSOR_FILES[0] and not (said := said.get("image_processor", {})):
         return None
     return _preparing(path.name, *processors.preparation_of(said, config))
-
-
-def _timm(config: Settings, fixed: Shape) -> Evidence:
-    return _preparing(MODEL_FILE, *timm_configuration.preparation_of(config, fixed))
 
 
 def _preprocessor(paths: Sequence[Path], config: Settings) -> Evidence | None:
@@ -164,7 +199,7 @@ def read_configurations(folders: Sequence[Path], fixed: Shape = ()) -> Configura
     model = preprocessor = None
     for path in found(MODEL_FILE)[:1]:
         model = _evidence(path, "head", "`head: PIPELINE`", partial(read_model, path))
-        if timm_configuration.pretrained_of(config):
+        if _timm_settings(config):
             preprocessor = _evidence(path, "mean", _WHOLE_PREPARATION, partial(_timm, config, fixed))
     names = config["architectures"] if isinstance(config.get("architectures"), list) else []
     backbones = [name for name in names if re.search("Model(WithProjection)?$", str(name))]

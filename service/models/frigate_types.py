@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..compiler.network import fits
 from ..errors import clipped
 from ..graph.values import Value
 from ..tensor import Array, Shape, TensorSpec
@@ -48,7 +49,7 @@ def sides_of(image: ImageInput, spec: TensorSpec, white: int | None) -> Shape:
     if len(spec.shape) != 4 or spec.shape != wanted.shape:
         layout = "nchw" if image.channels_first else "nhwc"
         raise MismatchError("layout", f"{sent} the layout {layout}. {_mend(f'`input_tensor: {layout}`')}")
-    if any(own not in (-1, given) for own, given in zip(image.sides, sides, strict=True)) or not spec.size:
+    if not fits(sides, image.sides) or not spec.size:
         height, width = (own if own > 0 else given or USUAL_SIDE for own, given in zip(image.sides, sides, strict=True))
         settings = f"`width: {width}` and `height: {height}`"
         raise MismatchError("size", f"{sent} images {width} wide and {height} high. {_mend(settings)}")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiler.network import Network
+from ..compiler.network import Network, fits
 from ..errors import clipped, invalid
 from ..graph.unchosen_model import ModelParameters
 from ..kernels.primitive import Input
@@ -58,7 +58,7 @@ class ImageInput(NamedTuple):
         return ModelParameters(layout="nhwc" if self.channels_first else "nchw")
 
     def require_fitting(self, size: Shape) -> None:
-        if any(side not in (-1, given) for side, given in zip(self.sides, size, strict=True)):
+        if not fits(size, self.sides):
             raise invalid("params.input_size", f"input_size is {list(size)}, but the model takes {list(self.sides)}.")
 
     def other_arrays(self, size: Shape, unpadded: Shape | None = None) -> dict[str, Array]:
@@ -71,9 +71,7 @@ class ImageInput(NamedTuple):
                 raise invalid("params.input_size", f"The input {port.name} would be too large, at {list(spec.shape)}.")
             arrays[port.name] = array = np.ones(spec.shape, DTYPES[port.bare_dtype])
             if port.name == MASK and unpadded:
-                rows, columns = (
-                    ceil(own * side / whole) for own, side, whole in zip(spec.shape[1:], unpadded, size, strict=True)
-                )
+                rows, columns = (ceil(spec.shape[1 + axis] * unpadded[axis] / size[axis]) for axis in (0, 1))
                 array[:, rows:] = array[:, :, columns:] = 0
         return arrays
 

@@ -247,13 +247,12 @@ def _sizing(name: str | None, processor: Processor, settings: Settings) -> Setti
     sizing: Settings = processor.resizing(settings) if settings["do_resize"] else {"mode": "none"}
     if settings["do_center_crop"]:
         crop = _sides(settings, "crop_size")
+        margins = [first - side for first, side in zip(sizing.get("crop", crop), crop, strict=True)]
         if name == "Perceiver":
-            if any(side > whole for side, whole in zip(_sides(settings, "size"), crop, strict=True)):
-                raise UnimplementedError("a size that is larger than its crop_size is not implemented")
             sizing["source_crop"] = [side / whole for side, whole in zip(_sides(settings, "size"), crop, strict=True)]
-        elif any(
-            first < side or (first - side) % 2 for first, side in zip(sizing.get("crop", crop), crop, strict=True)
-        ):
+            if max(sizing["source_crop"]) > 1:
+                raise UnimplementedError("a size that is larger than its crop_size is not implemented")
+        elif any(margin < 0 or margin % 2 for margin in margins):
             raise UnimplementedError("a crop_size that does not lie evenly inside the first crop is not implemented")
         else:
             sizing["crop"] = crop

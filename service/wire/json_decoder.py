@@ -29,9 +29,8 @@ _NEGATIVE_ZERO = re.compile(rb"-0(?![.0-9eE])")
 
 def _count_values(text: bytes) -> int:
     # NumPy counts several times as fast, once it has started.
-    return 1 + (
-        text.count(b",") if len(text) < 8192 else int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(",")))
-    )
+    commas = text.count(b",") if len(text) < 8192 else np.count_nonzero(np.frombuffer(text, np.uint8) == ord(","))
+    return 1 + int(commas)
 
 
 def nesting_of(text: bytes, field: str) -> Shape:

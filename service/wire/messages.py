@@ -39,10 +39,10 @@ class Payload:
         return list(filter(len, parts))
 
 
-def frame(key: str, tensors: Outputs, rest: Mapping[str, Any]) -> Parts:
+def frame(tensors: Outputs, rest: Mapping[str, Any]) -> Parts:
     payload = Payload()
     described = {name: each if isinstance(each, Handle) else payload.add(each) for name, each in tensors.items()}
-    return payload.after(orjson.dumps({key: described, **rest}))
+    return payload.after(orjson.dumps({"outputs": described, **rest}))
 
 
 def write_tensor(array: Array) -> Iterator[bytes]:
@@ -51,9 +51,9 @@ def write_tensor(array: Array) -> Iterator[bytes]:
     yield b"]}"
 
 
-def write_json(key: str, tensors: Outputs, rest: Mapping[str, Any]) -> Iterator[bytes]:
+def write_json(tensors: Outputs, rest: Mapping[str, Any]) -> Iterator[bytes]:
     """`rest` must not be empty."""
-    yield b"{%b:{" % orjson.dumps(key)
+    yield b'{"outputs":{'
     for position, (name, tensor) in enumerate(tensors.items()):
         yield b"%b%b:" % (b"," if position else b"", orjson.dumps(name))
         yield from [orjson.dumps(tensor)] if isinstance(tensor, Handle) else write_tensor(tensor)

@@ -24,9 +24,8 @@ def parameters_of(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
         value = typed(text)
         if name in _LISTS:
             # A label may look like a number.
-            params.setdefault(name, []).extend(
-                value if isinstance(value, list) else [value if isinstance(value, str) else text]
-            )
+            entries = value if isinstance(value, list) else [value if isinstance(value, str) else text]
+            params.setdefault(name, []).extend(entries)
         elif params.setdefault(name, value) is not value:
             raise invalid(f"params.{clipped(name)}", f"Parameter {clipped(name)!r} is given twice.")
     return params

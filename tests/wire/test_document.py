@@ -59,7 +59,7 @@ TENSORS = {"a": np.arange(3, dtype=np.int16), "b": np.zeros((0, 2), np.bool), "c
 
 
 def test_framed_tensors_start_at_multiples_of_64_and_scatter_back_from_any_chunks():
-    parts = frame("outputs", TENSORS, {})
+    parts = frame(TENSORS, {})
     body, json_length = b"".join(parts), len(parts[0])
     described = json.loads(body[:json_length])["outputs"]
     assert [(json_length + each["offset"]) % 64 for each in described.values()] == [0, 0, 0]
@@ -73,7 +73,7 @@ def test_framed_tensors_start_at_multiples_of_64_and_scatter_back_from_any_chunk
 
 
 def test_several_tensors_in_json():
-    assert json.loads(b"".join(write_json("outputs", TENSORS, {"device": "d"}))) == {
+    assert json.loads(b"".join(write_json(TENSORS, {"device": "d"}))) == {
         "outputs": {
             "a": {"dtype": "int16", "shape": [3], "data": [0, 1, 2]},
             "b": {"dtype": "bool", "shape": [0, 2], "data": []},

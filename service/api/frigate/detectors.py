@@ -68,9 +68,8 @@ class Detectors:
         kinds = self._of(model).kinds
         if (task := kinds.get((model_type, spec))) is None:
             if self._compilations >= _MAX_WAITING_COMPILATIONS:
-                raise ServiceError(
-                    Code.OVERLOADED, f"{self._compilations} other tensor shapes are waiting to be compiled."
-                )
+                message = f"{self._compilations} other tensor shapes are waiting to be compiled."
+                raise ServiceError(Code.OVERLOADED, message)
             self._compilations += 1
             kinds[model_type, spec] = task = asyncio.create_task(self._compile(model, model_type, spec))
         if not isinstance(outcome := await asyncio.shield(task), Detector):

@@ -1,17 +1,16 @@
 """One inference request, from its first byte to its last."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, cast
 
-import numpy as np
 import orjson
 from starlette.responses import Response
 
-from ...engine.calls import Call, Result
+from ...engine.calls import Call
 from ...engine.entries import Entry
-from ...errors import Code, ServiceError, invalid
-from ...tensor import Array
+from ...errors import Code, ServiceError
+from ...kernels.primitive import Arrays
 from ...wire.inference import Answer, frame_response, write_response
 from ...wire.json_encoder import PIECE_SIZE
 from ...wire.messages import LENGTH_HEADER, Parts
@@ -21,8 +20,8 @@ from ..replies import bytes_reply, json_pieces_reply
 from ..request_context import RequestContext
 from ..run_handler import RunHandler, timing_header
 from ..server_state import ServerState
-from .inference_parser import Inference, InferenceParser, Place
-from .regions import Region, Regions
+from .inference_parser import Inference, InferenceParser
+from .regions import Regions, Span
 
 VERSION = "1"
 
@@ -34,7 +33,7 @@ class InferenceHandler(RunHandler):
     def __init__(self, state: ServerState, regions: Regions, entry: Entry) -> None:
         super().__init__(state, entry.label)
         self._regions = regions
-        self._entry, self._name = entry, entry.name
+        self._entry = entry
 
     @cached_property
     def _parser(self) -> InferenceParser:
@@ -54,62 +53,52 @@ class InferenceHandler(RunHandler):
         else:
             text = await body.read_json()
             inference = await self._state.host.with_json(context.owner, len(text), lambda: self._parser.read(text))
-        sources = [
-            (name, self._regions.holding(place, context.owner), place) for name, (_, place) in inference.shared.items()
-        ]
-        targets = {
-            name: (self._regions.holding(place, context.owner), place)
-            for name, (_, place) in inference.requested.items()
-            if place
-        }
-        if (shared := sum(place.size for _, _, place in sources)) > (limit := self._state.settings.max_binary_bytes):
+        span = partial(self._regions.span, owner=context.owner)
+        sources = {name: span(place) for name, place in inference.shared.items()}
+        targets = {name: span(place) for name, (_, place) in inference.requested.items() if place}
+        shared = sum(place.size for place in inference.shared.values())
+        if shared > (limit := self._state.settings.max_binary_bytes):
             raise ServiceError(Code.TOO_LARGE, f"The inputs take {shared} bytes, and the limit is {limit}.")
 
         call = await self._accept(context, body, inference.parsed)
-        for name, (_, place) in targets.items():
+        for name, target in targets.items():
             _, spec, rows = call.compilation.program.outputs[name]
-            _require_room(place, 0 if rows else spec.nbytes)
+            target.require_room(0 if rows else spec.nbytes)
         accepted, policy = context.headers.get(b"accept-encoding", b"identity"), self._state.settings.compress_replies
         coding = None if accepted == b"identity" else reply_coding(accepted.decode("latin-1"), policy)
         arrays = await self._receive(context, body, inference.parsed, call, _reply_bytes(inference, call, coding))
         if sources:
             await self._state.host.run(context.owner, lambda: _fetch(sources, arrays), shared <= _INLINE_COPY_BYTES)
         result = await self._execute(context, call, arrays)
-        answers = _answers(inference, result)
+        outputs = cast(Arrays, result.outputs)
         if targets:
-            size = sum(answer.array.nbytes for answer in answers if answer.placed)
-            await self._state.host.run(context.owner, lambda: _deliver(answers, targets), size <= _INLINE_COPY_BYTES)
-        fields = self._fields(inference, result.report)
-        return await self._reply(context.owner, fields, answers, coding, timing_header(result.report))
+            size = sum(outputs[name].nbytes for name in targets)
+            await self._state.host.run(context.owner, lambda: _deliver(targets, outputs), size <= _INLINE_COPY_BYTES)
+        return await self._reply(context.owner, inference, outputs, result.report, coding)
 
     def _fields(self, inference: Inference, report: Mapping[str, Any]) -> dict[str, Any]:
         parameters = {"device": report["device"], **report["timing"]}
         for notice in ("truncated", "limited"):
             if notice in report:
                 parameters[notice] = orjson.dumps(report[notice]).decode()
-        fields = {"model_name": self._name, "model_version": VERSION, "parameters": parameters}
+        fields = {"model_name": self._entry.name, "model_version": VERSION, "parameters": parameters}
         return fields if inference.id is None else fields | {"id": inference.id}
 
-    async def _compressed(self, owner: bytes, parts: Iterable[bytes | memoryview], coding: str) -> Parts:
-        return await self._state.host.run(owner, lambda: compressed(parts, coding))
-
     async def _reply(
-        self,
-        owner: bytes,
-        fields: Mapping[str, Any],
-        answers: list[Answer],
-        coding: str | None,
-        headers: dict[str, str],
+        self, owner: bytes, inference: Inference, outputs: Arrays, report: Mapping[str, Any], coding: str | None
     ) -> Response:
+        fields, headers, requested = self._fields(inference, report), timing_header(report), inference.requested
+        answers = [Answer(name, outputs[name], binary, bool(place)) for name, (binary, place) in requested.items()]
         values = sum([answer.array.size for answer in answers if not (answer.binary or answer.placed)])
         headers |= {"Content-Encoding": coding, "Vary": "Accept-Encoding"} if coding else {}
+        run: Callable[..., Awaitable[Parts]] = partial(self._state.host.run, owner)
         if any(answer.binary for answer in answers):
-            parts = await self._state.host.run(owner, lambda: frame_response(fields, answers), values <= PIECE_SIZE)
+            parts = await run(lambda: frame_response(fields, answers), values <= PIECE_SIZE)
             headers[LENGTH_HEADER] = str(len(parts[0]))
-            return bytes_reply(await self._compressed(owner, parts, coding) if coding else parts, headers)
+            return bytes_reply(await run(partial(compressed, parts, coding)) if coding else parts, headers)
         pieces = write_response(fields, answers)
         if coding:
-            return bytes_reply(await self._compressed(owner, pieces, coding), headers, "application/json")
+            return bytes_reply(await run(partial(compressed, pieces, coding)), headers, "application/json")
         return json_pieces_reply(pieces, values, headers)
 
 
@@ -118,40 +107,22 @@ def _reply_bytes(inference: Inference, call: Call, coding: str | None) -> int:
     requested = inference.requested
     if not coding and len(requested) == 1:
         return 0
-    specs = {
-        name: output.spec for name, output in call.compilation.program.outputs.items() if not requested[name].place
-    }
+    outputs = call.compilation.program.outputs
+    specs = {name: output.spec for name, output in outputs.items() if not requested[name].place}
     in_binary = [spec.nbytes for name, spec in specs.items() if requested[name].binary]
     as_text = sum(spec.size * (2 + 6 * spec.width) for name, spec in specs.items() if not requested[name].binary)
     return 2 * as_text + sum(in_binary) if coding else 2 * as_text * bool(in_binary)
 
 
-def _answers(inference: Inference, result: Result) -> list[Answer]:
-    answers = []
-    for name, (binary, place) in inference.requested.items():
-        array = result.outputs[name]
-        assert isinstance(array, np.ndarray)
-        answers.append(Answer(name, array, binary, place is not None))
-    return answers
+def _fetch(sources: Mapping[str, Span], arrays: Arrays) -> None:
+    for name, source in sources.items():
+        source.read(arrays[name])
 
 
-def _require_room(place: Place, size: int) -> None:
-    if size > place.size:
-        raise invalid(
-            place.field, f"{place.field} takes {size} bytes, but its shared_memory_byte_size is {place.size}."
-        )
-
-
-def _fetch(sources: list[tuple[str, Region, Place]], arrays: Mapping[str, Array]) -> None:
-    for name, region, place in sources:
-        region.read(place, arrays[name])
-
-
-def _deliver(answers: list[Answer], targets: Mapping[str, tuple[Region, Place]]) -> None:
+def _deliver(targets: Mapping[str, Span], arrays: Arrays) -> None:
     """Nothing is written unless all of it fits."""
-    deliveries = [(*targets[answer.name], answer.array) for answer in answers if answer.placed]
-    for region, place, array in deliveries:
-        _require_room(place, array.nbytes)
-        region.require_whole(place)
-    for region, place, array in deliveries:
-        region.write(place, array)
+    for name, target in targets.items():
+        target.require_room(arrays[name].nbytes)
+        target.require_whole()
+    for name, target in targets.items():
+        target.write(arrays[name])

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -46,18 +47,16 @@ class RequestedOutput(NamedTuple):
     place: Place | None
 
 
-class _Translation(NamedTuple):
-    outline: Outline
-    shared: dict[str, tuple[TensorSpec, Place]]
-    requested: dict[str, RequestedOutput]
-    id: str | None
-
-
 class Inference(NamedTuple):
-    parsed: Parsed
-    shared: dict[str, tuple[TensorSpec, Place]]
+    # The inputs that are in shared memory.
+    shared: dict[str, Place]
     requested: dict[str, RequestedOutput]
     id: str | None
+    parsed: Parsed
+
+
+# With what completes it, once it has its values.
+_Translation = tuple[Outline, Callable[[Parsed], Inference]]
 
 
 class InferenceParser:
@@ -84,9 +83,9 @@ class InferenceParser:
             translation = self._translations.get(key := mark + document.description[skipped:])
             if translation is None:
                 translation = remember(self._translations, key, self._translate(parse_description(document)))
-            parsed = translation.outline.with_values(document.values)
-            inference = Inference(parsed, *translation[1:])
-            if not parsed.located.in_json:
+            outline, complete = translation
+            inference = complete(outline.with_values(document.values))
+            if not inference.parsed.located.in_json:
                 remember(self._inferences, whole, inference)
         return inference._replace(id=leading[1].decode()) if leading else inference
 
@@ -108,23 +107,20 @@ class InferenceParser:
         request = validated(InferRequest, fields)
         own, params = self._parameters(request.parameters)
         tensors: dict[str, Tensor] = {}
-        shared: dict[str, tuple[TensorSpec, Place]] = {}
+        specs: dict[str, TensorSpec] = {}
+        shared: dict[str, Place] = {}
         offset = 0
         for given in request.inputs:
             name = self._name_of(given, {*tensors, *shared})
-            spec, size, field = (
-                TensorSpec(given.datatype, given.shape),
-                given.parameters.binary_data_size,
-                f"inputs.{name}",
-            )
-            place = _place(given.parameters, field)
+            spec, field = TensorSpec(given.datatype, given.shape), f"inputs.{name}"
+            size, place = given.parameters.binary_data_size, _place(given.parameters, field)
             if (given.data, size, place).count(None) != 2:
                 raise invalid(field, f"{field} needs exactly one of data, binary_data_size and shared_memory_region.")
             if (stated := place.size if place else size) not in (None, spec.nbytes):
                 raise invalid(field, f"{field} gives {stated} bytes, but {spec} takes {spec.nbytes}.")
             if place:
                 spec.require_within_limits(field, field)
-                shared[name] = spec, place
+                specs[name], shared[name] = spec, place
             elif size is None:
                 tensors[name] = Tensor.model_construct(dtype=spec.dtype, shape=spec.shape, data=given.data)
             else:
@@ -134,12 +130,10 @@ class InferenceParser:
         options = Options(timeout_ms=min(own.timeout / 1e3, 2.0**31) if own.timeout else None)
         requested = _requested_outputs(request, self._source.outputs, own.binary_data_output)
         outputs = tuple(requested) if len(requested) < len(self._source.outputs) else None
-        specs = {name: shared[name][0] for name in order if name in shared}
-        outline = Outline(
-            Request(self._source, params, options, specs, outputs=outputs),
-            {name: tensors[name] for name in order if name in tensors},
-        )
-        return _Translation(outline, shared, requested, request.id)
+        specs = {name: specs[name] for name in order if name in specs}
+        tensors = {name: tensors[name] for name in order if name in tensors}
+        outline = Outline(Request(self._source, params, options, specs, outputs=outputs), tensors)
+        return outline, partial(Inference, shared, requested, request.id)
 
     def _name_of(self, given: InferInput, earlier: Collection[str]) -> str:
         port = self._ports.get(port_of(given.name, self._ports))

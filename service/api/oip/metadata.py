@@ -21,10 +21,7 @@ def metadata(entry: Entry) -> dict[str, Any]:
 
 def configuration(entry: Entry) -> dict[str, Any]:
     inputs, outputs = (
-        [
-            {"name": name, "data_type": f"TYPE_{DATATYPES[dtype]}", "dims": shape}
-            for name, (dtype, shape) in specs.items()
-        ]
+        [{"name": name, "data_type": f"TYPE_{DATATYPES[dtype]}", "dims": dims} for name, (dtype, dims) in specs.items()]
         for specs in entry.signature
     )
     ports = zip(inputs, entry.description["inputs"], strict=True)

@@ -30,39 +30,47 @@ class Region:
     """Its file stays open while any request refers to it, whatever becomes of its name."""
 
     def __init__(self, descriptor: int, registration: Registration) -> None:
-        self._descriptor = descriptor
-        self.registration = registration
+        self.descriptor, self.registration = descriptor, registration
         self.key = registration.key.lstrip("/")
         weakref.finalize(self, os.close, descriptor)
 
-    def read(self, place: Place, array: Array) -> None:
-        target, position = as_bytes(array).data, self.registration.offset + place.offset
+
+class Span:
+    """One tensor's place in a region."""
+
+    def __init__(self, region: Region, place: Place) -> None:
+        self._region, self._place, self._start = region, place, region.registration.offset + place.offset
+
+    def read(self, array: Array) -> None:
+        target, position = as_bytes(array).data, self._start
         while target:
-            count = os.preadv(self._descriptor, [target], position)
-            if not count:
-                raise _shrunk(place)
+            if not (count := os.preadv(self._region.descriptor, [target], position)):
+                raise self._shrunk()
             target, position = target[count:], position + count
 
-    def require_whole(self, place: Place) -> None:
-        """A write past the object's end would make it grow."""
-        if os.fstat(self._descriptor).st_size < self.registration.offset + place.offset + place.size:
-            raise _shrunk(place)
+    def require_room(self, size: int) -> None:
+        if size > self._place.size:
+            field = self._place.field
+            raise invalid(field, f"{field} takes {size} bytes, but its shared_memory_byte_size is {self._place.size}.")
 
-    def write(self, place: Place, array: Array) -> None:
-        source, position = as_bytes(array).data, self.registration.offset + place.offset
+    def require_whole(self) -> None:
+        """A write past the object's end would make it grow."""
+        if os.fstat(self._region.descriptor).st_size < self._start + self._place.size:
+            raise self._shrunk()
+
+    def write(self, array: Array) -> None:
+        source, position = as_bytes(array).data, self._start
         while source:
             try:
-                count = os.pwrite(self._descriptor, source, position)
+                count = os.pwrite(self._region.descriptor, source, position)
             except OSError as error:
-                message = f"{place.field} cannot be written to shared memory: {error.strerror}."
-                raise ServiceError(Code.STORE_FULL, message, place.field) from None
+                message = f"{self._place.field} cannot be written to shared memory: {error.strerror}."
+                raise ServiceError(Code.STORE_FULL, message, self._place.field) from None
             source, position = source[count:], position + count
 
-
-def _shrunk(place: Place) -> ServiceError:
-    return invalid(
-        place.field, f"The object behind region {clipped(place.region)!r} has shrunk since it was registered."
-    )
+    def _shrunk(self) -> ServiceError:
+        message = f"The object behind region {clipped(self._place.region)!r} has shrunk since it was registered."
+        return invalid(self._place.field, message)
 
 
 class Regions:
@@ -121,13 +129,13 @@ class Regions:
             for each in self._names(name, owner)
         ]
 
-    def holding(self, place: Place, owner: bytes) -> Region:
+    def span(self, place: Place, owner: bytes) -> Span:
         self.require_enabled()
         region = self._named(place.region, owner, place.field)
         if (end := place.offset + place.size) > (size := region.registration.byte_size):
             message = f"{place.field} ends at byte {end} of region {clipped(place.region)!r}, which has {size}."
             raise invalid(place.field, message)
-        return region
+        return Span(region, place)
 
     def _named(self, name: str, owner: bytes, field: str | None) -> Region:
         if (owner, name) not in self._regions:

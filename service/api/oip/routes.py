@@ -32,6 +32,8 @@ _MAX_CONTROL_BYTES = 2**16
 _EXTENSIONS = ("binary_tensor_data", "parameters", "model_configuration", "statistics", "model_repository")
 # Triton's other extensions, by the part of a path that names them.
 _LACKING = ("cudasharedmemory", "trace", "logging", "generate", "generate_stream")
+_READY = {"state": "READY", "reason": ""}
+_UNLOADED, _NOT_READY = ({"state": "UNAVAILABLE", "reason": reason} for reason in ("unloaded", "not ready"))
 _EXAMPLE = {
     "inputs": [{"name": "indices", "datatype": "INT32", "shape": [2], "data": [0, 2]}],
     "parameters": {"depth": 3},
@@ -153,9 +155,8 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
 
     async def require_control(request: Request, *allowed: str) -> None:
         if not state.settings.allow_reload:
-            raise ServiceError(
-                Code.FORBIDDEN, "Loading and unloading are off; the server's --allow-reload turns them on."
-            )
+            message = "Loading and unloading are off; the server's --allow-reload turns them on."
+            raise ServiceError(Code.FORBIDDEN, message)
         for name in (await _control_body(_ControlRequest, request, state)).parameters.keys() - allowed:
             message = f"Parameter {clipped(name)!r} is not supported: models come only from the server's files."
             raise invalid(f"parameters.{clipped(name)}", message)
@@ -171,15 +172,10 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
     async def repository_index(request: Request) -> Response:
         only_ready = (await _control_body(_IndexRequest, request, state)).ready
         warm = state.service.status == "ready"
-        states = dict.fromkeys(await asyncio.to_thread(catalogue.names_on_disk), ("UNAVAILABLE", "unloaded"))
-        states |= dict.fromkeys(catalogue.everything.entries, ("READY", "") if warm else ("UNAVAILABLE", "not ready"))
-        return json_reply(
-            [
-                {"name": name, "version": VERSION, "state": state, "reason": reason}
-                for name, (state, reason) in sorted(states.items())
-                if state == "READY" or not only_ready
-            ]
-        )
+        states = dict.fromkeys(await asyncio.to_thread(catalogue.names_on_disk), _UNLOADED)
+        states |= dict.fromkeys(catalogue.everything.entries, _READY if warm else _NOT_READY)
+        names = [name for name in sorted(states) if states[name] is _READY or not only_ready]
+        return json_reply([{"name": name, "version": VERSION, **states[name]} for name in names])
 
     @router.post("/repository/models/{name}/load")
     async def load_model(name: str, request: Request) -> Response:
