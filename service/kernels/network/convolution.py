@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -64,7 +65,7 @@ class PackedConvolution(NetworkOperation):
     def terms(self) -> int:
         return self.depth * self.window.taps
 
-    @property
+    @cached_property
     def traffic(self) -> int:
         return super().traffic + self.packed_spec.nbytes
 

@@ -55,7 +55,7 @@ class NetworkOperation(Operation):
 
     def form_for(self, device: DeviceTraits) -> DeviceTraits:
         """Only the kernels' forms for GPUs take tensors of halves."""
-        return device._replace(kind="gpu") if self.has_halves else device
+        return device._replace(kind="gpu") if device.kind == "cpu" and self.has_halves else device
 
     @property
     def shape_class(self) -> str:

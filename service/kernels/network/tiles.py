@@ -1,9 +1,11 @@
 """How the convolutions for GPUs divide their work, and which division suits a layer."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from ...plan import DeviceTraits
+from ...tensor import Shape
 from ..launch import ceiling
 from .convolution import Convolution
 
@@ -101,27 +103,32 @@ class Item(NamedTuple):
 ITEMS = Item(4, 8), Item(1, 4)
 DIVISIONS: tuple[Tile | Item, ...] = (*TILES, *ITEMS)
 
-_Tile = TypeVar("_Tile", Tile, WarpTile)
-
 
 def work_groups(tile: Tile | WarpTile, operation: Convolution) -> int:
     panels = ceiling(operation.channels, tile.tile_channels)
     return operation.groups * ceiling(operation.pixels, tile.tile_pixels) * panels
 
 
-def _by_time(times: Mapping[_Tile, tuple[float, ...]], operation: Convolution, device: DeviceTraits) -> tuple[int, ...]:
-    """The numbers of those that the device can hold."""
-    found = []
-    for number, (tile, (both, each_step, each_turn, once)) in enumerate(times.items()):
-        if tile.group_size <= device.max_group_size and tile.local_bytes <= device.local_memory_bytes:
-            turns = ceiling(work_groups(tile, operation), device.compute_units)
-            steps = ceiling(operation.terms, tile.depth)
-            found.append((both * turns * steps + each_step * steps + each_turn * turns + once, number))
-    return tuple(number for _, number in sorted(found))
+def _sizes(operation: Convolution) -> Shape:
+    return operation.groups, operation.pixels, operation.channels, operation.terms
 
 
 def warp_tiles_by_time(operation: Convolution, device: DeviceTraits) -> tuple[int, ...]:
-    return _by_time(_WARP_TIMES, operation, device)
+    return _by_time(True, _sizes(operation), device)
+
+
+# Each variant asks several times, and a network has many layers alike.
+@lru_cache(1024)
+def _by_time(in_warps: bool, sizes: Shape, device: DeviceTraits) -> tuple[int, ...]:
+    """The numbers of those that the device can hold."""
+    found, (groups, pixels, channels, terms) = [], sizes
+    times: Mapping[Any, tuple[float, ...]] = _WARP_TIMES if in_warps else _TIMES
+    for number, (tile, (both, each_step, each_turn, once)) in enumerate(times.items()):
+        if tile.group_size <= device.max_group_size and tile.local_bytes <= device.local_memory_bytes:
+            count = groups * ceiling(pixels, tile.tile_pixels) * ceiling(channels, tile.tile_channels)
+            turns, steps = ceiling(count, device.compute_units), ceiling(terms, tile.depth)
+            found.append((both * turns * steps + each_step * steps + each_turn * turns + once, number))
+    return tuple(number for _, number in sorted(found))
 
 
 def multiplies_halves(operation: Convolution, device: DeviceTraits) -> bool:
@@ -131,7 +138,7 @@ def multiplies_halves(operation: Convolution, device: DeviceTraits) -> bool:
 
 def tiles_by_time(operation: Convolution, device: DeviceTraits) -> tuple[int, ...]:
     """And the items. Those come first where local memory is slow, or where halves double an integrated GPU's rate."""
-    tiles, items = _by_time(_TIMES, operation, device), tuple(range(len(TILES), len(DIVISIONS)))
+    tiles, items = _by_time(False, _sizes(operation), device), tuple(range(len(TILES), len(DIVISIONS)))
     if ITEMS[0].count(operation) < 256 * device.compute_units:
         items = items[::-1]
     prefers_items = not device.has_local_memory or (device.shares_host_memory and multiplies_halves(operation, device))
