@@ -5,13 +5,14 @@ import sys
 from collections.abc import Mapping
 from functools import partial
 from statistics import median
-from time import process_time
+from time import process_time, time
 
 import httpx2
 import numpy as np
 import urllib3
 
 from benchmarks import servers
+from benchmarks.service import repeated, sender_of
 from benchmarks.transport import settle, slicing
 from clserve import Client
 from clserve.client.connections import MAX_IDLE, Connections, Reply
@@ -71,14 +72,13 @@ class Httpx(Library):
 def compare_servers(device: str) -> None:
     command = [sys.executable, "-c", WITH_UVICORNS_OWN, "serve", "--device", device, "--port"]
     with servers.clserve("--device", device) as own, servers.started(command, "/health/ready") as plain:
-        for size, calls in (JOBS | {2**22: 30}).items():
-            message = slicing(np.zeros(size // 4, np.float32), "::2")
-            clients = {"own": servers.Client(own, message), "uvicorn's": servers.Client(plain, message)}
-            for each in clients.values():
-                settle(each)
-            rounds = [[each.timer(calls)() for each in clients.values()] for _ in range(ROUNDS)]
-            for name, ms in zip(clients, medians := np.median(rounds, 0), strict=True):
-                print(f"A round trip of {size:9} bytes  {name:10}{ms:9.3f} ms {ms / medians[0]:6.2f}x")
+        for shape in (1, 4, 4), (1, 84, 8400), (1, 2000, 2000):
+            message = slicing(np.zeros(shape, np.float32), "..., ::8, ::8")
+            for server in own, plain:
+                settle(servers.Client(server, message))
+            senders = [partial(sender_of, server, message) for server in (own, plain)]
+            ours, theirs = np.median([[repeated(each, 8, time(), 1) for each in senders] for _ in range(5)], 0)
+            print(f"8 clients, {len(message.body):9} bytes: {ours:.0f} a second, and {theirs:.0f} with uvicorn's own")
 
 
 def compare_clients(device: str) -> None:

@@ -77,7 +77,7 @@ def _threshold(client: Client, jpeg: bytes) -> float:
     return float(np.mean([each["score"] for each in found[19:21]]))
 
 
-def _repeated(make_call: Callable[[], Callable[[], object]], threads: int, start: float, seconds: float) -> int:
+def repeated(make_call: Callable[[], Callable[[], object]], threads: int, start: float, seconds: float) -> int:
     def repeat(_: int) -> int:
         call, count = make_call(), 0
         time.sleep(max(start - time.time(), 0))
@@ -94,12 +94,12 @@ def _decoder(jpeg: bytes) -> Callable[[], object]:
     return partial(simplejpeg.decode_jpeg, jpeg, buffer=simplejpeg.decode_jpeg(jpeg))
 
 
-def _sender(server: servers.Server, message: servers.Message) -> Callable[[], float]:
+def sender_of(server: servers.Server, message: servers.Message) -> Callable[[], float]:
     return servers.Client(server, message).round_trip_ms
 
 
 def _rate(pool: ProcessPoolExecutor, make_call: Callable, seconds: float) -> float:
-    share = partial(_repeated, make_call, CLIENTS // CLIENT_PROCESSES, time.time() + 0.2, seconds)
+    share = partial(repeated, make_call, CLIENTS // CLIENT_PROCESSES, time.time() + 0.2, seconds)
     return sum(each.result() for each in [pool.submit(share) for _ in range(CLIENT_PROCESSES)]) / seconds
 
 
@@ -112,13 +112,13 @@ def over_http(options: argparse.Namespace) -> Iterator[dict]:
         for sides in SIDES:
             jpeg, quiet = jpeg_of(sides), 0
             path = f"/v1/models/{NAME}/predict?score_threshold={_threshold(client, jpeg)}"
-            sender = partial(_sender, server, servers.Message(path, jpeg, {"Content-Type": "image/jpeg"}))
+            sender = partial(sender_of, server, servers.Message(path, jpeg, {"Content-Type": "image/jpeg"}))
             # Long enough for any workers to start, and to build their kernels.
             while quiet < 8:
                 _rate(pool, sender, 0.5)
                 quiet = 0 if server.health()["cache"]["building"] else quiet + 1
             served = float(np.median([_rate(pool, sender, 1.5) for _ in range(3)]))
-            decoded = _repeated(partial(_decoder, jpeg), usable_cores(), time.time() + 0.3, 1.5) / 1.5
+            decoded = repeated(partial(_decoder, jpeg), usable_cores(), time.time() + 0.3, 1.5) / 1.5
             one = servers.Client(server, servers.Message(path, jpeg, {}))
             yield {
                 "work": "JPEGs of {}x{} over HTTP".format(*sides),

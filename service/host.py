@@ -44,6 +44,14 @@ def copies_that_fit(spared_bytes: int, root: Path = Path("/")) -> int:
     return (min(free) - spared_bytes) // (1024 * _kibibytes(root / "proc/self/status", "VmRSS"))
 
 
+def switch_threads_often() -> None:
+    """While a thread plans a graph, the others wait this long each time that they want the GIL back.
+
+    That is dozens of times a request, and Python's own interval is 5 ms. It is for a process that is all ours.
+    """
+    sys.setswitchinterval(0.00025)
+
+
 def python_module(name: str) -> tuple[list[str], dict[str, str]]:
     """The command and environment of a child that imports this very package, whatever the working folder."""
     path = os.pathsep.join(map(os.path.abspath, sys.path))

@@ -1,6 +1,6 @@
 """uvicorn's HTTP connection, with what ASGI cannot do: say that a client has gone, and bound what one may hold.
 
-Extending that class pins uvicorn's version. It also makes round trips faster, as `benchmarks.connections` shows.
+Extending that class pins uvicorn's version. It pays when many clients send tensors: see `benchmarks.connections`.
 """
 
 import asyncio
@@ -33,20 +33,6 @@ class _Flow(FlowControl):
     def resume_reading(self) -> None:
         if not self._waiting:
             super().resume_reading()
-
-
-class _HeadWithBody:
-    """uvicorn writes a reply's head by itself. That is one more system call, and wakes the client twice."""
-
-    _head: bytes | None = None
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.close = transport, transport.close
-
-    def write(self, data: bytes) -> None:
-        if self._head is not None:
-            self._transport.writelines((self._head, data))
-        self._head = data if self._head is None else b""
 
 
 class Connection(HttpToolsProtocol):
@@ -171,10 +157,6 @@ class Connection(HttpToolsProtocol):
             super().on_message_complete()
             # Only a socket that is being read shows that its client has left.
             self.flow.resume_reading()
-
-    def send_head_with_body(self) -> None:
-        if self.running:
-            self.running.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def expect_unframed(self, length: int) -> None:
         """HTTP/1.0 has no chunks, and ends a reply of unknown length by closing."""

@@ -24,9 +24,6 @@ logger = logging.getLogger("clserve")
 _KEEP_ALIVE_SECONDS = 75
 # asyncio's own pool goes by the machine's cores, and creeps up to 32 threads, each with a heap of its own.
 _HELPER_THREADS = 4
-# While a thread compiles a graph or checks a kernel, the others wait this long each time that they want the GIL back.
-# That is dozens of times a request, and Python's own interval is 5 ms.
-_SWITCH_SECONDS = 0.00025
 
 
 class Companion(Protocol):
@@ -59,7 +56,6 @@ class HttpServer(uvicorn.Server):
         super().__init__(config)
         self._companions, self._service, self._settings = companions, state.service, state.settings
         self.on_stopping: Callable[[], None] = lambda: None
-        sys.setswitchinterval(_SWITCH_SECONDS)
         # Having shut down, uvicorn raises the signal again, and by default that would skip the cleaning up.
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
 

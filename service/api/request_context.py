@@ -123,8 +123,6 @@ class RequestContext:
         self.status, self._patience, self._sending = message["status"], self._settings.transfer_timeout, True
         message["headers"] = headers = [*message["headers"], *self.reply_headers]
         self._unframed = self._old_protocol and b"content-length" not in dict(headers)
-        if self._connection and self.method != "HEAD":
-            self._connection.send_head_with_body()
         if too_slow := self.status == STATUSES[Code.TOO_SLOW]:
             self.unread = False
         # A client that was never told to continue may send its body or its next request, and nothing shows which.

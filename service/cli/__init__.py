@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ..host import switch_threads_often
 from ..settings import DeviceSettings, PipelineSettings, Settings
 from ..version import __version__
 from .options import with_settings
@@ -264,4 +265,5 @@ def pipelines(
 def main() -> None:
     # Python would otherwise search all that was imported for garbage as it ends, which is a tenth of a short command.
     atexit.register(gc.freeze)
+    switch_threads_often()
     app(prog_name="clserve")

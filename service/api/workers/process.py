@@ -11,6 +11,7 @@ import sys
 from math import inf
 
 from ...engine.service import Service
+from ...host import switch_threads_often
 from ..app import create_app
 from ..http_server import HttpServer
 from ..json_log import JsonLog
@@ -108,6 +109,7 @@ def _main() -> None:
         own.send(Report(log.take(), [], {}))
         os._exit(1)
     del setup
+    switch_threads_often()
     gc.freeze()
     worker.server.run([])
 
