@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from ..graph.nodes import Graph, Node, Params, Source
 from ..kernels import PRIMITIVES
-from ..kernels.concat import ConcatParameters
+from ..kernels.concatenation import ConcatParameters
 from ..kernels.network.probabilities import Probabilities
 from .batched_network import BatchedNetwork
 from .network import Network

@@ -11,7 +11,7 @@ from ..errors import invalid
 from ..graph import layers, typed_layers
 from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
-from ..kernels.cast import CAST_VARIANTS, Conversion
+from ..kernels.conversion import CAST_VARIANTS, Conversion
 from ..kernels.copy.view import View
 from ..kernels.network.attention import ATTENTION_VARIANTS, Attention, can_attend
 from ..kernels.network.convolution import Convolution, PackedConvolution

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..kernels.cast import convert
+from ..kernels.conversion import convert
 from ..kernels.launch import ceiling
 from ..kernels.network.attention import attend
 from ..kernels.network.convolution import convolve

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .cast import Cast
-from .concat import Concat
+from .concatenation import Concat
+from .conversion import Cast
 from .detection.class_thresholds import ClassThresholds
 from .detection.decode_boxes import DecodeBoxes
 from .detection.gather import Gather
@@ -23,7 +23,7 @@ from .primitive import Primitive
 from .pyramid_roi_align.primitive import PyramidRoiAlign
 from .reorg_yolo import ReorgYolo
 from .reshape import Reshape
-from .strided_slice import StridedSlice
+from .slicing import StridedSlice
 from .transpose import Transpose
 
 _TABLE: tuple[Primitive[Any], ...] = (

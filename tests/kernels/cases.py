@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from clserve.kernels.cast import Conversion
+from clserve.kernels.conversion import Conversion
 from clserve.tensor import DTYPES, NUMBER_TYPES, TensorSpec, random_bits
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from clserve.kernels.cast import CAST_VARIANTS, Conversion
+from clserve.kernels.conversion import CAST_VARIANTS, Conversion
 from clserve.kernels.selector import Candidate
 from clserve.tensor import DTYPES
 

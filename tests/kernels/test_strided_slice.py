@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from clserve.errors import ServiceError
-from clserve.kernels.strided_slice import parse_index
+from clserve.kernels.slicing import parse_index
 from tests.harness import define
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...fields import validated
 from ...plan import DeviceTraits
 from ...tensor import Array, TensorSpec
-from ..cast import CAST_VARIANTS, Conversion
+from ..conversion import CAST_VARIANTS, Conversion
 from ..launch import Grid
 from ..primitive import COUNT, Arrays, Parameters, ParametersType, Primitive, Specs, Step, Views, port_of, rows_of
 from ..variant import GeneralVariant, Operation, Stage, Stages, Tuning, WorstCase
