@@ -68,7 +68,7 @@ class Predictions:
         from ..models.photograph_file import pixels_to_show
         from ..tasks import TASKS
 
-        return TASKS[self.task].draw(pixels_to_show(self._photograph), self.predictions)
+        return TASKS[self.task].draw(pixels_to_show(self._photograph), {"predictions": self.predictions})
 
 
 def predictions_of(reply: Mapping[str, Any], photograph: Photograph) -> Predictions:

@@ -13,6 +13,7 @@ from ..errors import SetupError, clipped
 from ..fields import validated
 from ..graph.files import read_document
 from ..kernels.detection.prepare_photograph import PhotographParameters
+from ..tasks import TASKS
 from ..tensor import Shape
 from . import processors
 from .description import Description, read_labels
@@ -153,6 +154,8 @@ def _model(config: Settings) -> Description:
         is_binary = len(config.get("id2label") or ()) == 1 or config.get("num_labels") == 1
         activation = _ACTIVATIONS.get(config.get("problem_type", ""), "sigmoid" if is_binary else None)
         said |= {"head": CLASSIFY, "params": {"activation": activation} if activation else {}}
+    elif tasks := {name: own for name, task in TASKS.items() if (own := task.from_configuration(config)) is not None}:
+        said |= dict(zip(("head", "params"), next(iter(tasks.items())), strict=True))
     return validated(Description, said)
 
 

@@ -27,6 +27,7 @@ def _numbered(given: object) -> object:
 
 class Description(Model):
     format: Literal[1] = 1
+    task: str | None = Field(None, description="What the network is for, where nothing else says.")
     head: str | None = Field(None, description="A pipeline's name, or `classify`.")
     outputs: dict[str, str] | None = Field(None, description="The network's output for each of the head's inputs.")
     labels: Annotated[dict[Annotated[int, Field(ge=0, lt=MAX_CLASSES)], str], BeforeValidator(_numbered)] | None = None

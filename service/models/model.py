@@ -29,7 +29,7 @@ from .processing import HeadPipeline, Processing, processing_of
 logger = logging.getLogger("clserve")
 
 # The keys of a description that a request may give among its parameters.
-_DESCRIBING = ("head", "outputs", "labels", "precision", "configuration")
+_DESCRIBING = ("task", "head", "outputs", "labels", "precision", "configuration")
 # Parameters that may settle what the other evidence leaves open.
 _SETTLING = (
     *("preset", "sizing", "input_size", "letterbox", "crop_fraction", "resize", "mean", "std"),
@@ -138,6 +138,11 @@ class Model:
                 raise invalid("params.configuration", "Only a description can name that folder as its configuration.")
             configurations = self.parts.unclaimed[folder] if folder else self.parts.configurations
             predictor = Predictor(self.network, self._processing(own, configurations), self._others)
+            if (
+                stated := asked.says.task or (not asked.says.head and self.description.task)
+            ) and stated != predictor.task.name:
+                cause = f"Its task is given as {stated}, but its head is for {predictor.task.name}."
+                raise UnreadableError(cause, "`head: PIPELINE`")
             with self._lock:
                 self._predictors[key] = predictor
         return predictor

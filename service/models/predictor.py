@@ -157,7 +157,9 @@ class Predictor:
         choice = _taken(_Choice, {name: given.get(name) for name in self._own})
         steering = self._steering | rest
         sides = _taken(FrameParameters, steering).sizes(image)[1:]
-        size = self._input_size(sides)
+        own = _taken(task.parameters, given)
+        rest |= (worked_out := task.input_params(sides, own) if min(self.processing.input.sides) < 0 else {})
+        size = tuple(worked_out["input_size"]) if "input_size" in worked_out else self._input_size(sides)
         if self.processing.follows_photograph:
             rest["input_size"] = list(size)
         if choice.stride and steering.get("letterbox") in ("center", "top_left"):
@@ -177,7 +179,6 @@ class Predictor:
             table = _table({number: by_class.get(number, usual) for number in chosen}, inf)
         elif by_class:
             table = _table(by_class, usual)
-        own = _taken(task.parameters, given)
         thresholds = _table({}, usual) if table is None else table
         read: Read = partial(task.read, TaskRequest(self.processing.labels, sides, thresholds, own))
         graph = self.graph

@@ -43,9 +43,9 @@ def preset_for_own_scaling(graph: LayerGraph) -> str | None:
 
 def usual_params(head: str | None) -> dict[str, Any]:
     """A classifier has no usual mean and deviation. These are the rest, for one whose source states only those."""
-    if task_with_head(head):
+    if task := task_with_head(head):
         rest = {name: value for name, value in PRESETS["imagenet"].items() if name not in IMAGENET}
-        return rest | {"input_size": USUAL_CLASSIFIER_SIDE}
+        return rest | {"input_size": USUAL_CLASSIFIER_SIDE, **task.usual_params}
     if head == "detr_detect":
         return DETR
     usual = {"input_size": 640, "mean": 0, "std": 255, "resize": "opencv"}

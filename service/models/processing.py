@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler.network import Network
-from ..errors import ServiceError, invalid
+from ..errors import ServiceError, invalid, unknown_name
 from ..graph.format import PipelineDescription
 from ..graph.values import LayerGraph
-from ..tasks import task_with_head
+from ..tasks import TASKS, task_with_head
 from ..tensor import Shape
 from . import families
 from .advice import shapes_of
@@ -89,12 +89,12 @@ def _configurations_for(head: str | None, found: Configurations) -> list[Evidenc
     is_converted = said not in (None, CLASSIFY) and head in ("labelled_detect", "decoded_detect")
     if head and said and said != head and not is_converted:
         return []
-    is_prepared = head is None or head in _CONFIGURED or is_converted
+    is_prepared = head is None or head in _CONFIGURED or is_converted or task_with_head(head)
     return [each for each in (found.preprocessor if is_prepared else None, found.model) if each]
 
 
 def _require_passable(own: Sequence[Evidence], evidence: Sequence[Evidence]) -> None:
-    given = {*merged(own).sources, *(["head"] if any(_said(own, "head")) else [])}
+    given = {*merged(own).sources, *(["head"] if _stated_head(own)[0] else [])}
     for unimplemented in (each.unimplemented for each in evidence if each.unimplemented):
         if unimplemented.key not in given:
             raise UnstatedError(unimplemented.cause, unimplemented.line)
@@ -172,10 +172,15 @@ def _classifier(graph: LayerGraph, sources: _Sources) -> tuple[Reading, str]:
     raise unstated_preparation(graph, sources.image, may_embed=True)
 
 
-def _reading(graph: LayerGraph, size: Shape, sources: _Sources) -> tuple[Reading, str]:
+def _reading(graph: LayerGraph, size: Shape, sources: _Sources, texts: Mapping[str, str]) -> tuple[Reading, str]:
     metadata, configured = sources.metadata, sources.configurations.model
     if metadata and metadata.task:
         return families.from_metadata(graph, metadata, size), SOURCE
+    if configured and (head := configured.says.head) != CLASSIFY and (task := task_with_head(head)):
+        return Reading(task.name), configured.source
+    for task in TASKS.values():
+        if (params := task.from_structure(graph, texts)) is not None:
+            return Reading(task.name, dict(params)), _STRUCTURE
     if len(graph.outputs) == 1 and is_one_row(*graph.outputs.values()):
         return _classifier(graph, sources)
     has_queries = len(evident_wiring(graph.outputs, ("logits", "boxes"))) == 2
@@ -224,10 +229,22 @@ def _labels(network: Network, sources: _Sources, head: str, classes: int | None)
     """A list that names no model is taken to be this one's only if it has its length."""
     lists = listed_labels(network.file.metadata), sources.configurations.labels
     lengths = (1, 2) if (head, classes) == (CLASSIFY, 1) else (classes,)
+    if (task := task_with_head(head)) and (own := task.labels_in(network.file.metadata)):
+        return next(_said(sources.own, "labels"), (dict(own), SOURCE))
     fitting = [each for each in lists if each and len(each.says.labels or ()) in lengths]
     # transformers makes these up for a model that was given none.
     said = sorted(_said([*sources.stated(head), *fitting], "labels"), key=lambda each: each[0].get(0) == "LABEL_0")
     return next(iter(said), ({}, "nowhere"))
+
+
+def _stated_head(own: Sequence[Evidence]) -> tuple[Any, str]:
+    """A task that has a head of its own names that. Any other is compared with what the head turns out to give."""
+    for each in own:
+        if each.says.task is not None and each.says.task not in TASKS:
+            raise invalid("params.task", unknown_name("task", each.says.task, TASKS))
+        if head := each.says.head or (task_with_head(each.says.task) and each.says.task):
+            return head, each.source
+    return None, ""
 
 
 def processing_of(
@@ -241,11 +258,11 @@ def processing_of(
     network.require_supported()
     images = ImageInput.candidates(network)
     own = with_presets(own, images[0].port.bare_dtype)
-    head, head_source = next(_said(own, "head"), (None, ""))
+    head, head_source = _stated_head(own)
     candidates = [_Sources(own, image, metadata, configurations) for image in images]
     (sources, size, graph), inferred = _translated(network, candidates, head), []
     try:
-        reading, source = _reading(graph, size, sources)
+        reading, source = _reading(graph, size, sources, network.file.metadata)
         head, head_source = head or reading.head, head_source or source
         inferred += [_stated(source, reading.params)] * (reading.head == head)
     except UnreadableError:
@@ -253,14 +270,16 @@ def processing_of(
         if head is None:
             raise
     _require_passable(own, sources.stated(head))
-    image, (pipeline, is_shipped), finds_boxes = sources.image, head_named(head), task_with_head(head) is None
+    image, (pipeline, is_shipped), task = sources.image, head_named(head), task_with_head(head)
+    finds_boxes = task is None
     given, outputs_source = next(_said(own, "outputs"), ({}, "the outputs' names and shapes"))
-    wiring = wiring_for(graph.outputs, pipeline, given)
+    evident = task.wiring({name: value.shape for name, value in graph.outputs.items()}) if task and not given else {}
+    wiring = wiring_for(graph.outputs, pipeline, given or evident)
     wired = {port: graph.outputs[name] for port, name in wiring.items()}
     shapes = {port: value.shape for port, value in wired.items()}
     if head == CLASSIFY and not is_one_row(wired["logits"]):
         raise invalid("params.head", f"A classifier gives one row of scores, and this gives {list(shapes['logits'])}.")
-    if not finds_boxes and not sources.states_preparation(*inferred):
+    if task and not ("std" in task.usual_params or sources.states_preparation(*inferred)):
         raise unstated_preparation(graph, image, may_embed=False)
     is_letterboxed = finds_boxes and "letterbox" not in merged(inferred).sources
     if metadata and metadata.stride and min(image.sides) < 0 and is_letterboxed:

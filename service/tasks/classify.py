@@ -1,6 +1,6 @@
 """The likeliest classes of the whole photograph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,9 @@ class Classify(Task):
         best = passing[np.argsort(-scores[passing], kind="stable")[: request.params.top_k]]
         return {"predictions": [request.named(number, scores[number].item()) for number in best.tolist()]}
 
-    def draw(self, photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image:
+    def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
         picture = Image.fromarray(photograph)
-        text = "\n".join(f"{each['label']}: {each['score']:.2f}" for each in predictions)
+        text = "\n".join(f"{each['label']}: {each['score']:.2f}" for each in found["predictions"])
         font = ImageFont.load_default(max(picture.width // 32, 10))
         ImageDraw.Draw(picture).multiline_text((6, 6), text, "white", font, stroke_width=2, stroke_fill="black")
         return picture

@@ -32,5 +32,6 @@ class Detect(Task):
         """What is to be drawn, by the names of the head's outputs."""
         return {name: np.array([each[_FIELDS[name]] for each in predictions]) for name in _FIELDS.keys() & self.outputs}
 
-    def draw(self, photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image:
+    def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
+        predictions = found["predictions"]
         return Image.fromarray(draw(photograph, self.shapes(predictions), [each["label"] for each in predictions]))

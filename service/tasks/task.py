@@ -1,7 +1,7 @@
 """The interface of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from PIL import Image
@@ -9,6 +9,7 @@ from PIL import Image
 from ..fields import Model
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Params, Source
+from ..graph.values import LayerGraph
 from ..kernels.primitive import Arrays
 from ..tensor import Array, Shape
 
@@ -49,6 +50,8 @@ class Task(ABC):
     head: ClassVar[PipelineDescription | None] = None
     # What a request may give besides the parameters of the preparation and of the head.
     parameters: ClassVar[type[Model]] = Model
+    # How its images are prepared where no source says. With no mean and deviation here, a source must state those.
+    usual_params: ClassVar[Mapping[str, Any]] = {}
     # Whether its head can undo a stretch of the photograph.
     allows_stretch: ClassVar[bool] = True
     # Reading its outputs would hold up a server's other requests, and so needs a thread.
@@ -57,6 +60,25 @@ class Task(ABC):
     @property
     def finds_boxes(self) -> bool:
         return self.head is None
+
+    def from_configuration(self, config: Mapping[str, Any]) -> Params | None:
+        """If a `config.json` shows that a model is for this task, the parameters that it states."""
+        return None
+
+    def from_structure(self, graph: LayerGraph, metadata: Mapping[str, str]) -> Params | None:
+        """If a network's layers or its file's metadata prove that it is for this task, the parameters that follow."""
+        return None
+
+    def wiring(self, outputs: Mapping[str, Shape]) -> dict[str, str]:
+        """The network's output for each of its own head's inputs, where it can tell."""
+        return {}
+
+    def labels_in(self, metadata: Mapping[str, str]) -> Mapping[int, str] | None:
+        return None
+
+    def input_params(self, sides: Shape, params: Any) -> dict[str, Any]:
+        """For a network with a free side: those of the preparation that suit this photograph, such as its size."""
+        return {}
 
     def head_params(self, sides: Shape) -> dict[str, Any]:
         """Those that it sets itself, for a photograph of this height and width."""
@@ -70,4 +92,5 @@ class Task(ABC):
     def read(self, request: TaskRequest, outputs: Arrays) -> Fields | TaskStep: ...
 
     @abstractmethod
-    def draw(self, photograph: Array, predictions: Sequence[Mapping[str, Any]]) -> Image.Image: ...
+    def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
+        """`found` has the fields that `read` gave."""
