@@ -21,7 +21,7 @@ _DOCS_ASSETS = "/static-offline-docs/"
 _USABLE_KEY = re.compile(r"[\x21-\x2b\x2d-\x7e]+")
 # Names that no stranger's DNS server can point at this machine: addresses, single labels and reserved names.
 _LOCAL_HOST = re.compile(rb"(?:\[[^\]]*\]|[0-9.]+|[^.:]*|(?:[^:]*\.)?(?:localhost|internal)\.?)(?::[0-9]*)?")
-_EXPOSED = b"Inference-Header-Content-Length, Server-Timing, X-Request-ID, Retry-After"
+_EXPOSED = b"Inference-Header-Content-Length, Server-Timing, X-Request-ID, Retry-After, Picture-Range"
 
 
 def read_keys(settings: Settings) -> list[str]:

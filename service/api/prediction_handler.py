@@ -1,14 +1,16 @@
-"""A request for a prediction: an image file, a form that holds one, or a frame as a tensor."""
+"""A request for a prediction: an image file, a form that holds one or a text, or a frame as a tensor."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import orjson
 from starlette.responses import Response
 
 from ..engine.calls import Call
 from ..engine.parser import Parser
 from ..engine.predictions import PHOTOGRAPH, Prediction
+from ..errors import invalid
 from ..graph.nodes import require_inputs
 from ..models.images import FIELD
 from ..models.model import Model
@@ -17,17 +19,47 @@ from ..models.prediction_graph import IMAGE
 from ..tensor import Array, Shape
 from ..wire.messages import LENGTH_HEADER
 from ..wire.parameters import parameters_of
+from ..wire.pictures import PICTURE, png_of, with_picture_as_text
 from .body import Body, Chunks
-from .forms import file_and_fields, is_form
-from .replies import json_reply
+from .forms import Parts, file_in, is_form, parts_of
+from .replies import bytes_reply, json_reply
 from .request_context import RequestContext
 from .run_handler import RunHandler, timing_header
 from .server_state import ServerState
 
 Pairs = list[tuple[str, str]]
 
+_TEXT = "text"
 # Enough for 1080p in RGB.
 _FRAME_BYTES = 2**23
+
+
+def _given_and_fields(content_type: bytes, pieces: list[bytes]) -> tuple[bytes | str, Parts]:
+    """The image's file, or a text. This empties `pieces` as it goes, so that the body is not held twice."""
+    parts = parts_of(content_type, pieces) if is_form(content_type) else [(FIELD, b"".join(pieces))]
+    pieces.clear()
+    fields = [part for part in parts if part[0] not in (FIELD, _TEXT)]
+    if not (texts := [value for name, value in parts if name == _TEXT]):
+        return file_in(parts, FIELD), fields
+    if len(parts) - len(fields) > 1:
+        raise invalid(_TEXT, f"The form must have one {_TEXT} or one {FIELD}, and not several.")
+    try:
+        return texts[0].decode(), fields
+    except UnicodeError:
+        raise invalid(_TEXT, "The text is not in UTF-8.") from None
+
+
+def _prefers_png(accepted: bytes) -> bool:
+    return accepted.partition(b",")[0].partition(b";")[0].strip().lower() == b"image/png"
+
+
+def _picture_reply(reply: Mapping[str, Any], wants_png: bool) -> Response:
+    headers = timing_header(reply)
+    if not wants_png:
+        return bytes_reply([orjson.dumps(with_picture_as_text(reply))], headers, "application/json")
+    if "range" in reply:
+        headers["Picture-Range"] = ", ".join(map(repr, reply["range"]))
+    return bytes_reply([png_of(reply[PICTURE])], headers, "image/png")
 
 
 class PredictionHandler(RunHandler):
@@ -46,12 +78,27 @@ class PredictionHandler(RunHandler):
                 context.note_little_to_move()
             pieces = [await chunks.read_on(b"", None)]
             kind = context.headers.get(b"content-type", b"")
-            content, fields = await self._state.host.run(
-                context.owner, lambda: file_and_fields(kind, pieces, FIELD), not is_form(kind)
-            )
+            host, is_bare = self._state.host, not is_form(kind)
+            given, fields = await host.run(context.owner, lambda: _given_and_fields(kind, pieces), is_bare)
             params = parameters_of(pairs + [(name, value.decode(errors="replace")) for name, value in fields])
-            reply = await self.predict_file(context, content, params)
-        return json_reply(reply, headers=timing_header(reply))
+            if isinstance(given, str):
+                reply = await self.predict_text(context, given, params)
+            else:
+                reply = await self.predict_file(context, given, params)
+        if PICTURE not in reply:
+            return json_reply(reply, headers=timing_header(reply))
+        wants_png = _prefers_png(context.headers.get(b"accept", b""))
+        return await self._state.host.run(context.owner, lambda: _picture_reply(reply, wants_png))
+
+    async def predict_text(self, context: RequestContext, text: str, params: Mapping[str, Any]) -> dict[str, Any]:
+        prediction = await self._state.host.run(context.owner, lambda: Prediction.of_text(self._model, params, text))
+        return await self._predict(context, prediction, await self._admitted(context, prediction), {})
+
+    async def _admitted(self, context: RequestContext, prediction: Prediction) -> Call:
+        """A step that has all its inputs."""
+        call = await self._accept_request(context, request := prediction.request())
+        await context.hold(request.nbytes + sum(call.compilation.schedule.memory[1:]))
+        return call
 
     async def predict_file(self, context: RequestContext, content: bytes, params: Mapping[str, Any]) -> dict[str, Any]:
         # It has arrived, and the rest is work for the decoders' threads and not for the event loop.
@@ -62,16 +109,17 @@ class PredictionHandler(RunHandler):
         self, context: RequestContext, prediction: Prediction, call: Call, arrays: Mapping[str, Array]
     ) -> dict[str, Any]:
         context.note_little_to_move()
+        host, has_several_steps = self._state.host, prediction.step.keeps_photograph
+        if has_several_steps:
+            prediction = await host.run(context.owner, partial(prediction.uploaded, call, arrays))
         while True:
-            result = await self._execute(context, call, {**arrays, **prediction.step.arrays})
+            result = await self._execute(context, call, prediction.inputs(arrays))
             read = partial(prediction.after, result, call.options.profile)
-            outcome = await self._state.host.run(context.owner, read, not prediction.task.is_slow_to_read)
+            outcome = await host.run(context.owner, read, not (prediction.task.is_slow_to_read or has_several_steps))
             if not isinstance(outcome, Prediction):
                 context.timing = outcome["timing"]
                 return outcome
-            prediction, arrays, request = outcome, {}, outcome.request()
-            call = await self._accept_request(context, request)
-            await context.hold(request.nbytes + sum(call.compilation.schedule.memory[1:]))
+            prediction, arrays, call = outcome, {}, await self._admitted(context, outcome)
 
     async def _receive_frame(
         self, context: RequestContext, pairs: Pairs

@@ -75,6 +75,10 @@ class Prediction(BaseModel):
     mask: dict[str, Any] | None = Field(None, description="For `segment`: COCO's run lengths, `size` and `counts`.")
     keypoints: list[list[float]] | None = Field(None, description="For `pose`: rows of x, y and score.")
     corners: list[list[float]] | None = Field(None, description="For `obb`: four points.")
+    embedding: list[float] | None = Field(None, description="From a chain's second model.")
+    text: str | None = Field(None, description="From a chain's second model.")
+    text_score: float | None = None
+    predictions: "list[Prediction] | None" = Field(None, description="From a chain's second model.")
 
 
 class ImageSize(BaseModel):
@@ -85,8 +89,13 @@ class ImageSize(BaseModel):
 class PredictionReply(_Report):
     model: str
     task: str = Field(json_schema_extra={"enum": list(TASKS)})
-    image: ImageSize
-    predictions: list[Prediction] = Field(description="The best first.")
+    image: ImageSize | None = Field(description="Null for a text.")
+    predictions: list[Prediction] | None = Field(None, description="The best first.")
+    embedding: list[float] | None = Field(None, description="For `embed`.")
+    text: str | None = Field(None, description="For `read_text`.")
+    score: float | None = Field(None, description="For `read_text`.")
+    picture: str | None = Field(None, description="For `depth`, `matte` and `image`: a PNG in base 64.")
+    range: list[float] | None = Field(None, description="For `depth`: what the levels 0 and 65535 stand for.")
 
 
 class ErrorReply(BaseModel):

@@ -58,12 +58,18 @@ def predict(
     settings: PipelineSettings,
     model: _Model,
     images: Annotated[
-        list[str], typer.Argument(metavar="IMAGE", help="Images, folders of images, videos, or URLs of streams.")
-    ],
+        list[str] | None, typer.Argument(metavar="IMAGE", help="Images, folders of images, videos, or URLs of streams.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, typer.Option("--text", metavar="TEXT", help="A text to embed. Can be repeated.")
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(
-            "-o", "--output", metavar="FOLDER", help="Draw the results here. For one video, it may be a file."
+            "-o",
+            "--output",
+            metavar="FOLDER",
+            help="Draw the results here. For one video or for embeddings, a file will do.",
         ),
     ] = None,
     as_json: Annotated[
@@ -76,7 +82,9 @@ def predict(
     """Find what is in photographs and videos."""
     from .predict import predict
 
-    raise typer.Exit(0 if predict(settings, model, images, url, api_key, param or [], output, as_json) else 1)
+    raise typer.Exit(
+        0 if predict(settings, model, images or [], text or [], url, api_key, param or [], output, as_json) else 1
+    )
 
 
 @app.command()

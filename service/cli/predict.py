@@ -1,59 +1,77 @@
 """`clserve predict`: photographs and videos in, and what is in them as a table, as JSON or drawn."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cache, partial
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..client import Client, Predictions, ServiceError, SetupError
+from ..client import Predictions, ServiceError, SetupError
 from ..client.in_order import in_order
 from ..client.predictions import RGB_FRAME
 from ..settings import PipelineSettings
 from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
+from .embeddings import SUFFIX, EmbeddingFiles
 from .reports import as_json, as_table, printable, report
 from .sources import Source, drawn_paths, is_video, shown, sources_of
 
-# Each source, with where it is to be drawn.
-Jobs = list[tuple[Source, Path | None]]
 # What was wrong with a source.
 Faults = Iterator[tuple[Source, object]]
 
 
-def _photographs(
-    client: Client, name: str, params: dict[str, Any], jobs: Jobs, form: Callable[[Source, Predictions], str]
-) -> Faults:
-    def work(job: tuple[Source, Path | None]) -> Predictions:
-        source, drawn = job
-        found = client.predict(name, source, params)
-        if drawn:
-            found.draw().save(drawn, quality=90)
-        return found
+class _Run(NamedTuple):
+    predict: Callable[..., Predictions]
+    params: dict[str, Any]
+    form: Callable[..., str]
+    # Where each source is to be drawn. A picture that a model makes is never saved as a JPEG.
+    drawn: Callable[[bool], Sequence[Path | None]]
+    embeddings: EmbeddingFiles | None
 
-    for (source, _), outcome in zip(jobs, in_order(work, jobs), strict=True):
-        try:
-            found = outcome.result()
-        except (ServiceError, OSError) as error:
-            if not is_fault_of_image(error):
-                raise
-            yield source, error
-        else:
-            report(form(source, found))
+    def keep(self, name: str, found: Predictions) -> None:
+        if self.embeddings and found.embedding is not None:
+            self.embeddings.add(printable(name), found.embedding)
 
+    def photographs(self, jobs: list[tuple[int, Source]]) -> Faults:
+        def work(job: tuple[int, Source]) -> Predictions:
+            found = self.predict(job[1], self.params)
+            if found.embedding is None and (drawn := self.drawn(found.picture is not None)[job[0]]):
+                found.draw().save(drawn, quality=90)
+            return found
 
-def _videos(client: Client, name: str, params: dict[str, Any], jobs: Jobs) -> Faults:
-    from .video import predict_video
+        for (_, source), outcome in zip(jobs, in_order(work, jobs), strict=True):
+            try:
+                found = outcome.result()
+            except (ServiceError, OSError) as error:
+                if not is_fault_of_image(error):
+                    raise
+                yield source, error
+            else:
+                self.keep(shown(source), found)
+                report(self.form(source, found))
 
-    for source, drawn in jobs:
-        if fault := predict_video(lambda frame: client.predict(name, frame, params | RGB_FRAME), source, drawn):
-            yield source, fault
+    def videos(self, jobs: list[tuple[int, Source]]) -> Faults:
+        from .video import predict_video
+
+        for number, source in jobs:
+            of_frame = partial(self.predict, params=self.params | RGB_FRAME)
+            if fault := predict_video(of_frame, source, self.drawn(False)[number], self.keep):
+                yield source, fault
+
+    def texts(self, texts: list[str]) -> None:
+        outcomes = in_order(lambda text: self.predict(params=self.params, text=text), texts)
+        for text, outcome in zip(texts, outcomes, strict=True):
+            self.keep(text, found := outcome.result())
+            report(self.form(None, found, text=text))
 
 
 def predict(
     settings: PipelineSettings,
     model: str,
     given: list[str],
+    texts: list[str],
     url: str | None,
     api_key: str | None,
     params: list[str],
@@ -62,15 +80,31 @@ def predict(
 ) -> bool:
     """Whether everything could be read and drawn."""
     sources, is_whole = sources_of(given), True
+    if not (sources or texts):
+        raise SetupError("Give at least one image, folder or video, or --text.")
     if any(map(is_video, sources)) and not find_spec("av"):
         raise SetupError("Video needs PyAV: pip install 'clserve[video]'.")
     settings, name = with_model(settings, model, url)
-    with open_client(settings, url, api_key) as client:
-        values, form = prediction_parameters(params), as_json if wants_json else as_table
-        jobs = zip(sources, drawn_paths(output, sources) if output else [None] * len(sources), strict=True)
-        for are_videos, run in groupby(jobs, lambda job: is_video(job[0])):
-            own = client, name, values, list(run)
-            for source, fault in _videos(*own) if are_videos else _photographs(*own, form):
+    takes_only_rows = output is not None and output.suffix.lower() == SUFFIX
+
+    def predicted(*arguments: Any, **keywords: Any) -> Predictions:
+        found = client.predict(name, *arguments, **keywords)
+        if takes_only_rows and found.embedding is None:
+            raise SetupError(
+                f"A {SUFFIX} file is for embeddings, and this model's task is {found.task}. -o takes a folder."
+            )
+        return found
+
+    @cache
+    def drawn(is_lossless: bool) -> Sequence[Path | None]:
+        return drawn_paths(output, sources, is_lossless) if output and not takes_only_rows else [None] * len(sources)
+
+    with open_client(settings, url, api_key) as client, EmbeddingFiles(output) if output else nullcontext() as rows:
+        run = _Run(predicted, prediction_parameters(params), as_json if wants_json else as_table, drawn, rows)
+        drawn(False)
+        for are_videos, jobs in groupby(enumerate(sources), lambda job: is_video(job[1])):
+            for source, fault in (run.videos if are_videos else run.photographs)(list(jobs)):
                 is_whole = False
                 print(f"clserve: {printable(shown(source))}: {fault}", file=sys.stderr)
+        run.texts(texts)
     return is_whole

@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
 
 from ..client import Predictions
+from ..wire.pictures import with_picture_as_text
 from .sources import Source, shown
 
 
@@ -24,17 +25,33 @@ def printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in str(text))
 
 
-def as_table(source: Source, found: Predictions) -> str:
-    """Plain text, since rich takes half a second over a crowd."""
-    size = "{width}x{height}".format(**found.image)
-    lines = [f"{printable(shown(source))}: {size}, {found.timing['kernel_ms']:.1f} ms on {found.device}"]
-    rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * any("box" in each for each in found.predictions))]
-    for each in found.predictions:
+def _gained(fields: Mapping[str, Any]) -> str:
+    """What a task or a chain gives besides predictions of its own."""
+    if "embedding" in fields:
+        first = " ".join(f"{each:.3f}" for each in fields["embedding"][:4])
+        return f"{len(fields['embedding'])} values: {first} ..."
+    if "picture" in fields:
+        return "A picture of {1}x{0}. -o saves it.".format(*fields["picture"].shape)
+    if "text" in fields:
+        return f"{printable(fields['text'])} ({fields.get('text_score', fields.get('score')):.3f})"
+    return ", ".join(f"{printable(each['label'])} {each['score']:.3f}" for each in fields.get("predictions", ())[:3])
+
+
+def _rows(predictions: Sequence[Mapping[str, Any]]) -> list[str]:
+    rows = [("Label", "Score", *["x1", "y1", "x2", "y2"] * any("box" in each for each in predictions))]
+    for each in predictions:
         edges = (f"{edge:z.0f}" for edge in each.get("box", ()))
         rows.append((printable(each["label"]), f"{each['score']:.3f}", *edges))
     width = max(len(row[0]) for row in rows)
-    for label, *numbers in rows if found.predictions else [("Nothing was found.",)]:
-        lines.append(f"  {label:{width}}" + "".join(f" {number:>6}" for number in numbers))
+    lines = (f"{label:{width}}" + "".join(f" {number:>6}" for number in numbers) for label, *numbers in rows)
+    return [f"{line}  {more}".rstrip() for line, more in zip(lines, ["", *map(_gained, predictions)], strict=True)]
+
+
+def as_table(source: Source | None, found: Predictions, text: str = "") -> str:
+    """Plain text, since rich takes half a second over a crowd."""
+    title = "{}: {width}x{height},".format(printable(shown(source)), **found.image) if source else f"{printable(text)}:"
+    body = _rows(found.predictions) if found.predictions else [_gained(found.fields) or "Nothing was found."]
+    lines = [f"{title} {found.timing['kernel_ms']:.1f} ms on {found.device}", *(f"  {line}" for line in body)]
     if found.truncated:
         lines.append("  There were more candidates than max_candidates allows.")
     if found.limited:
@@ -42,10 +59,12 @@ def as_table(source: Source, found: Predictions) -> str:
     return "\n".join(lines)
 
 
-def as_json(source: Source, found: Predictions, **place: Any) -> str:
+def as_json(source: Source | None, found: Predictions, **place: Any) -> str:
     notices = (key for key in ("truncated", "limited") if getattr(found, key))
-    keys = ("model", "task", "image", "predictions", "device", "timing", *notices)
-    return orjson.dumps({"file": shown(source), **place} | {key: getattr(found, key) for key in keys}).decode()
+    before = {"file": shown(source)} if source else {}
+    before |= place | {key: getattr(found, key) for key in ("model", "task", "image")}
+    after = {key: getattr(found, key) for key in ("device", "timing", *notices)}
+    return orjson.dumps({**before, **with_picture_as_text(found.fields), **after}).decode()
 
 
 def scores_table(scores: Mapping[str, Any]) -> str:

@@ -50,16 +50,17 @@ def sources_of(given: list[str]) -> list[Source]:
     return sources
 
 
-def _drawn_name(source: Source) -> str:
+def _drawn_name(source: Source, is_lossless: bool) -> str:
     if isinstance(source, str):
         return "stream.mp4"
-    kept, added = (_DRAWN_SUFFIXES, ".mp4") if is_video(source) else ((".jpg", ".jpeg", ".png"), ".png")
+    photographs = (".png",) if is_lossless else (".jpg", ".jpeg", ".png")
+    kept, added = (_DRAWN_SUFFIXES, ".mp4") if is_video(source) else (photographs, ".png")
     return source.name + added * (source.suffix.lower() not in kept)
 
 
-def drawn_paths(output: Path, sources: list[Source]) -> list[Path]:
+def drawn_paths(output: Path, sources: list[Source], is_lossless: bool = False) -> list[Path]:
     """No two share a name, and none is a source's own. For one video, `output` may be the file itself."""
-    folder, names = output, list(map(_drawn_name, sources))
+    folder, names = output, [_drawn_name(source, is_lossless) for source in sources]
     names_a_file = (is_video(output) or is_picture_suffix(output.suffix)) and not output.is_dir()
     if names_a_file and any(map(is_video, sources)):
         if len(sources) > 1 or output.suffix.lower() not in _DRAWN_SUFFIXES:

@@ -34,12 +34,17 @@ def _progress() -> Progress:
     )
 
 
-def predict_video(predict: Callable[[Array], Predictions], source: Source, drawn: Path | None) -> str | None:
-    """What was wrong with it, if anything."""
+def predict_video(
+    predict: Callable[[Array], Predictions],
+    source: Source,
+    drawn: Path | None,
+    keep: Callable[[str, Predictions], None],
+) -> str | None:
+    """What was wrong with it, if anything. `keep` gets each frame's name and result."""
 
     def work(frame: Frame) -> tuple[Frame, Predictions, Image.Image | None]:
         found = predict(frame.pixels())
-        return frame, found, found.draw() if drawn else None
+        return frame, found, found.draw() if drawn and found.embedding is None else None
 
     try:
         with ExitStack() as stack:
@@ -51,8 +56,9 @@ def predict_video(predict: Callable[[Array], Predictions], source: Source, drawn
             for done, outcome in enumerate(in_order(work, reader, 1 if reader.is_live else None)):
                 frame, found, picture = outcome.result()
                 report(as_json(source, found, frame=frame.number, seconds=round(frame.seconds, 6)))
+                keep(f"{shown(source)}#{frame.number}", found)
                 if writer and picture:
-                    writer.write(picture, frame.seconds)
+                    writer.write(picture.convert("RGB"), frame.seconds)
                 progress.update(bar, advance=1, dropped=frame.number - done)
             reader.require_whole()
     except VideoError as error:

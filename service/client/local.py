@@ -19,6 +19,7 @@ from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Source
 from ..memo import remember
+from ..models.model import Model
 from ..models.photograph_file import PhotographFile
 from ..models.prediction_graph import IMAGE
 from ..settings import ServiceSettings
@@ -100,27 +101,36 @@ class Local:
                 outputs[each] = array.copy()
         return result_of(outputs, report)
 
-    def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]:
+    def predict(self, name: str, given: bytes | Array | str, params: dict[str, Any]) -> Mapping[str, Any]:
+        """Of a file, a frame or a text."""
         arrived, service = perf_counter(), self._service
-        model = service.catalogue.model(name)
-
-        def accepted(shape: Shape) -> tuple[Prediction, Call]:
-            prediction = Prediction.of(model, params, shape, True)
-            return prediction, service.accept(prediction.request_for_file(shape), arrived)
-
-        if isinstance(photograph, bytes):
-            prediction, call = accepted((file := PhotographFile(photograph)).sides)
-            pixels = file.pixels(prediction.decoding, call.engine.executor.stage)
-            if pixels.shape[:2] != file.sides:
-                prediction, call = accepted(pixels.shape)
-        else:
-            pixels, prediction = photograph, Prediction.of(model, params, photograph.shape, False)
-            call = service.accept(prediction.request(TensorSpec.of(pixels)), arrived)
-        result = service.run_here(call, {IMAGE: pixels, **prediction.step.arrays}, with_others=True)
+        prediction, call, arrays = self._accepted(service.catalogue.model(name), given, params, arrived)
+        if prediction.step.keeps_photograph:
+            prediction = prediction.uploaded(call, arrays)
+        result = service.run_here(call, prediction.inputs(arrays), with_others=True)
         while isinstance(outcome := prediction.after(result), Prediction):
             prediction, call = outcome, service.accept(outcome.request(), arrived)
-            result = service.run_here(call, prediction.step.arrays, with_others=True)
+            result = service.run_here(call, prediction.inputs({}), with_others=True)
         return outcome
+
+    def _accepted(
+        self, model: Model, given: bytes | Array | str, params: dict[str, Any], arrived: float
+    ) -> tuple[Prediction, Call, dict[str, Array]]:
+        accept = self._service.accept
+        if isinstance(given, str):
+            prediction = Prediction.of_text(model, params, given)
+            return prediction, accept(prediction.request(), arrived), {}
+        if not isinstance(given, bytes):
+            prediction = Prediction.of(model, params, given.shape, False)
+            return prediction, accept(prediction.request(TensorSpec.of(given)), arrived), {IMAGE: given}
+
+        def for_file(shape: Shape) -> tuple[Prediction, Call]:
+            prediction = Prediction.of(model, params, shape, True)
+            return prediction, accept(prediction.request_for_file(shape), arrived)
+
+        prediction, call = for_file((file := PhotographFile(given)).sides)
+        pixels = file.pixels(prediction.decoding, call.engine.executor.stage)
+        return *((prediction, call) if pixels.shape[:2] == file.sides else for_file(pixels.shape)), {IMAGE: pixels}
 
     def put(self, name: str, array: Array, ttl: float | None) -> Handle:
         upload, spec = validated(Upload, {"name": name, "ttl": ttl}), TensorSpec.of(array)

@@ -23,7 +23,7 @@ Photograph = bytes | Array
 RGB_FRAME = {"image_format": "rgb", "color_matrix": "bt601", "color_range": "limited"}
 
 
-def photograph_of(image: ImageLike) -> Photograph:
+def photograph_of(image: "ImageLike | None") -> Photograph:
     if image is None:
         raise invalid("inputs.image", "The image is None. cv2.imread gives that for a file that it cannot read.")
     if isinstance(image, str | os.PathLike):
@@ -45,15 +45,21 @@ def own_copy(image: ImageLike) -> Photograph | Path:
     return photograph if isinstance(photograph, bytes) or hasattr(image, "getexif") else photograph.copy()
 
 
-def parameters_for(image: ImageLike, params: Mapping[str, Any] | None) -> dict[str, Any]:
+def parameters_for(image: "ImageLike | None", params: Mapping[str, Any] | None) -> dict[str, Any]:
     return {**(params or {}), **(RGB_FRAME if hasattr(image, "getexif") else {})}
+
+
+# Those that a task may give, in the order of a reply.
+TASK_FIELDS = ("predictions", "embedding", "text", "score", "picture", "range")
 
 
 @dataclass(frozen=True, slots=True)
 class Predictions:
+    """What its task does not give is None, or an empty list of predictions."""
+
     model: str
     task: str
-    # The upright image's height and width.
+    # The upright image's height and width. None for a text.
     image: dict[str, int]
     # The best first, each with its label, class and score, and what its task adds: box, mask, keypoints or corners.
     predictions: list[dict[str, Any]]
@@ -61,18 +67,34 @@ class Predictions:
     timing: dict[str, float]
     truncated: tuple[str, ...]
     limited: tuple[str, ...]
-    _photograph: Photograph = field(repr=False, compare=False)
+    _photograph: Photograph | None = field(repr=False, compare=False)
+    _given: tuple[str, ...] = field(repr=False, compare=False)
+    embedding: list[float] | None = None
+    text: str | None = None
+    score: float | None = None
+    picture: Array | None = field(default=None, repr=False, compare=False)
+    # The depths that the picture's least and greatest levels stand for.
+    range: list[float] | None = None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those that its task gives."""
+        return {name: getattr(self, name) for name in self._given}
 
     def draw(self) -> "Image.Image":
-        """The photograph, with the predictions on it."""
+        """The photograph with the predictions on it, or the picture that the task makes."""
         from ..models.photograph_file import pixels_to_show
         from ..tasks import TASKS
 
-        return TASKS[self.task].draw(pixels_to_show(self._photograph), {"predictions": self.predictions})
+        if self._photograph is None:
+            raise invalid("text", "A text has nothing to draw on.")
+        return TASKS[self.task].draw(pixels_to_show(self._photograph), self.fields)
 
 
-def predictions_of(reply: Mapping[str, Any], photograph: Photograph) -> Predictions:
+def predictions_of(reply: Mapping[str, Any], photograph: Photograph | None) -> Predictions:
     """Fields that a later server adds are passed over."""
-    known = {key: reply[key] for key in ("model", "task", "image", "predictions", "device", "timing")}
+    given = tuple(key for key in TASK_FIELDS if key in reply)
+    known: dict[str, Any] = {"predictions": []}
+    known |= {key: reply[key] for key in ("model", "task", "image", "device", "timing", *given)}
     known |= {key: tuple(reply.get(key, ())) for key in ("truncated", "limited")}
-    return Predictions(**known, _photograph=photograph)
+    return Predictions(**known, _photograph=photograph, _given=given)

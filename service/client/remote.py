@@ -11,6 +11,7 @@ import orjson
 from ..tensor import DTYPES, Array, Handle
 from ..wire import npy
 from ..wire.messages import LENGTH_HEADER, Parts, Payload
+from ..wire.pictures import with_picture_as_array
 from .calls import Arguments, Collection, Given, Result, Several, json_of, result_of
 from .connections import Connections
 
@@ -68,21 +69,22 @@ class Remote:
         report, payload = orjson.loads(body[:length].data), body[length:]
         return result_of({name: _tensor_of(each, payload) for name, each in report["outputs"].items()}, report)
 
-    def predict(self, name: str, photograph: bytes | Array, params: dict[str, Any]) -> Mapping[str, Any]:
+    def predict(self, name: str, given: bytes | Array | str, params: dict[str, Any]) -> Mapping[str, Any]:
+        """Of a file, a frame or a text."""
         path, headers = _path("models", name) + "/predict", _BINARY
-        if isinstance(photograph, bytes):
-            parts: Parts = [photograph]
+        if isinstance(given, bytes | str):
             # In a query, a bare number would be read as a label.
             listed = {"classes": [params["classes"]]} if isinstance(params.get("classes"), int) else {}
             fields = {key: json_of(value) for key, value in (params | listed).items() if value is not None}
-            if len(query := urlencode(fields)) > _MAX_QUERY_LENGTH:
-                parts, headers = _form(fields | {"image": photograph})
+            if isinstance(given, str):
+                parts, headers = _form(fields | {"text": given.encode(errors="surrogatepass")})
+            elif len(query := urlencode(fields)) > _MAX_QUERY_LENGTH:
+                parts, headers = _form(fields | {"image": given})
             else:
-                path += f"?{query}" * bool(query)
+                parts, path = [given], path + f"?{query}" * bool(query)
         else:
-            parts, headers = _framed(Arguments({"image": photograph}, params, {}))
-        reply: Mapping[str, Any] = orjson.loads(self._connections.exchange("POST", path, parts, headers).body.data)
-        return reply
+            parts, headers = _framed(Arguments({"image": given}, params, {}))
+        return with_picture_as_array(orjson.loads(self._connections.exchange("POST", path, parts, headers).body.data))
 
     def put(self, name: str, array: Array, ttl: float | None) -> Handle:
         query = "" if ttl is None else "?" + urlencode({"ttl": ttl})

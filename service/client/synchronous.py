@@ -104,8 +104,19 @@ class Client:
         """Runs a model on raw tensors, by its file's own names."""
         return self._backend.run("models", name, Arguments(given_inputs(inputs), *_plain(None, options)))
 
-    def predict(self, name: str, image: ImageLike, params: Mapping[str, Any] | None = None) -> Predictions:
-        """`image` is a path, a file's bytes, a Pillow image, or a uint8 array of [H, W, 3] in RGB."""
+    def predict(
+        self,
+        name: str,
+        image: "ImageLike | None" = None,
+        params: Mapping[str, Any] | None = None,
+        *,
+        text: str | None = None,
+    ) -> Predictions:
+        """`image` is a path, a file's bytes, a Pillow image, or a uint8 array of [H, W, 3] in RGB. Or give `text`."""
+        if text is not None:
+            if image is not None or not isinstance(text, str):
+                raise invalid("text", "text must be one string, and cannot come with an image.")
+            return predictions_of(self._backend.predict(name, text, plain(params or {})), None)
         photograph = photograph_of(image)
         return predictions_of(self._backend.predict(name, photograph, plain(parameters_for(image, params))), photograph)
 

@@ -272,7 +272,8 @@ class Engine:
         if call.elsewhere:
             given |= {name: fetch() for name, fetch in call.elsewhere.items()}
         if is_owner and executor.memory.maps:
-            given |= {name: executor.memory.hand_over(inputs[name]) for name in inputs.keys() - executable.plan.kept}
+            staged = (name for name in inputs.keys() - executable.plan.kept if not isinstance(inputs[name], Block))
+            given |= {name: executor.memory.hand_over(inputs[name]) for name in staged}
         run = executor.start(executable, given, selection.scalars(call.changes))
         return Started(call, selection, run, timing, waited is not None)
 

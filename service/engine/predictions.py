@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, cast
 from ..errors import invalid
 from ..graph.nodes import SingleNode
 from ..kernels import INTERNAL
-from ..kernels.primitive import Arrays
-from ..models.images import Decoding
+from ..kernels.primitive import Arrays, specs_of
+from ..models.images import AS_RGB, Decoding
 from ..models.model import Model
 from ..models.prediction_graph import IMAGE, PREFIX
-from ..tasks.task import Task, TaskStep
+from ..runtime.block import Block
+from ..tasks.task import Task, TaskStep, as_lists
 from ..tensor import Shape, TensorSpec
-from .calls import Result
+from .calls import Call, Result
+from .engine import Engine
 from .requests import NO_OPTIONS, Request
 
 # It has the one input that a request for a prediction may bring.
@@ -24,25 +26,41 @@ _NOTICES = ("truncated", "limited")
 _SUMMED_STAGES = ("queue_ms", "compile_ms", "upload_ms", "kernel_ms", "download_ms")
 
 
+class _Photograph(NamedTuple):
+    engine: Engine
+    spec: TensorSpec
+    block: Block
+
+
 class Prediction(NamedTuple):
     model: str
     task: Task
-    # The photograph's height and width.
+    # The photograph's height and width. Empty for a text.
     sides: Shape
     decoding: Decoding
     step: TaskStep
     # Of the steps that have run.
     report: Mapping[str, Any] = {}
+    # Once it is on the device, for several steps.
+    photograph: _Photograph | None = None
 
     @classmethod
     def of(cls, model: Model, params: Mapping[str, Any], image: Shape, is_decoded: bool) -> "Prediction":
         predictor, first = model.first_step(params, image, is_decoded)
         return cls(model.name, predictor.task, *first)
 
+    @classmethod
+    def of_text(cls, model: Model, params: Mapping[str, Any], text: str) -> "Prediction":
+        task, step = model.text_step(text, params)
+        return cls(model.name, task, (), AS_RGB, step)
+
     def request(self, image: TensorSpec | None = None, given: Request | None = None) -> Request:
         """The first step needs the image, unless a `given` request has that, and options besides."""
-        graph, params, arrays, _ = self.step
-        specs = {name: TensorSpec.of(array) for name, array in arrays.items()}
+        graph, params, specs = self.step.graph, self.step.params, specs_of(self.step.arrays)
+        if self.photograph and IMAGE in graph.ports:
+            return Request(
+                graph, params, NO_OPTIONS, {IMAGE: self.photograph.spec, **specs}, engine=self.photograph.engine
+            )
         if given is None:
             return Request(graph, params, NO_OPTIONS, {IMAGE: image, **specs} if image else specs)
         if given.options.keep:
@@ -52,6 +70,18 @@ class Prediction(NamedTuple):
     def request_for_file(self, sides: Shape) -> Request:
         return self.request(TensorSpec("uint8", (*sides[:2], self.decoding.channels)))
 
+    def uploaded(self, call: Call, arrays: Arrays) -> "Prediction":
+        """Blocks until the photograph is on the call's device. The caller gives up the array."""
+        block = call.residents.get(IMAGE) or call.engine.executor.keep(
+            call.elsewhere[IMAGE]() if IMAGE in call.elsewhere else arrays[IMAGE]
+        )
+        return self._replace(photograph=_Photograph(call.engine, call.specs[IMAGE], block))
+
+    def inputs(self, arrays: Arrays) -> dict[str, Any]:
+        """Of its step, with those that the transport has."""
+        kept = {IMAGE: self.photograph.block} if self.photograph and IMAGE in self.step.graph.ports else {}
+        return {**arrays, **self.step.arrays, **kept}
+
     def after(self, result: Result, profiled: bool = False) -> "Prediction | Reply":
         """Does the host's part of the step, which takes a while if the task is slow to read."""
         report = {key: value for key, value in result.report.items() if key != "kernels" or profiled}
@@ -60,8 +90,8 @@ class Prediction(NamedTuple):
         report = _joined(self.report, report) if self.report else report
         if isinstance(read := self.step.read(cast(Arrays, result.outputs)), TaskStep):
             return self._replace(step=read, report=report)
-        size = {"height": self.sides[0], "width": self.sides[1]}
-        return {"model": self.model, "task": self.task.name, "image": size, **read, **report}
+        size = {"height": self.sides[0], "width": self.sides[1]} if self.sides else None
+        return {"model": self.model, "task": self.task.name, "image": size, **as_lists(read), **report}
 
 
 def _joined(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import Field, Strict
 
@@ -14,6 +14,9 @@ from ..kernels.primitive import Input
 from ..tensor import Handle, TensorSpec
 from ..wire.tensors import Ref, Tensor
 from .store import DEFAULT_TTL, MAX_TTL
+
+if TYPE_CHECKING:
+    from .engine import Engine
 
 TimeToLive = Annotated[float, Field(gt=0, le=MAX_TTL)]
 
@@ -54,6 +57,8 @@ class Request(NamedTuple):
     claims: Mapping[str, Tensor | Handle] = MappingProxyType({})
     # Where it wants only some.
     outputs: tuple[str, ...] | None = None
+    # The one that has some of its inputs already.
+    engine: "Engine | None" = None
 
     @property
     def nbytes(self) -> int:

@@ -136,8 +136,10 @@ class Service:
                 raise invalid(f"inputs.{name}", message)
         if len(request.options.keep) > 1:
             require_keepable(request.source.outputs, request.options.keep)
-        refusals, keep, is_alone = [], request.options.keep, len(self.engines) == 1
-        for engine, ms in [(self.first, 0.0)] if is_alone else self._scheduler.ranked(request, specs, blocks):
+        refusals, keep, is_alone = [], request.options.keep, len(self.engines) == 1 or request.engine
+        for engine, ms in (
+            [(request.engine or self.first, 0.0)] if is_alone else self._scheduler.ranked(request, specs, blocks)
+        ):
             try:
                 call = engine.accept(request, specs, arrived, compiles, blocks, owner, gone)
             except ServiceError as refusal:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from ..fields import Model
@@ -17,6 +18,11 @@ from ..tensor import Array, Shape
 Fields = dict[str, Any]
 
 
+def as_lists(fields: Fields) -> Fields:
+    """As a reply has them. Only a picture stays an array."""
+    return fields | {name: np.asarray(fields[name]).tolist() for name in fields.keys() & {"embedding", "range"}}
+
+
 class TaskStep(NamedTuple):
     """One graph for the device, and what the host makes of its outputs: the reply's fields, or another step."""
 
@@ -25,6 +31,8 @@ class TaskStep(NamedTuple):
     # Its inputs. A prediction's first step gets the photograph besides.
     arrays: Arrays
     read: Callable[[Arrays], "Fields | TaskStep"]
+    # Of a first step: the photograph stays on the device, for any later step whose graph has the input `image`.
+    keeps_photograph: bool = False
 
 
 class TaskRequest(NamedTuple):
