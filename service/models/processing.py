@@ -11,6 +11,7 @@ from ..errors import ServiceError, invalid
 from ..graph.format import PipelineDescription
 from ..graph.values import LayerGraph
 from ..tasks import task_with_head
+from ..tasks.classify import Classify
 from ..tensor import Shape
 from . import families
 from .advice import shapes_of
@@ -135,9 +136,9 @@ class _Sources(NamedTuple):
             return (USUAL_CLASSIFIER_SIDE,) * 2
         return settings.input_size_for(_TYPICAL_SIDES)
 
-    def states_preparation(self, *inferred: Evidence) -> bool:
+    def states_preparation(self, head: str, *inferred: Evidence) -> bool:
         """Levels that the input's type proves do not say how the image is fitted."""
-        others = [each for each in self.stated(CLASSIFY) if each.source != "the network's input"]
+        others = [each for each in self.stated(head) if each.source != "the network's input"]
         given = merged([*others, *inferred]).sources
         return given.keys() >= {"mean", "std"} or (self.image.port.bare_dtype == "uint8" and "letterbox" in given)
 
@@ -166,7 +167,7 @@ def _classifier(graph: LayerGraph, sources: _Sources) -> tuple[Reading, str]:
     is_answered = own.keys() & {"letterbox", "mean"} and ends_as_a_classifier(graph)
     if is_answered or "activation" in own or any(_said(sources.own, "labels")):
         return Reading(CLASSIFY), next(iter(own.values()), source)
-    if sources.states_preparation():
+    if sources.states_preparation(CLASSIFY):
         cause = f"{shapes_of(graph)} may be a classifier's scores, or an embedding. {AS_EMBEDDING}"
         raise UnstatedError(cause, "`head: classify`, if it is a classifier,")
     raise unstated_preparation(graph, sources.image, may_embed=True)
@@ -242,6 +243,8 @@ def processing_of(
     images = ImageInput.candidates(network)
     own = with_presets(own, images[0].port.bare_dtype)
     head, head_source = next(_said(own, "head"), (None, ""))
+    # A task that takes a classifier's head is told all that is known of classifiers.
+    named, head = head, CLASSIFY if (own_task := task_with_head(head)) and own_task.head is Classify.head else head
     candidates = [_Sources(own, image, metadata, configurations) for image in images]
     (sources, size, graph), inferred = _translated(network, candidates, head), []
     try:
@@ -260,7 +263,7 @@ def processing_of(
     shapes = {port: value.shape for port, value in wired.items()}
     if head == CLASSIFY and not is_one_row(wired["logits"]):
         raise invalid("params.head", f"A classifier gives one row of scores, and this gives {list(shapes['logits'])}.")
-    if not finds_boxes and not sources.states_preparation(*inferred):
+    if not finds_boxes and not sources.states_preparation(head, *inferred):
         raise unstated_preparation(graph, image, may_embed=False)
     is_letterboxed = finds_boxes and "letterbox" not in merged(inferred).sources
     if metadata and metadata.stride and min(image.sides) < 0 and is_letterboxed:
@@ -285,7 +288,7 @@ def processing_of(
         image,
         size,
         follows_photograph,
-        head,
+        named or head,
         pipeline,
         is_shipped,
         wiring,

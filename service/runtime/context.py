@@ -13,7 +13,7 @@ from ..plan import KernelSpec
 from ..settings import DeviceSettings
 from . import programs
 from .devices import Device, list_devices, matching_devices
-from .disk import prepare_cache_folder
+from .disk import prepare_cache_folder, require_room
 from .library import RELEASING_THE_GIL
 
 _create = RELEASING_THE_GIL.clCreateContext
@@ -34,9 +34,12 @@ def open_early(settings: DeviceSettings) -> None:
                     _opened_early[handle] = cl.Context.from_int_ptr(pointer, retain=False)
 
     finish_opening_early()
-    prepare_cache_folder(settings.cache_dir, settings.max_cache_bytes)
-    (thread := threading.Thread(target=open_likeliest, name="clserve-open")).start()
-    _opening[:] = [thread]
+    # A server's log is not ready yet for the warning that another folder is used.
+    with suppress(OSError):
+        require_room(settings.cache_dir / "pocl")
+        prepare_cache_folder(settings.cache_dir, settings.max_cache_bytes)
+        (thread := threading.Thread(target=open_likeliest, name="clserve-open")).start()
+        _opening[:] = [thread]
 
 
 def finish_opening_early() -> None:

@@ -23,7 +23,7 @@ _LEAST_FREE_BYTES = 2**25
 _SETTLED_SECONDS = 120
 
 
-def _require_room(folder: Path) -> None:
+def require_room(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
     if (free := shutil.disk_usage(folder).free) < _LEAST_FREE_BYTES:
@@ -35,12 +35,12 @@ def prepare_cache_folder(wanted: Path, limit: int) -> Path:
     """Points the drivers' caches at a writable folder. PoCL lists no device without one, and reads this only once."""
     folder = wanted
     try:
-        _require_room(wanted / "pocl")
+        require_room(wanted / "pocl")
     except OSError as error:
         try:
             folder = Path(tempfile.mkdtemp(prefix="clserve-"))
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
-            _require_room(folder)
+            require_room(folder)
         except OSError:
             message = (
                 f"The cache folder cannot be written ({error}), nor a temporary one; give another with --cache-dir."

@@ -1,5 +1,6 @@
 """A new task needs only its own class, and its entry in the table."""
 
+import json
 import re
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from clserve.settings import Settings
 from clserve.tasks import TASKS
 from clserve.tasks.classify import Classify
 from clserve.tasks.task import TaskStep
-from tests.models.building import photograph
+from tests.models.building import classifier, photograph, saved
 from tests.models.test_many_predictions import jpeg
 
 PAGE = Path(__file__).parents[2] / "docs" / "contributing" / "adding-a-task.md"
@@ -45,6 +46,18 @@ def test_the_task_in_the_manual(local, monkeypatch):
     assert found.predictions == [pytest.approx(best | {"lead": best["score"] - second["score"]}, abs=1e-5)]
     with pytest.raises(ServiceError, match="top_k"):
         local.predict("kinds", photograph(), {"head": "lead", "top_k": 2})
+
+
+def test_a_task_with_a_classifiers_head_knows_what_a_classifier_does(tmp_path, monkeypatch):
+    exec(re.search("```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], names := {"__name__": __name__})
+    monkeypatch.setitem(TASKS, "lead", names["Lead"]())
+    saved(classifier(softmax=True), tmp_path / "model.onnx")
+    config = {"architectures": ["ViTForImageClassification"], "id2label": dict(enumerate("abcdefghij"))}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
+    with Client.local(models=tmp_path) as client:
+        best, found = (client.predict("model", photograph(), each).predictions[0] for each in ({}, {"head": "lead"}))
+    assert found == best | {"lead": found["lead"]}
 
 
 def test_a_task_with_two_graphs(folder, monkeypatch):

@@ -15,7 +15,7 @@ from clserve.plan import KernelSpec
 from clserve.runtime import disk
 from clserve.runtime.cache import MAX_DEMANDS, KernelCache
 from clserve.runtime.devices import list_devices, matching_devices
-from tests.serving import running_server
+from tests.serving import running_server, wait_until
 
 
 def test_it_starts_with_every_stored_file_cut_short(server, cache_folder, tmp_path):
@@ -110,3 +110,9 @@ def test_a_client_in_process_builds_again_what_was_emptied(first_run, tmp_path, 
     if history == "never checked":
         shutil.rmtree(folder / "passed")
     assert printed_with(folder) == "[[0.0, 1.0]]\n"
+
+
+def test_the_warning_of_a_temporary_folder_is_in_the_log(tmp_path):
+    (tmp_path / "file").touch()
+    with running_server("--cache-dir", tmp_path / "file" / "cache", ready=False) as server:
+        wait_until(lambda: any("cannot be written" in line["message"] for line in server.lines()))
