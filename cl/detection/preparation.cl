@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     Frames frames;
-    // An output is a whole frame, or with boxes a crop.
+    // An output is a whole frame, or with boxes or placements a crop.
     uint outputs, channels;
     int height, width, least_height, least_width;
     // The fields of `Source` for a whole frame, which the host works out. Each is an x and a y.
@@ -34,16 +34,26 @@ typedef struct {
     __global const uchar *frame;
     int2 corner, size;
     Fit fit;
+    int2 shown;
+    float2 units;
 } Source;
 
-// `size`, if there is one, gets the frames' height and width, for the head that follows a network.
+// A row of the table that prepare_crops.py makes. Each is an x and a y.
+typedef struct {
+    int corner[2], size[2], padding[2], content[2], shown[2], unit_bits[2], whole[2];
+} Placement;
+
+// `size`, if there is one, gets the height and width of the frames or of each crop, for the head that follows a network.
 #define PREPARATION_ARGUMENTS \
     __global const uchar *restrict frames, __global const float4 *restrict boxes, \
-    __global const long *restrict batch_indices, COUNT_INPUT(count), __global long *restrict size, \
-    __global void *restrict output, const Preparation arguments, BYTE_OFFSETS
+    __global const long *restrict batch_indices, COUNT_INPUT(count), __global const Placement *restrict placements, \
+    __global long *restrict size, __global void *restrict output, const Preparation arguments, BYTE_OFFSETS
 #define BEGIN_PREPARATION \
-    PLACE(0, frames); PLACE(1, boxes); PLACE(2, batch_indices); PLACE(3, count); PLACE(4, size); PLACE(5, output); \
-    if (size && get_global_id(0) == 0) size[0] = arguments.frames.height, size[1] = arguments.frames.width; \
+    PLACE(0, frames); PLACE(1, boxes); PLACE(2, batch_indices); PLACE(3, count); PLACE(4, placements); PLACE(5, size); \
+    PLACE(6, output); \
+    if (placements) EACH_ITEM(crop, arguments.outputs) \
+        size[2 * crop] = placements[crop].whole[1], size[2 * crop + 1] = placements[crop].whole[0]; \
+    if (size && !placements && get_global_id(0) == 0) size[0] = arguments.frames.height, size[1] = arguments.frames.width; \
     const Preparation *preparation = &arguments; \
     const uint outputs = rows_in_use(count, arguments.outputs), height = arguments.height, width = arguments.width
 
@@ -54,16 +64,38 @@ INLINE int nearest_edge(float position, uint length) { return as_int(within(posi
 
 #define PAIR(values) (int2)((values)[0], (values)[1])
 
+INLINE bool is_sound(__global const Placement *placement, uint axis, int length) {
+    const int corner = placement->corner[axis], size = placement->size[axis];
+    const int padding = placement->padding[axis], content = placement->content[axis];
+    return corner >= 0 && size > 0 && size <= length - corner && content > 0 && content <= 1 << 24 &&
+           padding >= -(1 << 24) && padding <= 1 << 24 && placement->shown[axis] > 0;
+}
+
+INLINE float unit_of(int bits) { return bits > 0 && bits < 32 ? as_float((127 - bits) << 23) : 0.0f; }
+
+INLINE Source placed_source(const Frames *frames, __global const uchar *frame, __global const Placement *placement) {
+    Source source = {frame, (int2)0, (int2)0, {(int2)0, (int2)0}, (int2)0, (float2)0.0f};
+    if (!is_sound(placement, 0, frames->width) || !is_sound(placement, 1, frames->height)) return source;
+    source.corner = PAIR(placement->corner), source.size = PAIR(placement->size), source.shown = PAIR(placement->shown);
+    source.fit.padding = PAIR(placement->padding), source.fit.content = PAIR(placement->content);
+    source.units = (float2)(unit_of(placement->unit_bits[0]), unit_of(placement->unit_bits[1]));
+    return source;
+}
+
 INLINE Source source_of(const Preparation *preparation, __global const uchar *frames, __global const float4 *boxes,
-                        __global const long *batch_indices, uint number) {
+                        __global const long *batch_indices, __global const Placement *placements, uint number) {
+    if (placements) return placed_source(&preparation->frames, frames, placements + number);
+    const int2 shown = PAIR(preparation->shown);
+    const float2 units = (float2)(preparation->units[0], preparation->units[1]);
     if (!boxes) {
         const Fit fit = {PAIR(preparation->padding), PAIR(preparation->content)};
-        return (Source){frames + (ulong)number * preparation->frames.bytes, PAIR(preparation->corner), PAIR(preparation->size), fit};
+        return (Source){frames + (ulong)number * preparation->frames.bytes, PAIR(preparation->corner), PAIR(preparation->size), fit,
+                        shown, units};
     }
     const ulong image = batch_indices ? batch_indices[number] : 0;
     const uint height = preparation->frames.height, width = preparation->frames.width;
     const float4 box = boxes[number];
-    Source source = {frames, (int2)(nearest_edge(box.x, width), nearest_edge(box.y, height)), (int2)0, {(int2)0, (int2)0}};
+    Source source = {frames, (int2)(nearest_edge(box.x, width), nearest_edge(box.y, height)), (int2)0, {(int2)0, (int2)0}, shown, units};
     source.size = (int2)(nearest_edge(box.z, width), nearest_edge(box.w, height)) - source.corner;
     if (image >= preparation->frames.images || source.size.x <= 0 || source.size.y <= 0) return source;
     source.frame += image * preparation->frames.bytes;

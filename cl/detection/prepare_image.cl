@@ -8,8 +8,8 @@ INLINE Span span_of(int padding, int content, int length, int shown) {
     return (Span){padding, LEAST(padding + content, shown), padding, (float)length / GREATEST(content, 1), -0.5f};
 }
 
-#define COLUMNS(source) span_of((source).fit.padding.x, (source).fit.content.x, (source).size.x, preparation->shown[0])
-#define ROWS(source) span_of((source).fit.padding.y, (source).fit.content.y, (source).size.y, preparation->shown[1])
+#define COLUMNS(source) span_of((source).fit.padding.x, (source).fit.content.x, (source).size.x, (source).shown.x)
+#define ROWS(source) span_of((source).fit.padding.y, (source).fit.content.y, (source).size.y, (source).shown.y)
 
 INLINE Taps weighed(const Preparation *preparation, Span span, int pixel, int length, bool is_row) {
     Taps taps = taps_at(span, pixel, GREATEST(length, 1));
@@ -137,7 +137,7 @@ KERNEL prepare_image(PREPARATION_ARGUMENTS) {
 #if ALONE
     for (uint line = SHARE(lines, GROUP), end = SHARE(lines, GROUP + 1); line < end;) {
         const uint number = line / height, top = line % height, bottom = LEAST(top + end - line, height);
-        const Source source = source_of(preparation, frames, boxes, batch_indices, number);
+        const Source source = source_of(preparation, frames, boxes, batch_indices, placements, number);
         for (uint left = 0; left < width; left += BAND) prepare_band(preparation, &source, number, top, bottom, left, output);
         line += bottom - top;
     }
@@ -145,7 +145,7 @@ KERNEL prepare_image(PREPARATION_ARGUMENTS) {
     EACH_ITEM(item, lines * width) {
         const uint line = item / width, number = line / height, format = preparation->frames.format;
         const int x = item - line * width, y = line - number * height;
-        const Source source = source_of(preparation, frames, boxes, batch_indices, number);
+        const Source source = source_of(preparation, frames, boxes, batch_indices, placements, number);
         const Span across = COLUMNS(source), down = ROWS(source);
         const bool is_inside = x >= across.first && x < across.end && y >= down.first && y < down.end;
         float4 pixel = 0.0f;

@@ -148,10 +148,10 @@ KERNEL resample_image(PREPARATION_ARGUMENTS) {
     const uint bands = (height + TILE - 1) / TILE, in_band = (width + TILE - 1) / TILE, kind = arguments.variant;
     EACH_ITEM(item, outputs * bands * in_band) {
         const int number = item / in_band / bands;
-        const Source source = source_of(preparation, frames, boxes, batch_indices, number);
+        const Source source = source_of(preparation, frames, boxes, batch_indices, placements, number);
         const Fit fit = source.fit;
-        const Side vertical = {source.size.y, arguments.shown[1], fit.padding.y, fit.content.y, arguments.units[1]};
-        const Side horizontal = {source.size.x, arguments.shown[0], fit.padding.x, fit.content.x, arguments.units[0]};
+        const Side vertical = {source.size.y, source.shown.y, fit.padding.y, fit.content.y, source.units.y};
+        const Side horizontal = {source.size.x, source.shown.x, fit.padding.x, fit.content.x, source.units.x};
         // Pillow starts with the height where that shrinks by far the more. Rows and columns then change places.
         const int2 lost = source.size - fit.content;
         const bool is_transposed = kind <= PILLOW_BICUBIC && lost.y > 2 * GREATEST(lost.x, 0);

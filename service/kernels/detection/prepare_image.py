@@ -163,8 +163,11 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
         return WorstCase(6 * output.size + 14 * _resampled_pixels(params, specs, output.shape[0]))
 
     def calls(self, params: PrepareImageParameters, specs: Specs) -> list[KernelCall]:
-        output = prepared_spec(params, specs)
-        corner, window, fits, shown = params.placement(params.sizes(specs["image"].shape)[1:])
+        placement = params.placement(params.sizes(specs["image"].shape)[1:])
+        return [self.call(params, specs, prepared_spec(params, specs), placement)]
+
+    def call(self, params: PrepareImageParameters, specs: Specs, output: TensorSpec, whole: Placement) -> KernelCall:
+        corner, window, fits, shown = whole
         is_filtered = params.resize in get_args(Filtered)
         # The size of a box's crop is known only on the device, so its weights stay as they are.
         units = [
@@ -186,21 +189,29 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             type_code(params.dtype),
             *(each for levels in params.levels for each in padded(levels, _MAX_CHANNELS, 1.0)),
         )
-        reads, pixels = ["image", "boxes", "batch_indices", rows_of("boxes"), None], output.size // params.channels
+        reads = ["image", "boxes", "batch_indices", rows_of("boxes"), "placements", None]
+        pixels = output.size // params.channels
         if is_filtered:
             kernel, grid = "resample_image", Grid(ceiling(pixels, 2**11), ceiling(pixels, 64), 64)
         else:
             kernel, grid = "prepare_image", Grid(ceiling(output.size, 2**16), ceiling(pixels, 256))
-        return [KernelCall(kernel, reads, {OUTPUT: output}, grid, arguments)]
+        return KernelCall(kernel, reads, {OUTPUT: output}, grid, arguments)
 
     def define(self, params: PrepareImageParameters, inputs: Arrays) -> Array | Arrays:
         planes = params.planes(inputs["image"])
-        sources, frame = _crops(planes, inputs) if "boxes" in inputs else list(planes), params.input_size
+        sources = _crops(planes, inputs) if "boxes" in inputs else list(planes)
+        return self.prepared(
+            params, [(each, params.placement(each.shape[1:])) if each.size else None for each in sources]
+        )
+
+    def prepared(self, params: PrepareImageParameters, sources: list[tuple[Array, Placement] | None]) -> Array:
+        """In NumPy, from each output's planes and their placement. None gives padding."""
+        frame = params.input_size
         padding, means, deviations = np.array(params.levels, np.float32)[..., None, None]
         pixels = np.full((len(sources), params.channels, *frame), padding, np.float32)
         for number, source in enumerate(sources):
-            if source.size:
-                pixels[number] = placed(source, params.placement(source.shape[1:]), frame, params.resize, padding)
+            if source:
+                pixels[number] = placed(*source, frame, params.resize, padding)
         values = (pixels - means) / deviations
         if "int" in params.dtype:
             values = np.rint(np.clip(values, np.iinfo(params.dtype).min, np.iinfo(params.dtype).max))

@@ -27,7 +27,9 @@ class PhotographParameters(PrepareImageParameters):
 
 class PreparePhotograph(PrepareImage):
     name = "prepare_photograph"
-    inputs = (Input("image", "One frame: [H, W, 3], or as `image_format` says.", ("uint8",), bare_dtype="uint8"),)
+    inputs: tuple[Input, ...] = (
+        Input("image", "One frame: [H, W, 3], or as `image_format` says.", ("uint8",), bare_dtype="uint8"),
+    )
     outputs = (OUTPUT, SIZES)
     parameters = PhotographParameters
     scalars = PrepareImage.scalars | {"channel_order", "image_format", "color_matrix", "color_range"}
