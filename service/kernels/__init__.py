@@ -11,12 +11,14 @@ from .detection.gather_channels import GatherChannels
 from .detection.nms import Nms
 from .detection.pad_rows import PadRows
 from .detection.paste_masks import PasteMasks
+from .detection.prepare_crops import PrepareCrops
 from .detection.prepare_image import PrepareImage
 from .detection.prepare_photograph import PreparePhotograph
 from .detection.prototype_masks import PrototypeMasks
 from .detection.restore_boxes import RestoreBoxes
 from .detection.rotate_boxes import RotateBoxes
 from .detection.select import Select
+from .detection.warp_crops import WarpCrops
 from .network.probabilities import Probabilities
 from .one_hot.primitive import OneHot
 from .primitive import Primitive
@@ -50,5 +52,5 @@ _TABLE: tuple[Primitive[Any], ...] = (
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
 # These have no routes. They go before and after a network in a prediction.
 INTERNAL: dict[str, Primitive[Any]] = {
-    each.name: each for each in (PreparePhotograph(), ClassThresholds(), Probabilities())
+    each.name: each for each in (PreparePhotograph(), PrepareCrops(), WarpCrops(), ClassThresholds(), Probabilities())
 }
