@@ -12,6 +12,7 @@ from ..engine.parser import Parser
 from ..engine.predictions import PHOTOGRAPH, Prediction
 from ..errors import invalid
 from ..graph.nodes import require_inputs
+from ..models.chain import links_of
 from ..models.images import FIELD
 from ..models.model import Model
 from ..models.photograph_file import PhotographFile
@@ -142,8 +143,10 @@ class PredictionHandler(RunHandler):
         self, context: RequestContext, params: Mapping[str, Any], image: Shape, is_decoded: bool
     ) -> Prediction:
         model = self._model
+        links = links_of(model, params, self._state.service.catalogue.model)
+        is_quick = model.has_predictor(params) and all(link.model.has_predictor(link.then.params) for link in links)
         return await self._state.host.run(
-            context.owner, lambda: Prediction.of(model, params, image, is_decoded), model.has_predictor(params)
+            context.owner, lambda: Prediction.of(model, params, image, is_decoded, links), is_quick
         )
 
     async def _decode(

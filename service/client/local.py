@@ -19,6 +19,7 @@ from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Source
 from ..memo import remember
+from ..models.chain import links_of
 from ..models.model import Model
 from ..models.photograph_file import PhotographFile
 from ..models.prediction_graph import IMAGE
@@ -120,12 +121,13 @@ class Local:
         if isinstance(given, str):
             prediction = Prediction.of_text(model, params, given)
             return prediction, accept(prediction.request(), arrived), {}
+        links = links_of(model, params, self._service.catalogue.model)
         if not isinstance(given, bytes):
-            prediction = Prediction.of(model, params, given.shape, False)
+            prediction = Prediction.of(model, params, given.shape, False, links)
             return prediction, accept(prediction.request(TensorSpec.of(given)), arrived), {IMAGE: given}
 
         def for_file(shape: Shape) -> tuple[Prediction, Call]:
-            prediction = Prediction.of(model, params, shape, True)
+            prediction = Prediction.of(model, params, shape, True, links)
             return prediction, accept(prediction.request_for_file(shape), arrived)
 
         prediction, call = for_file((file := PhotographFile(given)).sides)

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from ..graph.nodes import Graph, Node, Params, Source
 from ..kernels import PRIMITIVES
 from ..kernels.concatenation import ConcatParameters
 from ..kernels.network.probabilities import Probabilities
+from ..kernels.primitive import Arrays
 from .batched_network import BatchedNetwork
 from .network import Network
 
@@ -23,6 +26,22 @@ def _for_member(node: Node, member: int) -> Node:
 def _joining(value: str, parts: list[str]) -> Node:
     reads = {f"data.{place}": part for place, part in enumerate(parts)}
     return Node(value, PRIMITIVES["concat"], ConcatParameters(), reads)
+
+
+def for_batch(node: Node, count: int) -> Node:
+    """A node that comes after the preparation."""
+    if isinstance(node.primitive, Network):
+        return node._replace(primitive=BatchedNetwork(node.primitive, count))
+    if isinstance(node.primitive, Probabilities):
+        return node._replace(params=node.params.model_copy(update={"images": count}))
+    return node
+
+
+def shares(outputs: Arrays, count: int, numbers: str | None) -> list[Arrays]:
+    """Each member's rows. If there is an output of that name, it says which member each row is of."""
+    ends = np.searchsorted(outputs[numbers], range(1, count)) if numbers and numbers in outputs else count
+    parts = zip(*(np.split(array, ends) for array in outputs.values()), strict=True)
+    return [dict(zip(outputs, own, strict=True)) for own in parts]
 
 
 class Batch(Source):
@@ -54,12 +73,8 @@ class Batch(Source):
                 nodes += [
                     _joining(value, [each.values[port] for each in copies]) for port, value in node.values.items()
                 ]
-            elif isinstance(node.primitive, Network):
-                nodes.append(node._replace(primitive=BatchedNetwork(node.primitive, len(members))))
-            elif isinstance(node.primitive, Probabilities):
-                nodes.append(node._replace(params=node.params.model_copy(update={"images": len(members)})))
             else:
-                nodes.append(node)
+                nodes.append(for_batch(node, len(members)))
         return Graph(tuple(nodes), single.outputs, single.constants, {})
 
     def rebound(self, node: Node, params: Params) -> Node:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from ..clock import elapsed_ms
-from ..compiler.batch import Batch, member_name
+from ..compiler.batch import Batch, member_name, shares
 from ..errors import Code, ServiceError
 from ..kernels.primitive import Arrays
 from ..models.prediction_graph import IMAGE_NUMBERS, THRESHOLDS, PredictionGraph
@@ -63,13 +63,6 @@ def _request_of(calls: Sequence[Call]) -> Request:
         for name, spec in call.specs.items()
     }
     return Request(Batch(first.source, len(calls), shared), first.params, NO_OPTIONS, specs, outputs=first.outputs)
-
-
-def _shares(outputs: Arrays, count: int, has_detections: bool) -> list[Arrays]:
-    """Detections come by image."""
-    ends = np.searchsorted(outputs[IMAGE_NUMBERS], range(1, count)) if has_detections else count
-    parts = zip(*(np.split(array, ends) for array in outputs.values()), strict=True)
-    return [dict(zip(outputs, own, strict=True)) for own in parts]
 
 
 class Batcher:
@@ -154,13 +147,12 @@ class Batcher:
             # These do not say which image they are about.
             single.batches_from_run = single.runs + _RUNS_ALONE
             return None
-        has_detections = graph is not None and IMAGE_NUMBERS in outputs
-        shares = _shares(cast(Arrays, outputs), count, has_detections)
+        own = shares(cast(Arrays, outputs), count, IMAGE_NUMBERS if graph else None)
         return [
             Result(
                 dict(share), report | {"timing": report["timing"] | member.timing | {"queue_ms": wait}, "batch": count}
             )
-            for member, share, wait in zip(members, shares, waits, strict=True)
+            for member, share, wait in zip(members, own, waits, strict=True)
         ]
 
     def close(self) -> None:

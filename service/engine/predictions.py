@@ -1,12 +1,13 @@
 """A prediction under way: the request for its next step, and in the end its reply."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from ..errors import invalid
 from ..graph.nodes import SingleNode
 from ..kernels import INTERNAL
 from ..kernels.primitive import Arrays, specs_of
+from ..models.chain import THEN, Link, chained
 from ..models.images import AS_RGB, Decoding
 from ..models.model import Model
 from ..models.prediction_graph import IMAGE, PREFIX
@@ -45,9 +46,13 @@ class Prediction(NamedTuple):
     photograph: _Photograph | None = None
 
     @classmethod
-    def of(cls, model: Model, params: Mapping[str, Any], image: Shape, is_decoded: bool) -> "Prediction":
-        predictor, first = model.first_step(params, image, is_decoded)
-        return cls(model.name, predictor.task, *first)
+    def of(
+        cls, model: Model, params: Mapping[str, Any], image: Shape, is_decoded: bool, links: Sequence[Link] = ()
+    ) -> "Prediction":
+        """`links` are the further models of its chain."""
+        predictor, rest = model.predictor_and_rest({name: params[name] for name in params if name != THEN})
+        first = predictor.first_step(rest, image, is_decoded)
+        return cls(model.name, predictor.task, *(chained(model.name, predictor, first, links) if links else first))
 
     @classmethod
     def of_text(cls, model: Model, params: Mapping[str, Any], text: str) -> "Prediction":

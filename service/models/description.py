@@ -5,11 +5,12 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from ..errors import SetupError, as_setup_error, clipped, invalid, unknown_name
 from ..fields import Model, Precision, validated
 from ..graph.files import parse_document, read_document
+from ..kernels.detection.warps import LineMethod
 
 MAX_CLASSES = 2**20
 SUFFIXES = (".yaml", ".yml")
@@ -25,6 +26,32 @@ def _numbered(given: object) -> object:
     return {number: str(label) if isinstance(label, int | float) else label for number, label in pairs}
 
 
+def _listed(given: object) -> object:
+    return given if isinstance(given, list) else [given]
+
+
+Classes = Annotated[list[Any], BeforeValidator(_listed), Field(max_length=4096)]
+
+
+class Then(Model):
+    model: Annotated[str, Field(min_length=1, max_length=256)] = Field(description="A name, or a file beside this one.")
+    classes: Classes | None = Field(None, description="The only ones that it runs on.")
+    margin: Annotated[float, Field(ge=0, le=2)] = Field(0, description="Added on each side, as a share of the box.")
+    crop: Literal["box", "corners", "face"] | None = None
+    warp: LineMethod = "opencv_cubic"
+    max_crops: Annotated[int, Field(ge=1, le=4096)] = 512
+    params: dict[str, Any] = Field({}, description="For that model, as a request's are for this one.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_name(cls, given: object) -> object:
+        return {"model": given} if isinstance(given, str) else given
+
+    @property
+    def name(self) -> str:
+        return self.model[:-5] if self.model.lower().endswith(".onnx") else self.model
+
+
 class Description(Model):
     format: Literal[1] = 1
     task: str | None = Field(None, description="What the network is for, where nothing else says.")
@@ -34,6 +61,7 @@ class Description(Model):
     precision: Precision | None = None
     configuration: str | None = Field(None, description="The folder of its configuration files, from the model's own.")
     params: dict[str, Any] = Field({})
+    then: Then | None = Field(None, description="Another model, which runs on each prediction.")
 
 
 class ClassNumbers:

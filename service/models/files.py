@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import SetupError
 from ..graph.onnx.file import require_onnx_suffix
 from .configurations import ModelFile, are_one_model, has_configurations
+from .description import read_description
 from .hub import HUB, fetch
 
 logger = logging.getLogger("clserve")
@@ -43,6 +45,14 @@ def _files_of(path: Path) -> list[ModelFile]:
     return _located(path, found)
 
 
+def _next_in_chain(model: Path) -> Path | None:
+    """The file beside it that its description names as `then`. A fault in that is reported later."""
+    with suppress(SetupError):
+        if then := read_description(model).then:
+            return next((each for each in _models_in(model.parent) if each.stem == then.name), None)
+    return None
+
+
 class ModelFiles:
     """From files, folders and addresses on the hub. Folders are listed anew each time, and the hub is asked once."""
 
@@ -62,4 +72,9 @@ class ModelFiles:
                 raise SetupError(f"The model {str(file.path)!r} needs a printable name.")
             if (earlier := named.setdefault(file.path.stem, file)).path.resolve() != file.path.resolve():
                 raise SetupError(f"The models {earlier.path} and {file.path} have the same name.")
+        pending = list(named.values())
+        while pending:
+            if (beside := _next_in_chain(pending.pop().path)) and beside.stem not in named:
+                pending += _files_of(beside)
+                named[beside.stem] = pending[-1]
         return named

@@ -18,12 +18,12 @@ from ..graph.nodes import Params
 from ..graph.onnx.file import OnnxFile, read_onnx
 from ..plain_data import as_json, from_json
 from ..tasks import task_with_head
-from ..tensor import Shape, TensorSpec
+from ..tensor import TensorSpec
 from .configurations import MODEL_FILE, Configurations, ModelFile, has_configurations, read_configurations
 from .description import Description, read_description
 from .evidence import Evidence, UnreadableError, UnstatedError
 from .metadata import read_metadata
-from .predictor import FirstStep, Predictor
+from .predictor import Predictor
 from .processing import HeadPipeline, Processing, processing_of
 
 logger = logging.getLogger("clserve")
@@ -163,12 +163,9 @@ class Model:
         task = task_with_head(name)
         return HeadPipeline(task.head, True) if task and task.head else self._head_named(name)
 
-    def first_step(self, params: Params, image: Shape, is_decoded: bool) -> tuple[Predictor, FirstStep]:
-        predictor, rest = (
-            self.predictor(params),
-            {name: params[name] for name in params if name not in (*_DESCRIBING, *_SETTLING)},
-        )
-        return predictor, predictor.first_step(rest, image, is_decoded)
+    def predictor_and_rest(self, params: Params) -> tuple[Predictor, Params]:
+        """With the parameters that are left for each of its predictions."""
+        return self.predictor(params), {name: params[name] for name in params if name not in (*_DESCRIBING, *_SETTLING)}
 
     def forget_heads(self, using: Network | None = None) -> None:
         vars(self).pop("finds_boxes", None)

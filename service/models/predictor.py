@@ -1,13 +1,13 @@
 """From a prediction's parameters to what the device runs, and from its outputs to named predictions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from math import inf
 from operator import truediv
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, Strict
+from pydantic import AfterValidator, Field, Strict
 
 from ..compiler.network import Network
 from ..errors import clipped, invalid, unknown_name
@@ -20,7 +20,7 @@ from ..memo import FEW, remember
 from ..tasks import task_of
 from ..tasks.task import Fields, Task, TaskRequest, TaskStep
 from ..tensor import Array, Shape
-from .description import MAX_CLASSES, ClassNumbers
+from .description import MAX_CLASSES, Classes, ClassNumbers
 from .images import Decoding
 from .prediction_graph import THRESHOLDS, PredictionGraph, photograph_graph
 from .preparation import sizing_of
@@ -43,12 +43,8 @@ _RGB = FrameParameters().model_dump()
 _OWN_FORMATS = {1: "grey", 3: "rgb", 4: "rgba"}
 
 
-def _listed(given: object) -> object:
-    return given if isinstance(given, list) else [given]
-
-
 class _Choice(Model):
-    classes: Annotated[list[Any], BeforeValidator(_listed), Field(max_length=4096)] | None = None
+    classes: Classes | None = None
     stride: Count = 0
 
 
@@ -95,7 +91,7 @@ class Predictor:
         self._defaults = {name: value for name, value in processing.params.items() if name in self._own}
         self._classes = self.task.count_classes(processing.classes, len(processing.labels))
         labelled = max(processing.labels) + 1 if processing.labels else MAX_CLASSES
-        self._numbers = ClassNumbers(processing.labels, self._classes or labelled)
+        self.classes = ClassNumbers(processing.labels, self._classes or labelled)
         self._sizing = sizing_of(processing.params)
         self._first_steps: dict[bytes, FirstStep] = {}
         self._require_labels_to_fit()
@@ -133,6 +129,12 @@ class Predictor:
     def params(self) -> dict[str, Any]:
         """Each that a request may give, with its default."""
         return self._steering | self._own | self._defaults
+
+    def crop_batches(self, sides: Sequence[Shape], params: Params) -> list[tuple[list[int], dict[str, Any]]] | None:
+        """None unless the task groups a chain's crops itself."""
+        if min(self.processing.input.sides) > 0:
+            return None
+        return self.task.crop_batches(sides, _taken(self.task.parameters, self._defaults | dict(params)))
 
     def first_step(self, params: Params, image: Shape, is_decoded: bool) -> FirstStep:
         """A decoded file is in RGB, whatever the description says of frames."""
@@ -175,7 +177,7 @@ class Predictor:
         usual, by_class = self._thresholds(given.get("score_threshold"))
         table = None
         if choice.classes is not None:
-            chosen = [number for each in choice.classes for number in self._numbers.of(each, "params.classes")]
+            chosen = [number for each in choice.classes for number in self.classes.of(each, "params.classes")]
             table = _table({number: by_class.get(number, usual) for number in chosen}, inf)
         elif by_class:
             table = _table(by_class, usual)
@@ -217,7 +219,7 @@ class Predictor:
         for each in (self._defaults.get("score_threshold"), given):
             if isinstance(each, dict):
                 for label, threshold in _taken(_ThresholdsByLabel, {"score_threshold": each}).score_threshold.items():
-                    by_class |= dict.fromkeys(self._numbers.of(label, "params.score_threshold"), threshold)
+                    by_class |= dict.fromkeys(self.classes.of(label, "params.score_threshold"), threshold)
             elif each is not None:
                 usual, by_class = _taken(_OneThreshold, {"score_threshold": each}).score_threshold, {}
         return usual, by_class

@@ -19,6 +19,7 @@ _FIELDS = {"boxes": "box", "scores": "score", "classes": "class", "corners": "co
 class Detect(Task):
     name = "detect"
     outputs: ClassVar[tuple[str, ...]] = ("boxes", "scores", "classes")
+    geometry: ClassVar[tuple[str, ...]] = ("box",)
 
     def objects(self, request: TaskRequest, outputs: Arrays) -> list[Fields]:
         """In the order of the outputs' rows."""

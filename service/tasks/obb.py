@@ -8,6 +8,7 @@ from .task import Fields, TaskRequest
 class RotatedBoxes(Detect):
     name = "obb"
     outputs = (*Detect.outputs, "corners")
+    geometry = ("box", "corners")
     # A stretched rectangle that is turned is no rectangle.
     allows_stretch = False
 

@@ -10,6 +10,7 @@ from .task import Fields, TaskRequest
 class Pose(Detect):
     name = "pose"
     outputs = (*Detect.outputs, "keypoints")
+    geometry = ("box", "keypoints")
 
     def objects(self, request: TaskRequest, outputs: Arrays) -> list[Fields]:
         points = outputs["keypoints"]

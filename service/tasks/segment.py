@@ -13,6 +13,7 @@ from .task import Fields, TaskRequest
 class Segment(Detect):
     name = "segment"
     outputs = (*Detect.outputs, "masks")
+    geometry = ("box", "mask")
     is_slow_to_read = True
 
     def head_params(self, sides: Shape) -> dict[str, Any]:

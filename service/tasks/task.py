@@ -1,7 +1,7 @@
 """The interface of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -60,6 +60,9 @@ class Task(ABC):
     parameters: ClassVar[type[Model]] = Model
     # How its images are prepared where no source says. With no mean and deviation here, a source must state those.
     usual_params: ClassVar[Mapping[str, Any]] = {}
+    # The fields of each of its predictions that are places in the photograph.
+    geometry: ClassVar[tuple[str, ...]] = ()
+    makes_picture: ClassVar[bool] = False
     # Whether its head can undo a stretch of the photograph.
     allows_stretch: ClassVar[bool] = True
     # Reading its outputs would hold up a server's other requests, and so needs a thread.
@@ -91,6 +94,10 @@ class Task(ABC):
     def head_params(self, sides: Shape) -> dict[str, Any]:
         """Those that it sets itself, for a photograph of this height and width."""
         return {}
+
+    def crop_batches(self, sides: Sequence[Shape], params: Any) -> list[tuple[list[int], dict[str, Any]]] | None:
+        """For a network with a free side: which of a chain's crops run together, with their preparation."""
+        return None
 
     def count_classes(self, scores: int | None, labels: int) -> int | None:
         """From how many scores the network gives, if that is known."""
