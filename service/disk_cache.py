@@ -39,10 +39,10 @@ class DiskCache:
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder, self.limit = folder, limit
-        self._bytes_before_pruning = 0
+        self._program, self._bytes_before_pruning = _program_digest(), 0
 
     def _path(self, key: object) -> Path:
-        return self._folder / sha256(repr((_program_digest(), key)).encode()).hexdigest()
+        return self._folder / sha256(repr((self._program, key)).encode()).hexdigest()
 
     def has(self, key: object) -> bool:
         return self._path(key).exists()

@@ -55,18 +55,14 @@ def _is_local(host: bytes) -> bool:
 class Access:
     def __init__(self, settings: Settings) -> None:
         # Digests have one length, so comparing them shows nothing of a key's.
-        self._digests = [sha256(key.encode()).digest() for key in read_keys(settings)]
+        self.digests = [sha256(key.encode()).digest() for key in read_keys(settings)]
         self._origins = {origin.encode() for origin in settings.allow_origin}
         self._hosts = {origin.partition(b"://")[2] for origin in self._origins}
         self._loopback = settings.on_loopback
 
     @property
     def has_keys(self) -> bool:
-        return bool(self._digests)
-
-    @property
-    def has_several_keys(self) -> bool:
-        return len(self._digests) > 1
+        return bool(self.digests)
 
     def check(self, context: RequestContext) -> Response | None:
         """Sets the context's owner, or refuses it. A browser's preflight is answered here."""
@@ -81,7 +77,7 @@ class Access:
                 return _preflight(headers.get(b"access-control-request-headers", b""))
         elif context.path not in PROBES:
             self._refuse_foreign_page(headers, origin)
-        if self._digests and not (context.path in _OPEN or context.path.startswith(_DOCS_ASSETS)):
+        if self.digests and not (context.path in _OPEN or context.path.startswith(_DOCS_ASSETS)):
             scheme, _, key = headers.get(b"authorization", b"").strip().partition(b" ")
             if scheme.lower() == b"bearer":
                 context.owner = self._owner(key)
@@ -91,7 +87,7 @@ class Access:
 
     def check_form(self, context: RequestContext, key: bytes) -> None:
         """DeepStack's clients put their key in the form, so `check` lets their requests through to this."""
-        if self._digests and not context.owner:
+        if self.digests and not context.owner:
             if not key.strip():
                 raise ServiceError(Code.UNAUTHORIZED, "This server needs an API key, as the form's field api_key.")
             context.owner = self._owner(key)
@@ -105,7 +101,7 @@ class Access:
         if embedded and headers.get(b"sec-fetch-mode") != b"navigate":
             raise _forbidden("Pages from other sites may not use this server")
         # A stranger's page becomes of the same origin if its name is pointed at this machine. It has no key, though.
-        if not (self._digests or _is_local(host) or host in self._hosts or b"*" in self._origins):
+        if not (self.digests or _is_local(host) or host in self._hosts or b"*" in self._origins):
             from_browser = origin is not None or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
             if self._loopback or from_browser:
                 raise _forbidden(
@@ -114,7 +110,7 @@ class Access:
 
     def _owner(self, key: bytes) -> bytes:
         digest = sha256(key.strip()).digest()
-        if not sum(hmac.compare_digest(digest, each) for each in self._digests):
+        if not sum(hmac.compare_digest(digest, each) for each in self.digests):
             raise ServiceError(Code.UNAUTHORIZED, "The API key is not one of this server's.")
         return digest
 

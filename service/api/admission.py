@@ -16,6 +16,7 @@ With workers, each process admits its own requests, and counts what the others h
 import asyncio
 from bisect import insort
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
 from time import perf_counter, thread_time
@@ -85,9 +86,12 @@ class Admission:
 
     shared: SharedUsage | None = None
 
-    def __init__(self, settings: Settings, has_several_keys: bool = False) -> None:
+    def __init__(self, settings: Settings, owners: Sequence[bytes] = ()) -> None:
+        """`owners` are the digests of the API keys."""
         self._settings = settings
-        self._has_several_keys = has_several_keys
+        self._has_several_keys = len(owners) > 1
+        # A float holds 52 bits exactly.
+        self._bits = {owner: 1 << number % 52 for number, owner in enumerate(owners)}
         self._budget = int(settings.memory_budget)
         self._kept_for_small, self._largest_small = self._budget // 16, self._budget // 256
         self._small, self._large = _Share(), _Share()
@@ -107,6 +111,9 @@ class Admission:
         """With a request that it is about to admit, so that no two processes take the same room at once."""
         small, large = self._small, self._large
         since = large.waiting[0].since if large.waiting else inf
+        small_keys, large_keys = (
+            sum({bit for key, bit in self._bits.items() if each.used_by_key[key]}) for each in (small, large)
+        )
         return Usage(
             small.used + size * (wanted is small),
             large.used + size * (wanted is large),
@@ -114,6 +121,8 @@ class Admission:
             large.running + (wanted is large),
             small.jobs + large.jobs,
             len(small.waiting) + len(large.waiting),
+            small_keys,
+            large_keys,
             since if since < perf_counter() - _STARVING_SECONDS else inf,
         )
 
@@ -208,6 +217,8 @@ class Admission:
         # Requests that hold memory and wait for more would otherwise wait for each other.
         avoids_deadlock = not (running or others) and (ticket.share is not None or not stalled)
         holds_more = share.used_by_key[ticket.owner] > (ticket.size if ticket.share is share else 0)
+        keys = elsewhere.small_keys if share is self._small else elsewhere.large_keys
+        holds_more = holds_more or bool(int(keys) & self._bits.get(ticket.owner, 0))
         reserve = _RESERVE if holds_more and self._has_several_keys else 0
         if share is self._small:
             spare = not self._large.waiting and elsewhere.starving_since == inf and small + large + size <= self._budget

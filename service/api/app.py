@@ -13,6 +13,7 @@ from ..settings import Settings
 from ..version import __version__
 from .access import Access
 from .deepstack import add_deepstack_routes
+from .frigate.detectors import OWNER
 from .frigate.listener import FrigateListener
 from .handler_table import HandlerTable
 from .health import add_health_routes
@@ -44,7 +45,9 @@ def create_app(
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
     # Frigate's detectors count as one more key.
-    app.state.shared = state = ServerState(service, settings, log, access.has_several_keys or bool(settings.zmq))
+    app.state.shared = state = ServerState(
+        service, settings, log, [*(access.digests or [b""]), *[OWNER] * bool(settings.zmq)]
+    )
     handlers = HandlerTable(state, app)
     app.state.frigate = (
         FrigateListener(state, handlers, access.has_keys) if settings.zmq and listens_for_frigate else None

@@ -5,7 +5,7 @@ Extending that class pins uvicorn's version. It pays when many clients send tens
 
 import asyncio
 import os
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -26,17 +26,19 @@ _TLS_CLOSING_SECONDS = 1
 class _Flow(FlowControl):
     """Reads no further while pipelined requests wait, or they would pile up without end."""
 
-    def __init__(self, transport: asyncio.Transport, waiting: Sized) -> None:
+    def __init__(self, transport: asyncio.Transport, waiting: Callable[[], Sized]) -> None:
         super().__init__(transport)
         self._waiting = waiting
 
     def resume_reading(self) -> None:
-        if not self._waiting:
+        if not self._waiting():
             super().resume_reading()
 
 
 class Connection(HttpToolsProtocol):
     lost = False
+    # Read from the socket, and held back from the parser.
+    unread = b""
     # The one being answered. With pipelining, `cycle` is a later one.
     running: RequestResponseCycle | None = None
     _header_bytes = 0
@@ -48,7 +50,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _Flow(transport, self.pipeline)
+        self.flow = _Flow(transport, lambda: self.pipeline or self.unread)
         # A send then waits until the socket has all of the last, so no reply's memory outlives its request.
         if self.scheme == "http":
             transport.set_write_buffer_limits(0)

@@ -1,6 +1,6 @@
 """What all of a server's routes share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..engine.service import Service, total_health
@@ -12,11 +12,11 @@ from .metrics import Metrics
 
 
 class ServerState:
-    def __init__(self, service: Service, settings: Settings, log: JsonLog | None, has_several_keys: bool) -> None:
+    def __init__(self, service: Service, settings: Settings, log: JsonLog | None, owners: Sequence[bytes]) -> None:
         self.service = service
         self.settings = settings
         self.log = log
-        self.admission = Admission(settings, has_several_keys)
+        self.admission = Admission(settings, owners)
         self.metrics = Metrics(self.health, log)
         self.worker_health: list[dict[str, Any]] = []
         # Called when a model or a pipeline has changed.

@@ -3,7 +3,9 @@
 import mmap
 import os
 import struct
+from functools import reduce
 from math import inf
+from operator import or_
 from typing import NamedTuple
 
 from ..settings import MAX_WORKERS
@@ -17,6 +19,9 @@ class Usage(NamedTuple):
     large_running: float = 0
     jobs: float = 0
     waiting: float = 0
+    # A bit for each API key that holds some memory of that kind.
+    small_keys: float = 0
+    large_keys: float = 0
     # When the large request that has waited too long began to, on a clock that all processes share.
     starving_since: float = inf
 
@@ -57,5 +62,6 @@ class SharedUsage:
     def elsewhere(self) -> Usage:
         records = list(_RECORD.iter_unpack(self._memory[_VERSION_BYTES:]))
         del records[self._place]
-        *counts, starving = zip(*records, strict=True)
-        return Usage._make([*map(sum, counts), min(starving)])
+        *counts, small_keys, large_keys, starving = zip(*records, strict=True)
+        keys = (reduce(or_, map(int, each)) for each in (small_keys, large_keys))
+        return Usage._make([*map(sum, counts), *keys, min(starving)])

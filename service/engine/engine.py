@@ -113,7 +113,9 @@ class Engine:
         if (found := self.executables.find(request, specs, compiles)) is None:
             return None
         call = Call(self, *found, specs, request, arrived, residents, owner, gone)
-        if call.compilation.worst_seconds > self.kernel_timeout * _SHARE_OF_TIMEOUT:
+        # This is quick, and never too low: no device is taken to be slower than a quarter of a core.
+        changed = sum([each.worst_case.core_nanoseconds for each in call.changes.values()]) * 4e-9
+        if call.compilation.worst_seconds + changed > self.kernel_timeout * _SHARE_OF_TIMEOUT:
             self._require_time(call)
         return call
 
@@ -125,7 +127,8 @@ class Engine:
 
     def _require_time(self, call: Call) -> None:
         program, on_host = call.compilation.program, {*call.request.specs, *call.compilation.graph.constants}
-        seconds = worst_seconds(program, self.device.traits, on_host)
+        steps = (step._replace(operation=call.changes.get(n, step.operation)) for n, step in enumerate(program.steps))
+        seconds = worst_seconds(program := program._replace(steps=tuple(steps)), self.device.traits, on_host)
         total, limit = sum(seconds.values()), self.kernel_timeout * _SHARE_OF_TIMEOUT
         if total > limit:
             heaviest = max(seconds, key=seconds.__getitem__)

@@ -44,7 +44,7 @@ class Service:
         if contents:
             self.catalogue.take_over(contents)
         self._plans = PlanStore(cache)
-        for name in self.catalogue.models.entries:
+        for name in () if contents else self.catalogue.models.entries:
             self.catalogue.model(name).require_usable()
         contexts, self._passed_over = open_contexts(settings, is_server)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)

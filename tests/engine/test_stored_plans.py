@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import stat
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -152,6 +153,42 @@ def test_a_changed_description_head_or_precision_is_followed(plans, models, tmp_
     head["params"]["max_detections"] = 2
     (pipelines / "yolo_detect.json").write_bytes(json.dumps(head).encode())
     assert predicted(models, pipelines=pipelines) == stretched[:2] != stretched
+
+
+def test_a_head_with_other_inputs_is_wired_again(plans, models, tmp_path):
+    (pipelines := tmp_path / "pipelines").mkdir()
+    with opened(models) as client:
+        head = json.dumps(client.pipelines()["yolo_detect"]["pipeline"])
+    (models / "yolo.yaml").write_text("head: mine")
+    (pipelines / "mine.json").write_text(head)
+    expected = predicted(models, pipelines=pipelines)
+    (pipelines / "mine.json").write_text(head.replace('"head"', '"rows"'))
+    assert predicted(models, pipelines=pipelines) == expected
+
+
+def test_another_device_plans_again(plans, models):
+    predicted(models)
+    usual = plan_store.PlanStore.entry
+
+    def on_another(store, key, source, device):
+        return usual(store, key, source, replace(device, traits=device.traits._replace(compute_units=77)))
+
+    with (
+        patch.object(plan_store.PlanStore, "entry", on_another),
+        without_a_compiler(),
+        pytest.raises(AssertionError, match="it planned"),
+    ):
+        predicted(models)
+
+
+def test_the_estimate_of_time_is_each_photographs_own(models):
+    params, small, large = {"resize": "pillow_bicubic"}, photograph(), np.zeros((6000, 8000, 3), np.uint8)
+    for images in (small, large, small), (large, small):
+        with opened(models, 0) as client:
+            client._backend._service.first.kernel_timeout = 0.002
+            for image in images:
+                with pytest.raises(ServiceError, match="could hold") if image is large else nullcontext():
+                    client.predict("yolo", image, params)
 
 
 def test_another_version_of_the_program_plans_again(plans, models, monkeypatch):

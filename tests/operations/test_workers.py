@@ -30,6 +30,12 @@ pool.WorkerPool.most = staticmethod(lambda state: 2)
 pool._BUSY_SHARE, pool._BUSY_PREDICTIONS, pool._IDLE_SECONDS = 0, 3, 1
 main()
 """
+LOSING = """
+import sys
+if "clserve.api.workers.process" in sys.orig_argv:
+    from clserve.engine.service import Service
+    Service.is_lost = True
+"""
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +140,22 @@ def test_pipelined_requests_are_answered_in_order_however_they_arrive(server, pi
         replies.close()
 
 
+def test_a_worker_reads_no_further_than_it_answers(server):
+    def backlog():
+        return max(int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{each}/status").read_text())[1]) for each in workers)
+
+    padded, workers = raw_request(PATH, jpeg(1) + bytes(2**18), KEY), workers_of(server)
+    with server.connect() as connection, ThreadPoolExecutor(1) as thread:
+        assert answer(connection, padded).status_code == 200
+        before, replies = backlog(), connection.makefile("rb")
+        thread.submit(lambda: [connection.sendall(padded) for _ in range(300)])
+        for _ in range(300):
+            head = b"".join(iter(replies.readline, b"\r\n"))
+            assert b"predictions" in replies.read(int(re.search(rb"content-length: (\d+)", head)[1]))
+            assert backlog() - before < 30_000
+        replies.close()
+
+
 def test_a_worker_checks_keys(server):
     with server.connect() as connection:
         assert answer(connection, raw_request(PATH, jpeg(1), {"Authorization": "Bearer other"})).status_code == 401
@@ -167,7 +189,7 @@ def test_the_limit_on_jobs_is_for_all_processes_together(server):
         assert answer(third, padded).status_code == answer(first, padded[-1:]).status_code == 200
 
 
-def test_no_model_answers_once_it_has_been_replaced(server):
+def test_no_model_answers_once_it_has_been_deleted(server):
     path = "/v1/models/other/predict?score_threshold=0.01"
     assert server.http.put("/v1/models/other", content=building.yolo().SerializeToString()).is_success
     with server.connect() as busy, server.connect() as idle:
@@ -183,12 +205,20 @@ def test_no_model_answers_once_it_has_been_replaced(server):
     assert "model/other" not in server.http.get("/metrics").text
 
 
-def test_the_server_outlives_a_worker(model, cache_folder):
-    with with_workers(model) as server:
-        os.kill(workers_of(server)[0], signal.SIGKILL)
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_server_outlives_a_worker(model, cache_folder, fate):
+    with with_workers(model, "--kernel-timeout", "3") as server:
+        os.kill(workers_of(server)[0], fate)
         await_workers(server, 0)
         assert server.http.post(PATH, content=jpeg(1)).status_code == 200
         wait_until(lambda: any("worker has ended with status -9" in line.get("message", "") for line in server.lines()))
+
+
+def test_a_workers_lost_device_fails_the_servers_liveness(model, cache_folder, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(LOSING)
+    flags, environment = ("--models", model, "--workers", "1"), {"PYTHONPATH": str(tmp_path)}
+    with running_server(*flags, environment=environment) as server:
+        wait_until(lambda: server.http.get("/health/live").status_code == 503)
 
 
 def has_ended(process):
@@ -214,6 +244,7 @@ def test_stopping_finishes_the_workers_requests(model, cache_folder):
 def test_workers_end_with_a_server_that_is_killed(model, cache_folder):
     with with_workers(model) as server:
         workers = workers_of(server)
+        os.kill(workers[0], signal.SIGSTOP)
         server.process.kill()
         wait_until(lambda: all(map(has_ended, workers)))
 

@@ -20,7 +20,7 @@ from ..admission import Ticket
 from ..server_state import ServerState
 
 # In place of a key's digest, so that the detectors never queue behind HTTP clients that have no key either.
-_OWNER = b"frigate"
+OWNER = b"frigate"
 _KINDS_FOR_EACH_MODEL = 8
 _MAX_WAITING_COMPILATIONS = 8
 
@@ -102,13 +102,13 @@ class Detectors:
         self, model: Model, model_type: str, tensor: Array, arrived: float, gone: Callable[[], bool]
     ) -> Reply:
         service, admission, ticket = self._service, self._state.admission, Ticket()
-        ticket.owner = _OWNER
+        ticket.owner = OWNER
         try:
             admission.note_little_to_move(ticket)
             await admission.hold(ticket, tensor.nbytes)
             prediction, white = await self._detector(model, model_type, spec := TensorSpec.of(tensor))
             require_levels(tensor, white)
-            given = prediction.request(spec), arrived, _OWNER, gone
+            given = prediction.request(spec), arrived, OWNER, gone
             call = service.accept_if_compiled(*given) or await asyncio.to_thread(service.accept, *given)
             await admission.hold(ticket, tensor.nbytes + sum(call.compilation.schedule.memory))
             staged = await call.engine.stage(spec)

@@ -27,9 +27,7 @@ def prediction_length(start: bytes) -> int | None:
 
 
 class MovingConnection(Connection, ABC):
-    # Read from the socket, and not yet parsed.
-    unread = b""
-    _is_in_request = False
+    _is_in_request = _is_postponed = False
 
     def __init__(self, owner: Any, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -47,9 +45,11 @@ class MovingConnection(Connection, ABC):
         connection.go_on()
 
     def go_on(self) -> None:
+        self._is_postponed = False
         if self.unread and not self.transport.is_closing():
-            self.flow.resume_reading()
             self.data_received(b"")
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def data_received(self, data: bytes) -> None:
         data, self.unread = self.unread + data, b""
@@ -83,4 +83,6 @@ class MovingConnection(Connection, ABC):
     def postpone(self, unread: bytes) -> None:
         self.unread = unread
         self.flow.pause_reading()
-        self.loop.call_later(_RETRY_SECONDS, self.go_on)
+        if not self._is_postponed:
+            self._is_postponed = True
+            self.loop.call_later(_RETRY_SECONDS, self.go_on)

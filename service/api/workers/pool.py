@@ -46,6 +46,7 @@ class _Worker:
     place: int
     # Empty until it is ready.
     health: dict[str, Any] = field(default_factory=dict)
+    last_report: float = inf
 
 
 class WorkerPool:
@@ -103,6 +104,9 @@ class WorkerPool:
             began, worked, predictions = monotonic(), thread_time(), self._predictions
             await asyncio.sleep(_LOOK_SECONDS)
             now, predictions = monotonic(), self._predictions - predictions
+            for worker in self._workers:
+                if began > worker.last_report + self._state.settings.kernel_timeout:
+                    worker.process.kill()
             is_busy = predictions >= _BUSY_PREDICTIONS and thread_time() - worked >= _BUSY_SHARE * (now - began)
             is_possible = service.status == "ready" and service.catalogue.models.entries and now >= self._paused_until
             if not self._workers and is_possible and (is_asked or is_busy):
@@ -165,7 +169,7 @@ class WorkerPool:
     def _note(self, worker: _Worker, report: Report) -> None:
         if report.outcomes or not worker.health:
             self._last_prediction = monotonic()
-        state, worker.health = self._state, report.health
+        state, worker.health, worker.last_report = self._state, report.health, monotonic()
         state.worker_health = [each.health for each in self._workers if each.health]
         # A model that has been deleted leaves no metrics behind.
         labels = {"unknown", *(each.label for each in state.service.catalogue.models.entries.values())}

@@ -1,11 +1,13 @@
 """A worker: a server with the same models, its own contexts on the devices, and no socket to listen on."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import mmap
 import os
 import pickle
+import signal
 import socket
 import sys
 from math import inf
@@ -21,6 +23,7 @@ from .channel import Channel, Moved, Report, Setup
 from .connection import MovingConnection, prediction_length
 
 _REPORT_SECONDS = 0.05
+_PR_SET_PDEATHSIG = 1
 
 
 class _WorkerConnection(MovingConnection):
@@ -96,11 +99,15 @@ class _Worker:
 
 
 def _main() -> None:
+    # Even one that hangs ends with its server.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     channel, usage, place = map(int, sys.argv[1:])
     with mmap.mmap(0, 0, access=mmap.ACCESS_READ) as given:
         setup: Setup = pickle.loads(given)
     os.close(0)
     logging.root.handlers = [log := JsonLog(setup.logs_requests, writes=False)]
+    # What it would say at the level of `info`, the server has said.
+    logging.getLogger("clserve").setLevel("ERROR" if setup.settings.log_level == "error" else "WARNING")
     own = Channel(socket.socket(fileno=channel))
     try:
         worker = _Worker(setup, own, SharedUsage(place, usage), log)

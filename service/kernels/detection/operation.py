@@ -66,7 +66,7 @@ class Detection(Operation):
     def traffic(self) -> int:
         return sum(spec.nbytes for spec in self.written.values())
 
-    @property
+    @cached_property
     def worst_case(self) -> WorstCase:
         own = self.primitive.worst_case(self.params, self.specs)
         return own._replace(core_nanoseconds=self.traffic_and(own.core_nanoseconds).core_nanoseconds)
