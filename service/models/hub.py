@@ -13,6 +13,8 @@ from ..files import write_atomically
 from ..graph.onnx.file import external_files, require_onnx_suffix
 from .configurations import CONFIGURATIONS, ModelFile, are_one_model
 from .description import SUFFIXES, description_fields
+from .embedders import TEXT_FILES
+from .tokenising import TOKENIZER_FILE
 
 Value = TypeVar("Value")
 
@@ -51,7 +53,6 @@ class _Snapshot:
     def fetch(self, file: str) -> bool:
         """Whether it has such a file. Any doubt is an error, since a missing configuration changes the answers."""
         from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
 
         file = posixpath.normpath(file)
         if file.startswith(("/", "~")) or ".." in file.split("/") or "\\" in file:
@@ -62,8 +63,11 @@ class _Snapshot:
             return isinstance(cached, str)
         try:
             _patiently(lambda: hf_hub_download(self._repository, file, revision=self.root.name))
-        except RemoteEntryNotFoundError:
-            return False
+        except Exception as error:
+            # Some mirrors leave out the header from which the hub's library learns that the file is missing.
+            if 404 in (_status_of(error), _status_of(error.__cause__ or error)):
+                return False
+            raise
         return True
 
     def models(self) -> list[str]:
@@ -99,7 +103,10 @@ def _with_companions(snapshot: _Snapshot, file: PurePosixPath) -> ModelFile:
         snapshot.fetch(str(folder / named["labels"]) if named["labels"][:1] != "~" else named["labels"])
 
     def has_configurations(place: PurePosixPath) -> bool:
-        return True in [snapshot.fetch(str(place / name)) for name in CONFIGURATIONS]
+        fetched = [name for name in CONFIGURATIONS if snapshot.fetch(str(place / name))]
+        for name in TEXT_FILES if TOKENIZER_FILE in fetched else ():
+            snapshot.fetch(str(place / name))
+        return bool(fetched)
 
     if isinstance(place := named["configuration"], str):
         has_configurations(folder / place if place[:1] != "~" else PurePosixPath(place))
