@@ -38,6 +38,19 @@ def _table(headings: Iterable[Column | str], rows: Iterable[Iterable[Any]], cell
     Console().print(table, "")
 
 
+def _show_settings(console: Console, predict: Mapping[str, Any], is_text: bool) -> None:
+    if not predict["task"]:
+        console.print(Text(predict["problem"]), "")
+        return
+    labels = list(predict["labels"].values())
+    some = f"{len(labels)}: {', '.join(labels[:4])}{', ...' * (len(labels) > 4)}" if labels else "class numbers"
+    outputs = {"outputs": predict["outputs"]} if predict["outputs"] else {}
+    named = {} if predict["task"] == "embed" else {"labels": some}
+    settings = {"head": predict["head"], **outputs, **named, **predict["params"]}
+    rows = [(key, value, predict["evidence"].get(key, "the default")) for key, value in settings.items()]
+    _table((f"To {predict['task']}{' text' * is_text}", "Value", "From"), rows)
+
+
 def _show(console: Console, entry: Mapping[str, Any]) -> None:
     ports = [("input", each["name"], each["bare_dtype"], each["shape"]) for each in entry["inputs"]]
     ports += [("output", each["name"], each["dtype"], each["shape"]) for each in entry["outputs"]]
@@ -45,15 +58,10 @@ def _show(console: Console, entry: Mapping[str, Any]) -> None:
     _table(("", "Name", "Type", "Shape"), ports)
     if entry["unsupported"]:
         _table(("Cannot run", "Nodes"), entry["unsupported"].items())
-    elif (predict := entry["predict"])["task"]:
-        labels = list(predict["labels"].values())
-        some = f"{len(labels)}: {', '.join(labels[:4])}{', ...' * (len(labels) > 4)}" if labels else "class numbers"
-        outputs = {"outputs": predict["outputs"]} if predict["outputs"] else {}
-        settings = {"head": predict["head"], **outputs, "labels": some, **predict["params"]}
-        rows = [(key, value, predict["evidence"].get(key, "the default")) for key, value in settings.items()]
-        _table((f"To {predict['task']}", "Value", "From"), rows)
     else:
-        console.print(Text(predict["problem"]), "")
+        _show_settings(console, predict := entry["predict"], predict.get("takes") == ["text"])
+        if "text" in predict:
+            _show_settings(console, predict["text"], True)
     memory = entry["memory"]
     sizes = [(key.removesuffix("_bytes"), f"{memory[key] / 1e6:.1f} MB") for key in memory if key.endswith("_bytes")]
     others = [(key, memory[key]) for key in ("shapes", "launches", "problem") if key in memory]

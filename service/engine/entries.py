@@ -144,6 +144,19 @@ def _memory(model: Model) -> dict[str, Any]:
 
 
 def _predictions(model: Model) -> dict[str, Any]:
+    """A model with two towers has those of its text under `text`."""
+    if not model.takes_text:
+        return _image_predictions(model) | {"takes": ["image"]}
+    try:
+        text = model.text_predictor().description
+    except ServiceError as error:
+        text = {"task": None, "problem": error.message}
+    if model.towers.image is None:
+        return text | {"takes": ["text"]}
+    return _image_predictions(model) | {"takes": ["image", "text"], "text": text}
+
+
+def _image_predictions(model: Model) -> dict[str, Any]:
     try:
         predictor = model.predictor()
     except ServiceError as error:

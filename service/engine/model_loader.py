@@ -10,6 +10,7 @@ from ..errors import Code, ServiceError, SetupError, invalid
 from ..graph.nodes import SingleNode
 from ..kernels.primitive import Arrays, Specs
 from ..models.model import Model, ModelParts
+from ..models.text import TYPICAL_TEXT
 from ..tensor import DTYPES, TensorSpec
 from .calls import Call
 from .catalogue import ModelChange
@@ -80,6 +81,13 @@ class ModelLoader:
             return None
         return _raw_call(engine, model, specs), {}
 
+    def _text_call(self, engine: Engine, model: Model) -> tuple[Call, Arrays] | None:
+        try:
+            prediction = Prediction.of_text(model, {}, TYPICAL_TEXT)
+        except ServiceError:
+            return None
+        return engine.compiled(prediction.request()), prediction.step.arrays
+
     def _guessed_calls(self, engine: Engine, model: Model) -> Iterator[Call]:
         """Those that the network accepts. They show whether its general kernels work, which serve every length."""
         for specs in filter(None, map(model.typical_inputs, _GUESSED_LENGTHS)):
@@ -106,16 +114,19 @@ class ModelLoader:
 
     def _run_once_on(self, engine: Engine, model: Model) -> int:
         try:
-            if (likeliest := self._likeliest_call(engine, model)) is None:
+            text = self._text_call(engine, model)
+            other = None if text and not model.towers.image else self._likeliest_call(engine, model)
+            if not (calls := [each for each in (other, text) if each]):
                 for guessed in self._guessed_calls(engine, model):
                     engine.build(guessed)
                 return model.weight_bytes
-            call, arrays = likeliest
-            self._warm(call, arrays)
+            for call, arrays in calls:
+                self._warm(call, arrays)
         except ServiceError as error:
             kind = NoRoomError if error.code == Code.TOO_LARGE else SetupError
             raise kind(f"The model {model.origin} cannot be used. {error}") from None
-        return call.compilation.constant_bytes + call.compilation.schedule.memory.intermediate_bytes
+        compiled = [call.compilation for call, _ in calls]
+        return sum(each.constant_bytes + each.schedule.memory.intermediate_bytes for each in compiled)
 
     def prepare(self, parts: ModelParts) -> ModelChange:
         """Blocks until the model can answer. Whatever is serving goes on."""
@@ -134,7 +145,8 @@ class ModelLoader:
 
     def _retire(self, model: Model) -> None:
         for engine in self._service.engines:
-            engine.executables.retire(model.network)
+            for network in filter(None, {model.network, *model.towers}):
+                engine.executables.retire(network)
 
     def apply(self, change: ModelChange) -> None:
         with suppress(ServiceError):

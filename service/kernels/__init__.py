@@ -11,6 +11,7 @@ from .detection.gather_channels import GatherChannels
 from .detection.nms import Nms
 from .detection.pad_rows import PadRows
 from .detection.paste_masks import PasteMasks
+from .detection.pool_tokens import PoolTokens
 from .detection.prepare_crops import PrepareCrops
 from .detection.prepare_image import PrepareImage
 from .detection.prepare_photograph import PreparePhotograph
@@ -52,5 +53,6 @@ _TABLE: tuple[Primitive[Any], ...] = (
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
 # These have no routes. They go before and after a network in a prediction.
 INTERNAL: dict[str, Primitive[Any]] = {
-    each.name: each for each in (PreparePhotograph(), PrepareCrops(), WarpCrops(), ClassThresholds(), Probabilities())
+    each.name: each
+    for each in (PreparePhotograph(), PrepareCrops(), WarpCrops(), ClassThresholds(), Probabilities(), PoolTokens())
 }

@@ -12,7 +12,7 @@ from .tracing import convolutions, first_element
 _SCORE_NAMES = re.compile("logit|prob|score|softmax|predictions", re.IGNORECASE)
 _EMBEDDING_NAMES = re.compile("embed|feat|pooler|hidden|descriptor|latent", re.IGNORECASE)
 _NORMALISED = {"layer_norm", "normalised"}
-AS_EMBEDDING = "An embedding cannot be predicted yet, so run it on raw tensors."
+AS_EMBEDDING = "For an embedding, give `task: embed`."
 
 
 def is_one_row(value: Value) -> bool:

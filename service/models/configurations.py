@@ -17,15 +17,17 @@ from ..tasks import TASKS
 from ..tensor import Shape
 from . import processors
 from .description import Description, read_labels
+from .embedders import Embedder, read_embedder
 from .evidence import CLASSIFY, FAULTS, Evidence, Unimplemented
 from .preparation import DETR
 from .processors import Settings, UnimplementedError
+from .tokenising import TOKENIZER_FILE
 
 MODEL_FILE = "config.json"
 # In the first, a processor that also has a tokenizer keeps its settings under `image_processor`.
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 LABEL_FILES = ("labels.txt", "classes.txt")
-CONFIGURATIONS = (MODEL_FILE, *PROCESSOR_FILES, *LABEL_FILES)
+CONFIGURATIONS = (MODEL_FILE, *PROCESSOR_FILES, *LABEL_FILES, TOKENIZER_FILE)
 
 _FAMILIES: dict[str, Settings] = {
     **{name: {"head": "detr_detect"} for name in ("detr", "table-transformer", "yolos")},
@@ -55,6 +57,7 @@ _PRECISION = re.compile(
     r"([-_. ](fp|bf|f|float|q?u?int|u?i|q|bnb)(2|4|8|16|32)(f16)?(_(avx\w+|arm64))?"
     r"|[-_. ](half|quant|quantized|quantised|qdq|optimized|o[1-4]))+$"
 )
+_TOWER = re.compile("^(text|vision)_(?=model$)")
 
 
 class ModelFile(NamedTuple):
@@ -66,9 +69,12 @@ class ModelFile(NamedTuple):
 
 
 def are_one_model(files: Iterable[str]) -> bool:
-    """One model may come in several precisions, and on the hub both beside its configuration and under onnx/."""
+    """One model may come in several precisions, and on the hub both beside its configuration and under onnx/.
+
+    CLIP's kind also comes with its towers apart, as text_model and vision_model.
+    """
     paths = [PurePosixPath(file.lower().removeprefix("onnx/")) for file in files]
-    return len({(path.parent, _PRECISION.sub("", path.stem)) for path in paths}) <= 1
+    return len({(path.parent, _TOWER.sub("", _PRECISION.sub("", path.stem))) for path in paths}) <= 1
 
 
 class Configurations(NamedTuple):
@@ -82,6 +88,7 @@ class Configurations(NamedTuple):
     classes: int | None = None
     # There are files near the model that may be another's.
     has_unclaimed: bool = False
+    embedder: Embedder = Embedder()
 
 
 def has_configurations(folder: Path) -> bool:
@@ -212,4 +219,5 @@ def read_configurations(folders: Sequence[Path], fixed: Shape = ()) -> Configura
         next(map(_listed_labels, found(*LABEL_FILES)), None),
         clipped(str(backbones[0])) if backbones else None,
         config.get("num_classes") or config.get("num_labels"),
+        embedder=read_embedder(config, found),
     )

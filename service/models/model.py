@@ -18,6 +18,7 @@ from ..graph.nodes import Params
 from ..graph.onnx.file import OnnxFile, read_onnx
 from ..plain_data import as_json, from_json
 from ..tasks import task_with_head
+from ..tasks.task import Task, TaskStep
 from ..tensor import Shape, TensorSpec
 from .configurations import MODEL_FILE, Configurations, ModelFile, has_configurations, read_configurations
 from .description import Description, read_description
@@ -25,6 +26,9 @@ from .evidence import Evidence, UnreadableError, UnstatedError
 from .metadata import read_metadata
 from .predictor import FirstStep, Predictor
 from .processing import HeadPipeline, Processing, processing_of
+from .text import TextParameters, TextPredictor, tokenising_of
+from .tokenising import Tokenising, Tokenizer
+from .towers import towers_of
 
 logger = logging.getLogger("clserve")
 
@@ -33,7 +37,7 @@ _DESCRIBING = ("task", "head", "outputs", "labels", "precision", "configuration"
 # Parameters that may settle what the other evidence leaves open.
 _SETTLING = (
     *("preset", "sizing", "input_size", "letterbox", "crop_fraction", "resize", "mean", "std"),
-    *("layout", "keypoint_shape", "end_channel", "activation", "background"),
+    *("layout", "keypoint_shape", "end_channel", "activation", "background", "pooling", "max_length"),
 )
 _MAX_PREDICTORS = 8
 
@@ -42,6 +46,10 @@ def _describing(params: Params) -> dict[str, object]:
     said = {key: params[key] for key in _DESCRIBING if params.get(key) is not None}
     settling = {key: params[key] for key in _SETTLING if params.get(key) is not None}
     return said | ({"params": settling} if settling else {})
+
+
+def _rest(params: Params) -> Params:
+    return {name: params[name] for name in params if name not in (*_DESCRIBING, *_SETTLING)}
 
 
 class ModelParts(NamedTuple):
@@ -88,12 +96,15 @@ class Model:
         self.parts = parts
         self.name, self.origin, self.description = parts.name, parts.origin, parts.description
         self.network = Network(self.name, parts.file, parts.description.precision or precision)
+        self.towers = towers_of(self.network)
         self._metadata = read_metadata(parts.file.metadata)
         self._head_named = head_named
         self._others = others
         self._cache = cache if parts.file.digest else None
         self._lock = threading.Lock()
         self._predictors: LRUCache[str, Predictor] = LRUCache(_MAX_PREDICTORS)
+        self._text_predictors: LRUCache[str, TextPredictor] = LRUCache(_MAX_PREDICTORS)
+        self._tokenizers: dict[Tokenising, Tokenizer] = {}
 
     @property
     def weight_bytes(self) -> int:
@@ -108,6 +119,14 @@ class Model:
         with suppress(ServiceError):
             return self.predictor().task.finds_boxes
         return False
+
+    @property
+    def takes_text(self) -> bool:
+        """Whether it has a tower for tokens. `text_step` says so if its tokenizer or a setting is missing."""
+        return self.towers.text is not None
+
+    def has_text_predictor(self, params: Params) -> bool:
+        return repr(_describing(params)) in self._text_predictors
 
     def has_predictor(self, params: Params) -> bool:
         return repr(_describing(params)) in self._predictors
@@ -127,17 +146,47 @@ class Model:
             self.name, f" {files} If they are its own, add `configuration: {min(self.parts.unclaimed)}` instead."
         )
 
+    def _evidence(self, said: Mapping[str, object], for_text: bool) -> tuple[list[Evidence], Configurations]:
+        """The request and the description, and the configuration files that those claim."""
+        asked = Evidence("the request", validated(Description, said, "params"))
+        if (folder := asked.says.configuration) not in (None, *self.parts.unclaimed):
+            raise invalid("params.configuration", "Only a description can name that folder as its configuration.")
+        description = self.towers.description_for(for_text, self.description, TextParameters.model_fields)
+        own = [asked, Evidence(f"{self.name}.yaml", description)]
+        return own, self.parts.unclaimed[folder] if folder else self.parts.configurations
+
+    def text_predictor(self, params: Params | None = None) -> TextPredictor:
+        """Making one takes as long as translating the network and reading its tokenizer."""
+        try:
+            return self._text_predictor(params or {})
+        except UnreadableError as error:
+            raise self._refusal(error) from None
+
+    def _text_predictor(self, params: Params) -> TextPredictor:
+        network, said = self.towers.required(self.name, for_text=True), _describing(params)
+        with self._lock:
+            predictor = self._text_predictors.get(key := repr(said))
+        if predictor is None:
+            own, configurations = self._evidence(said, for_text=True)
+            settings = tokenising_of(embedder := configurations.embedder)
+            tokenizer = self._tokenizers.get(settings) or self._tokenizers.setdefault(settings, Tokenizer(settings))
+            predictor = TextPredictor(network, own, embedder, tokenizer, self._cache)
+            with self._lock:
+                self._text_predictors[key] = predictor
+        return predictor
+
+    def text_step(self, text: str, params: Params) -> tuple[Task, TaskStep]:
+        """The step's arrays are all of its inputs."""
+        predictor = self.text_predictor(params)
+        return predictor.task, predictor.step(text, _rest(params))
+
     def _predictor(self, params: Params) -> Predictor:
-        said = _describing(params)
+        network, said = self.towers.required(self.name, for_text=False), _describing(params)
         with self._lock:
             predictor = self._predictors.get(key := repr(said))
         if predictor is None:
-            asked = Evidence("the request", validated(Description, said, "params"))
-            own = [asked, Evidence(f"{self.name}.yaml", self.description)]
-            if (folder := asked.says.configuration) not in (None, *self.parts.unclaimed):
-                raise invalid("params.configuration", "Only a description can name that folder as its configuration.")
-            configurations = self.parts.unclaimed[folder] if folder else self.parts.configurations
-            predictor = Predictor(self.network, self._processing(own, configurations), self._others)
+            own, configurations = self._evidence(said, for_text=False)
+            asked, predictor = own[0], Predictor(network, self._processing(network, own, configurations), self._others)
             if (
                 stated := asked.says.task or (not asked.says.head and self.description.task)
             ) and stated != predictor.task.name:
@@ -147,14 +196,14 @@ class Model:
                 self._predictors[key] = predictor
         return predictor
 
-    def _processing(self, own: list[Evidence], configurations: Configurations) -> Processing:
+    def _processing(self, network: Network, own: list[Evidence], configurations: Configurations) -> Processing:
         """It is stored, since working it out means translating the network. A head may have changed since."""
-        cache, key = self._cache, (self.network.file.digest, own, configurations)
+        cache, key = self._cache, (network.file.digest, own, configurations)
         if cache and (text := cache.read(key)):
             stored, head = from_json(text)
             if repr(now := self._head(stored.head)) == head:
                 return cast(Processing, stored._replace(pipeline=now.description))
-        processing = processing_of(self.network, own, self._metadata, configurations, self._head)
+        processing = processing_of(network, own, self._metadata, configurations, self._head)
         if cache:
             cache.write(key, as_json((processing._replace(pipeline=None), repr(self._head(processing.head)))))  # type: ignore[arg-type]
         return processing
@@ -164,11 +213,8 @@ class Model:
         return HeadPipeline(task.head, True) if task and task.head else self._head_named(name)
 
     def first_step(self, params: Params, image: Shape, is_decoded: bool) -> tuple[Predictor, FirstStep]:
-        predictor, rest = (
-            self.predictor(params),
-            {name: params[name] for name in params if name not in (*_DESCRIBING, *_SETTLING)},
-        )
-        return predictor, predictor.first_step(rest, image, is_decoded)
+        predictor = self.predictor(params)
+        return predictor, predictor.first_step(_rest(params), image, is_decoded)
 
     def forget_heads(self, using: Network | None = None) -> None:
         vars(self).pop("finds_boxes", None)
@@ -181,8 +227,10 @@ class Model:
         """A model that nothing describes may be for raw tensors alone. What a description does say must be right."""
         try:
             self.network.require_supported()
-            if self.is_described:
+            if self.is_described and (self.towers.image or not self.takes_text):
                 self._predictor({})
+            if self.is_described and self.takes_text:
+                self._text_predictor({})
         except UnstatedError as error:
             logger.warning("%s", self._refusal(error))
         except (ServiceError, UnreadableError) as error:
@@ -192,8 +240,11 @@ class Model:
     def typical_inputs(self, guess: int = -1) -> dict[str, TensorSpec] | None:
         """With a batch of one, and an image's usual size. None if another length is free, and has no `guess`."""
         with suppress(ServiceError):
-            image, size = self.predictor().processing[:2]
-            return image.specs(size) | {image.port.name: TensorSpec(image.port.bare_dtype, image.shape(size))}
+            specs = self.text_predictor().typical_inputs if self.takes_text else {}
+            if specs.keys() != self.network.ports.keys() or not specs:
+                image, size = self.predictor().processing[:2]
+                specs |= image.specs(size) | {image.port.name: TensorSpec(image.port.bare_dtype, image.shape(size))}
+            return specs
         specs = {}
         for port in self.network.inputs:
             if port.shape is None:

@@ -12,6 +12,7 @@ from ..graph.format import PipelineDescription
 from ..graph.values import LayerGraph
 from ..tasks import TASKS, task_with_head
 from ..tasks.classify import Classify
+from ..tasks.embed import FEATURES
 from ..tensor import Shape
 from . import families
 from .advice import shapes_of
@@ -25,6 +26,7 @@ from .classifiers import (
 )
 from .configurations import MODEL_FILE, Configurations
 from .description import Description, Labels
+from .embeddings import EMBED, embedding_output, is_recognised
 from .evidence import CLASSIFY, FAULTS, Evidence, UnreadableError, UnstatedError
 from .families import Reading
 from .image_input import ImageInput
@@ -145,8 +147,8 @@ class _Sources(NamedTuple):
 
 def _as_embedding(graph: LayerGraph, found: Configurations) -> UnstatedError | None:
     if sign := f"its {MODEL_FILE} names {found.backbone}" if found.backbone else sign_of_embedding(graph):
-        cause = f"{shapes_of(graph)} seems to be an embedding, since {sign}. {AS_EMBEDDING}"
-        return UnstatedError(cause, "`head: classify`, or another head, if it is no embedding after all,")
+        cause = f"{shapes_of(graph)} seems to be an embedding, since {sign}."
+        return UnstatedError(cause, "`task: embed`, or `head: classify` if it is no embedding after all,")
     return None
 
 
@@ -179,6 +181,8 @@ def _reading(graph: LayerGraph, size: Shape, sources: _Sources, texts: Mapping[s
         return families.from_metadata(graph, metadata, size), SOURCE
     if configured and (head := configured.says.head) != CLASSIFY and (task := task_with_head(head)):
         return Reading(task.name), configured.source
+    if is_recognised(graph, embedder := sources.configurations.embedder):
+        return Reading(EMBED), str(embedder.source)
     for task in TASKS.values():
         if (params := task.from_structure(graph, texts)) is not None:
             return Reading(task.name, dict(params)), _STRUCTURE
@@ -277,6 +281,9 @@ def processing_of(
     finds_boxes = task is None
     given, outputs_source = next(_said(own, "outputs"), ({}, "the outputs' names and shapes"))
     evident = task.wiring({name: value.shape for name, value in graph.outputs.items()}) if task and not given else {}
+    if head == EMBED:
+        output = embedding_output(graph, given, merged(own).params.get("pooling"), configurations.embedder)
+        evident, inferred = {FEATURES: output.name}, [*inferred, output.evidence]
     wiring = wiring_for(graph.outputs, pipeline, given or evident)
     wired = {port: graph.outputs[name] for port, name in wiring.items()}
     shapes = {port: value.shape for port, value in wired.items()}

@@ -4,12 +4,15 @@ from collections.abc import Collection
 
 from .classify import Classify
 from .detect import Detect
+from .embed import Embed
 from .obb import RotatedBoxes
 from .pose import Pose
 from .segment import Segment
 from .task import Task
 
-TASKS: dict[str, Task] = {each.name: each for each in (Classify(), Segment(), Pose(), RotatedBoxes(), Detect())}
+TASKS: dict[str, Task] = {
+    each.name: each for each in (Classify(), Embed(), Segment(), Pose(), RotatedBoxes(), Detect())
+}
 
 
 def task_with_head(head: str | None) -> Task | None:

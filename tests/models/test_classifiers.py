@@ -159,9 +159,9 @@ def test_a_classifier_with_no_source_is_told_the_likeliest_preset_first(models, 
 
 
 @pytest.mark.parametrize("name", EMBEDDINGS)
-def test_an_embedding_is_pointed_to_raw_tensors(models, name):
+def test_an_embedding_is_pointed_to_its_task(models, name):
     for params in ({}, {"preset": "clip"}):
-        with pytest.raises(ServiceError, match=r"seems to be an embedding.*raw tensors"):
+        with pytest.raises(ServiceError, match=r"seems to be an embedding.*`task: embed`"):
             models.predict(name, PHOTOGRAPH, params)
 
 
