@@ -16,6 +16,12 @@ from .task import Fields, Task, TaskRequest
 _FIELDS = {"boxes": "box", "scores": "score", "classes": "class", "corners": "corners", "keypoints": "keypoints"}
 
 
+def _caption(prediction: Mapping[str, Any]) -> str:
+    """With what a chain's second model read there, or its likeliest class."""
+    best = next((each["label"] for each in prediction.get("predictions", ()) if "box" not in each), None)
+    return str(prediction.get("text") or (f"{prediction['label']}, {best}" if best else prediction["label"]))
+
+
 class Detect(Task):
     name = "detect"
     outputs: ClassVar[tuple[str, ...]] = ("boxes", "scores", "classes")
@@ -35,4 +41,7 @@ class Detect(Task):
 
     def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
         predictions = found["predictions"]
-        return Image.fromarray(draw(photograph, self.shapes(predictions), [each["label"] for each in predictions]))
+        picture = draw(photograph, self.shapes(predictions), list(map(_caption, predictions)))
+        if parts := [part for each in predictions for part in each.get("predictions", ()) if "box" in part]:
+            return Detect().draw(picture, {"predictions": parts})
+        return Image.fromarray(picture)

@@ -3,12 +3,15 @@
 const GOLDEN_TURN = 0.618;
 const VISIBLE = 0.5;
 const PERSON_POINTS = 17;
+// Tasks that have no use for a lowest score, and those that show everything at first.
+const UNSCORED = ["embed", "depth", "matte", "image", "read_text"];
+const WHOLE = ["classify", "semantic"];
 // Chains of COCO's keypoints: the face, the arms, the legs, and the sides.
 const LIMBS = [[3, 1, 0, 2, 4], [9, 7, 5, 6, 8, 10], [15, 13, 11, 12, 14, 16], [5, 11], [6, 12]];
 
 const element = (id) => document.getElementById(id);
 const [choice, slider, overlay] = ["model", "threshold", "overlay"].map(element);
-const state = { key: "", models: new Map(), file: null, reply: null, request: null };
+const state = { key: "", models: new Map(), file: null, text: "", reply: null, request: null };
 
 function report(problem) {
   element("problem").textContent = problem;
@@ -52,9 +55,13 @@ async function loadModels() {
 }
 
 function chooseModel() {
-  const { task, params, problem } = state.models.get(choice.value);
+  const { task, params, problem, takes = ["image"] } = state.models.get(choice.value);
+  element("text-form").hidden = !takes.includes("text");
+  for (const id of ["stage", "file", "file-label"]) element(id).hidden = !takes.includes("image");
+  for (const id of ["threshold", "threshold-label"]) element(id).hidden = UNSCORED.includes(task);
+  if (element("text-form").hidden) state.text = "";
   const usual = params?.score_threshold;
-  slider.value = typeof usual === "number" ? usual : task === "classify" ? 0 : 0.25;
+  slider.value = typeof usual === "number" ? usual : WHOLE.includes(task) ? 0 : 0.25;
   state.reply = null;
   report(problem ?? "");
   predict();
@@ -67,11 +74,12 @@ function choosePhotograph(file) {
   photograph.src = URL.createObjectURL(file);
   element("invitation").hidden = true;
   element("picture").hidden = false;
-  Object.assign(state, { file, reply: null });
+  Object.assign(state, { file, text: "", reply: null });
   predict();
 }
 
-const predictPath = () => `v1/models/${encodeURIComponent(choice.value)}/predict?score_threshold=${slider.value}`;
+const query = () => (slider.hidden ? "" : `?score_threshold=${slider.value}`);
+const predictPath = () => `v1/models/${encodeURIComponent(choice.value)}/predict${query()}`;
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 function curl(body, path) {
@@ -82,25 +90,43 @@ function curl(body, path) {
 async function predict() {
   state.request?.abort();
   show();
-  if (!state.file) return;
+  const form = new FormData();
+  form.set("text", state.text);
+  const body = state.text ? form : element("stage").hidden ? null : state.file;
+  if (!body) return;
   const { signal } = (state.request = new AbortController());
   element("status").textContent = "Running…";
-  const reply = await call(predictPath(), { method: "POST", body: state.file, signal });
+  const reply = await call(predictPath(), { method: "POST", body, signal });
   if (signal.aborted) return;
   state.reply = reply;
   show();
 }
 
 const colourOf = (found) => `hsl(${360 * ((found.class * GOLDEN_TURN + 0.3) % 1)} 100% 68%)`;
-const shown = () => state.reply?.predictions.filter((found) => found.score > slider.valueAsNumber) ?? [];
+const shown = () => state.reply?.predictions?.filter((found) => found.score > slider.valueAsNumber) ?? [];
 const milliseconds = (ms) => `${ms.toFixed(ms < 10 ? 1 : 0)} ms`;
+
+// What a task or a chain gives besides predictions of its own.
+function gained({ embedding, text, range, predictions = [] }) {
+  if (embedding) return `${embedding.length} values: ${embedding.slice(0, 4).map((each) => each.toFixed(3)).join(" ")} …`;
+  if (range) return `From ${range[0].toPrecision(3)} in black to ${range[1].toPrecision(3)} in white`;
+  return text ?? predictions.slice(0, 3).map((each) => each.label).join(", ");
+}
+
+const captionOf = (found) => [found.label, gained(found)].filter(Boolean).join(": ");
 
 function show() {
   const { reply, file } = state;
   const predictions = shown();
-  const summary = predictions.length ? `${predictions.length} found` : "Nothing found";
+  const count = predictions.length ? `${predictions.length} found` : "Nothing found";
+  const summary = reply && !reply.predictions ? "Done" : count;
+  const given = state.text ? `--form-string ${quoted(`text=${state.text}`)}` : null;
+  element("result").textContent = reply && !reply.predictions ? gained(reply) : "";
+  element("made").hidden = !reply?.picture;
+  element("photograph").style.opacity = reply?.picture ? 0 : 1;
+  if (reply?.picture) element("made").src = `data:image/png;base64,${reply.picture}`;
   element("threshold-value").textContent = slider.valueAsNumber.toFixed(2);
-  element("curl").textContent = curl(`--data-binary ${quoted(`@${file?.name ?? "photo.jpg"}`)}`, predictPath());
+  element("curl").textContent = curl(given ?? `--data-binary ${quoted(`@${file?.name ?? "photo.jpg"}`)}`, predictPath());
   element("status").textContent = reply ? `${summary} in ${milliseconds(reply.timing.total_ms)}` : "";
   element("device").textContent = reply ? `${milliseconds(reply.timing.kernel_ms)} of that on ${reply.device}` : "";
   element("found").replaceChildren(...predictions.map(listItem));
@@ -122,29 +148,31 @@ function fitPicture() {
 
 function listItem(found) {
   const [item, label, score] = ["li", "bdi", "data"].map((tag) => document.createElement(tag));
-  label.textContent = found.label;
+  label.textContent = captionOf(found);
   score.textContent = score.value = found.score.toFixed(2);
   item.style.borderColor = colourOf(found);
   item.append(label, score);
   return item;
 }
 
+const withParts = (found) => [found, ...(found.predictions ?? []).flatMap(withParts)];
+
 function draw() {
   overlay.width = overlay.clientWidth * devicePixelRatio;
   overlay.height = overlay.clientHeight * devicePixelRatio;
-  if (!state.reply) return;
+  if (!state.reply?.image) return;
   const pen = overlay.getContext("2d");
   const { width, height } = state.reply.image;
   pen.scale(overlay.width / width, overlay.height / height);
   // One pixel of the screen, in the photograph's.
   const unit = width / overlay.clientWidth;
   // The best come first, and must end up on top.
-  const predictions = shown().filter((found) => found.box).reverse();
+  const predictions = shown().flatMap(withParts).reverse();
   Object.assign(pen, { lineWidth: 2 * unit, lineJoin: "round", font: `${13 * unit}px system-ui`, textBaseline: "top" });
   for (const layer of [drawMask, drawOutline, drawKeypoints, drawLabel]) {
     for (const found of predictions) {
       pen.strokeStyle = pen.fillStyle = colourOf(found);
-      layer(pen, found, unit);
+      if (found.box || layer === drawMask) layer(pen, found, unit);
     }
   }
 }
@@ -200,7 +228,7 @@ function drawOutline(pen, found) {
 }
 
 function drawKeypoints(pen, { keypoints = [] }, unit) {
-  const isVisible = (point) => point[2] > VISIBLE;
+  const isVisible = (point) => (point[2] ?? 1) > VISIBLE;
   for (const limb of keypoints.length === PERSON_POINTS ? LIMBS : []) {
     for (let joint = 1; joint < limb.length; joint++) {
       const ends = [keypoints[limb[joint - 1]], keypoints[limb[joint]]];
@@ -215,7 +243,7 @@ function drawKeypoints(pen, { keypoints = [] }, unit) {
 }
 
 function drawLabel(pen, found, unit) {
-  const text = `${found.label.slice(0, 60)} ${found.score.toFixed(2)}`;
+  const text = `${(found.text ?? found.label).slice(0, 60)} ${found.score.toFixed(2)}`;
   const [width, height] = [pen.measureText(text).width + 8 * unit, 18 * unit];
   const [left, top] = cornersOf(found).reduce((highest, corner) => (corner[1] < highest[1] ? corner : highest));
   const x = Math.max(Math.min(left - unit, state.reply.image.width - width), 0);
@@ -231,6 +259,11 @@ element("key-form").addEventListener("submit", async (event) => {
   state.key = element("key").value.trim().replace(/[^!-~]/g, "?");
   await loadModels();
   if (element("key-form").hidden) choice.focus();
+});
+element("text-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  Object.assign(state, { text: element("text").value, reply: null });
+  predict();
 });
 choice.addEventListener("change", chooseModel);
 element("file").addEventListener("change", (event) => choosePhotograph(event.target.files[0]));
