@@ -6,6 +6,7 @@ import numpy as np
 
 from ..graph.nodes import Graph, Node, Params, Source
 from ..kernels import PRIMITIVES
+from ..kernels.batch_axis import BatchAxis
 from ..kernels.concatenation import ConcatParameters
 from ..kernels.network.probabilities import Probabilities
 from ..kernels.primitive import Arrays
@@ -28,10 +29,12 @@ def _joining(value: str, parts: list[str]) -> Node:
     return Node(value, PRIMITIVES["concat"], ConcatParameters(), reads)
 
 
-def for_batch(node: Node, count: int) -> Node:
-    """A node that comes after the preparation."""
+def for_batch(node: Node, count: int, others: Collection[Node] = ()) -> Node:
+    """A node that comes after the preparation, among the `others` of its graph."""
     if isinstance(node.primitive, Network):
-        return node._replace(primitive=BatchedNetwork(node.primitive, count))
+        bare = {each.reads["data"] for each in others if isinstance(each.primitive, BatchAxis)}
+        unbatched = [port for port, value in node.values.items() if value in bare]
+        return node._replace(primitive=BatchedNetwork(node.primitive, count, unbatched))
     if isinstance(node.primitive, Probabilities):
         return node._replace(params=node.params.model_copy(update={"images": count}))
     return node
@@ -74,7 +77,7 @@ class Batch(Source):
                     _joining(value, [each.values[port] for each in copies]) for port, value in node.values.items()
                 ]
             else:
-                nodes.append(for_batch(node, len(members)))
+                nodes.append(for_batch(node, len(members), single.nodes))
         return Graph(tuple(nodes), single.outputs, single.constants, {})
 
     def rebound(self, node: Node, params: Params) -> Node:

@@ -1,5 +1,6 @@
 """A network that runs several requests at once, even if its file fixes the batch at one."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from math import prod
 
@@ -8,7 +9,7 @@ import numpy as np
 from ..errors import invalid
 from ..graph import layers
 from ..graph.budget import limited
-from ..graph.counted_rows import Rows, is_batch_of, lengthened
+from ..graph.counted_rows import Rows, is_batch_of, lengthened, row_layouts
 from ..graph.unchosen_model import ModelParameters
 from ..graph.values import Layer, LayerGraph, Value, constant
 from ..kernels.primitive import Specs
@@ -72,19 +73,37 @@ def _batched(single: LayerGraph, count: int) -> LayerGraph:
     )
 
 
+def _with_batch_axes(single: LayerGraph, count: int, names: Collection[str]) -> LayerGraph:
+    """These outputs have none. In a batch, the requests' rows may take turns in them, as they do in SCRFD's."""
+    batch, outputs = _batched(single, count), dict(single.outputs)
+    layouts = row_layouts(batch, batch.inputs)
+    for name in names:
+        if (layout := layouts.get(batch.outputs[name])) is None:
+            raise ValueError(name)
+        value, run = outputs[name], layout[0]
+        turns = layers.Reshaping((value.spec.size // run, 1, run))
+        for layer in (turns, layers.Transposing((1, 0, 2)), layers.Reshaping((1, *value.shape))):
+            value = Value(layer.infer(value.spec), layer, (value,), name)
+        outputs[name] = value
+    return LayerGraph(single.inputs, outputs)
+
+
 class BatchedNetwork(Network):
     """Its inputs are those of `count` requests, one after another along the first axis, and so are its outputs."""
 
-    def __init__(self, network: Network, count: int) -> None:
+    def __init__(self, network: Network, count: int, unbatched: Collection[str] = ()) -> None:
+        """The `unbatched` outputs gain a first axis for the requests."""
         super().__init__(network.name, network.file, network.precision)
         self.inputs = tuple(each._replace(shape=None) for each in self.inputs)
-        self._network, self._count = network, count
+        self._network, self._count, self._unbatched = network, count, unbatched
 
     def _translated(self, params: ModelParameters, specs: Specs) -> LayerGraph:
         own = {name: spec.with_rows(spec.shape[0] // self._count) for name, spec in specs.items()}
         single = self._network.layers(params, own)
         try:
             with limited(self.weight_bytes):
+                if self._unbatched:
+                    single = _with_batch_axes(single, self._count, self._unbatched)
                 batch = _batched(single, self._count)
         except (ValueError, IndexError):
             batch = None

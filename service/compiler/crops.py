@@ -30,7 +30,7 @@ class Crops(Source):
         nodes = []
         for node in single.nodes:
             if node.name != PREPARATION:
-                nodes.append(for_batch(node, self._count) if self._count > 1 else node)
+                nodes.append(for_batch(node, self._count, single.nodes) if self._count > 1 else node)
                 continue
             if self._is_warped:
                 own = {name: getattr(node.params, name) for name in _RGB} | {SHEET_SIZE: params[SHEET_SIZE]}

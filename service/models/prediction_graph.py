@@ -66,7 +66,8 @@ def wired_head(
     for port, own in wired.items():
         shape = getattr(head.inputs.get(port), "shape", None)
         if shape and (index := index_to_rank(own, len(shape))):
-            nodes.append(_node(f"rank/{port}", "strided_slice", {"data": given[port]}, {"index": index}))
+            primitive, params = ("batch_axis", {}) if len(own) < len(shape) else ("strided_slice", {"index": index})
+            nodes.append(_node(f"rank/{port}", primitive, {"data": given[port]}, params))
             given[port] = f"rank/{port}"
 
     def renamed(value: str | list[str]) -> Any:
