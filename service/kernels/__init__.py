@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from .batch_axis import BatchAxis
 from .concatenation import Concat
 from .conversion import Cast
 from .detection.class_thresholds import ClassThresholds
 from .detection.decode_boxes import DecodeBoxes
+from .detection.decode_faces import DecodeFaces
 from .detection.gather import Gather
 from .detection.gather_channels import GatherChannels
 from .detection.nms import Nms
@@ -40,6 +42,7 @@ _TABLE: tuple[Primitive[Any], ...] = (
     PrepareImage(),
     Select(),
     DecodeBoxes(),
+    DecodeFaces(),
     Nms(),
     Gather(),
     GatherChannels(),
@@ -52,5 +55,6 @@ _TABLE: tuple[Primitive[Any], ...] = (
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
 # These have no routes. They go before and after a network in a prediction.
 INTERNAL: dict[str, Primitive[Any]] = {
-    each.name: each for each in (PreparePhotograph(), PrepareCrops(), WarpCrops(), ClassThresholds(), Probabilities())
+    each.name: each
+    for each in (PreparePhotograph(), PrepareCrops(), WarpCrops(), BatchAxis(), ClassThresholds(), Probabilities())
 }

@@ -11,6 +11,7 @@ from ..tensor import Shape
 from .advice import shapes_of, unknown_head
 from .columns import BoxForm, Columns
 from .evidence import CLASSIFY, UnreadableError, UnstatedError
+from .faces import face_head
 from .image_input import TARGET_SIZES
 from .metadata import Metadata
 from .preparation import IMAGENET, PRESETS
@@ -159,6 +160,8 @@ def _from_decoded(graph: LayerGraph, columns: Columns, axis: int) -> Reading | N
 def from_structure(graph: LayerGraph, size: Shape) -> Reading:
     """`size` is the input's."""
     outputs, heads = graph.outputs, _of_rank(graph, 3)
+    if head := face_head(graph, size):
+        return Reading(head)
     if outputs.keys() == {"labels", "boxes", "scores"} and TARGET_SIZES in graph.inputs:
         if any(each.inputs[1].shape[2] >= _LEAST_PATCH for each in convolutions(graph)):
             cause = "It is exported as D-FINE is, but has a vision transformer, whose images may be normalised."

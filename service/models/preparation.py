@@ -12,6 +12,7 @@ from ..tasks import task_with_head
 from ..tensor import Shape
 from .description import Description
 from .evidence import Evidence, UnstatedError
+from .faces import FACE_PREPARATIONS, is_resized
 from .tracing import input_arithmetic
 from .wiring import QUERY_HEADS
 
@@ -48,6 +49,8 @@ def usual_params(head: str | None) -> dict[str, Any]:
         return rest | {"input_size": USUAL_CLASSIFIER_SIDE, **task.usual_params}
     if head == "detr_detect":
         return DETR
+    if head in FACE_PREPARATIONS:
+        return FACE_PREPARATIONS[head]
     usual = {"input_size": 640, "mean": 0, "std": 255, "resize": "opencv"}
     if head in ("rtdetr_detect", "labelled_detect"):
         return usual | _PLAIN
@@ -105,6 +108,9 @@ def _sizing_under(sizing: Sizing, lower: Mapping[str, Any], higher: Mapping[str,
         return None
     if "input_size" in higher and sizing.input_size:
         sizing = sizing.for_input(_one(higher, "input_size"))
+    elif "input_size" in higher and sizing.mode == "none" and sizing.pad_multiple > 1:
+        # YuNet's kind, which otherwise takes each photograph at its own size.
+        sizing = Sizing.at_top_left(_one(higher, "input_size"))
     elif "input_size" in higher and lower.get("letterbox") == "stretch":
         # DETR's kind, whose boxes are fractions of any input.
         return None
@@ -145,9 +151,11 @@ def _implied_by(sizing: Sizing) -> dict[str, Any]:
 
 def require_restorable(params: dict[str, Any], head: str) -> None:
     """A head undoes a letterbox or a stretch, and nothing else."""
-    if sizing := sizing_of(params):
+    if head in FACE_PREPARATIONS:
+        params["resized"] = is_resized(sizing_of(params), head)
+    elif sizing := sizing_of(params):
         # The libraries of DETR's kind take a box's fractions to be of the photograph, whether or not it was padded.
-        if sizing.crop or sizing.source_crop or (sizing.pad and head not in QUERY_HEADS):
+        if sizing.crop or sizing.source_crop or ((sizing.pad or sizing.pad_multiple > 1) and head not in QUERY_HEADS):
             raise invalid("params.sizing", f"The head {head!r} cannot undo its sizing. Give a `letterbox` instead.")
         params["letterbox"] = "stretch"
     elif "crop" in str(params.get("letterbox")).lower():

@@ -26,6 +26,7 @@ from .classifiers import (
 from .configurations import MODEL_FILE, Configurations
 from .description import Description, Labels
 from .evidence import CLASSIFY, FAULTS, Evidence, UnreadableError, UnstatedError
+from .faces import FACE_LABELS, FACE_PREPARATIONS
 from .families import Reading
 from .image_input import ImageInput
 from .metadata import SOURCE, Metadata, listed_labels
@@ -235,7 +236,7 @@ def _labels(network: Network, sources: _Sources, head: str, classes: int | None)
     fitting = [each for each in lists if each and len(each.says.labels or ()) in lengths]
     # transformers makes these up for a model that was given none.
     said = sorted(_said([*sources.stated(head), *fitting], "labels"), key=lambda each: each[0].get(0) == "LABEL_0")
-    return next(iter(said), ({}, "nowhere"))
+    return next(iter(said), (FACE_LABELS, _USUAL) if head in FACE_PREPARATIONS else ({}, "nowhere"))
 
 
 def _stated_head(own: Sequence[Evidence]) -> tuple[Any, str]:

@@ -12,6 +12,7 @@ from ..kernels.detection.prepare_photograph import SIZES
 from ..tensor import Shape
 from .columns import Columns
 from .evidence import CLASSIFY, UnreadableError, UnstatedError
+from .faces import FACE_PREPARATIONS, scrfd_wiring
 from .image_input import TARGET_SIZES
 from .tracing import first_element
 
@@ -31,6 +32,8 @@ _BOXES = {
 def evident_wiring(outputs: Mapping[str, Value], ports: Collection[str]) -> dict[str, str]:
     """By name, and then by shape. What is not evident is left out."""
     wiring = {port: port for port in ports if port in outputs}
+    if "score_8" in ports and not wiring:
+        wiring = {port: name for port, name in scrfd_wiring(outputs).items() if port in ports}
 
     def take(port: str, names: list[str]) -> None:
         names = [name for name in names if name not in wiring.values()]
@@ -156,6 +159,8 @@ def count_classes(head: str, wired: Mapping[str, Value], params: Mapping[str, An
     """None where the shapes do not show it. A background that comes first is class 0."""
     if head == CLASSIFY:
         return wired["logits"].spec.size
+    if head in FACE_PREPARATIONS:
+        return 1
     if head in (*QUERY_HEADS, "decoded_detect"):
         scores = wired.get("logits") or wired["scores"]
         axis = 1 if params.get("score_layout", "nhwc").strip().lower() == "nchw" else -1

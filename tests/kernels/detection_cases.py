@@ -214,6 +214,20 @@ def prepare_image(image_format, dtype, layout, random, resize="linear"):
     return "prepare_image", params, inputs
 
 
+def decode_faces(dtype, encoding, random):
+    images, rows, columns = random.integers(1, 4, 3).tolist()
+    coarsest = rows * columns * (2 if encoding == "scrfd" else 1)
+    inputs = {
+        f"{port}.{level}": stored(random, dtype, (images, coarsest * cells, channels))
+        for port, channels in (("boxes", 4), ("keypoints", 10))
+        for level, cells in enumerate((16, 4, 1))
+    }
+    inputs["indices"] = random.integers(-2, 21 * coarsest * images + 2, 90)
+    inputs["image_sizes"] = random.choice([-1, 1, 90, 333, 2000, 2**40], (random.choice([1, images]), 2))
+    params = {"encoding": encoding, "input_size": [32 * rows, 32 * columns], "resized": bool(random.integers(4))}
+    return "decode_faces", params, inputs
+
+
 KINDS = [
     partial(select, "float32", "nchw", 3, "none"),
     partial(select, "float32", "nhwc", 2, "softmax"),
@@ -265,5 +279,7 @@ KINDS = [
     partial(gather_channels, "float16", "nchw", 3),
     partial(gather_channels, "int8", "nhwc", 4),
     partial(rotate),
+    partial(decode_faces, "float32", "scrfd"),
+    partial(decode_faces, "float16", "yunet"),
     partial(pad_rows),
 ]

@@ -3,9 +3,11 @@
 from copy import deepcopy
 
 from ..format import PipelineDescription
-from . import detectors, rcnn, tensors, yolo
+from . import detectors, faces, rcnn, tensors, yolo
 
-SHIPPED = dict(sorted((detectors.PIPELINES | rcnn.PIPELINES | tensors.PIPELINES | yolo.PIPELINES).items()))
+SHIPPED = dict(
+    sorted((detectors.PIPELINES | faces.PIPELINES | rcnn.PIPELINES | tensors.PIPELINES | yolo.PIPELINES).items())
+)
 
 
 def shipped_pipeline(name: str) -> PipelineDescription:

@@ -12,8 +12,13 @@ from .letterbox import Fit, Placement
 from .values import Pair, Side, Size
 
 Mode = Literal["none", "stretch", "cover", "within", "shrink"]
-Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle"]
+Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle", "insightface"]
 _Share = Annotated[float, Strict(), Field(ge=0.01, le=1)]
+
+
+def within_as_insightface(image: Shape, frame: Shape) -> Shape:
+    ratio, (rows, columns) = image[0] / image[1], frame
+    return (rows, int(rows / ratio)) if ratio > rows / columns else (int(columns * ratio), columns)
 
 
 class Sizing(Model):
@@ -33,6 +38,7 @@ class Sizing(Model):
     multiple: Side = Field(1, description="The resized sides are made multiples of this.")
     crop: Size | None = Field(None, description="Cut from the middle. A smaller image is padded on both sides.")
     pad: Size | None = Field(None, description="Reached by padding the right and the bottom.")
+    pad_multiple: Side = Field(1, description="With no `pad`: the sides are padded to multiples of this.")
     rounding: Annotated[Rounding, one_of("rounding", get_args(Rounding))] = "transformers"
 
     @model_validator(mode="after")
@@ -43,6 +49,10 @@ class Sizing(Model):
             raise explained("longest_side is for the mode cover, with one number as its size.", "longest_side")
         return self
 
+    @classmethod
+    def at_top_left(cls, size: Shape) -> "Sizing":
+        return cls(mode="within", size=size, pad=size, rounding="insightface")
+
     @property
     def _target(self) -> Shape:
         if self.crop and self.crop_fraction:
@@ -52,7 +62,11 @@ class Sizing(Model):
     @property
     def input_size(self) -> Shape | None:
         """None where it depends on the photograph."""
-        return self.pad or self.crop or (self._resized((1, 1)) if self.mode == "stretch" else None)
+        shown = self.crop or (self._resized((1, 1)) if self.mode == "stretch" else None)
+        return self.pad or (shown and self._padded(shown))
+
+    def _padded(self, sides: Shape) -> Shape:
+        return tuple(side + -side % self.pad_multiple for side in sides)
 
     def for_input(self, input_size: Shape) -> "Sizing":
         """The same in proportion, for one that has an input size of its own."""
@@ -88,6 +102,8 @@ class Sizing(Model):
 
     def _within(self, height: int, width: int) -> Shape:
         rows, columns = self._target
+        if self.rounding == "insightface" and self.mode == "within":
+            return within_as_insightface((height, width), self._target)
         if self.rounding == "timm":
             ratio = max(height / rows, width / columns)
             return round(height / ratio), round(width / ratio)
@@ -113,7 +129,7 @@ class Sizing(Model):
         if self.pad and (shown[0] > self.pad[0] or shown[1] > self.pad[1]):
             message = f"The image is resized to {list(shown)}, and so cannot be padded to {list(self.pad)}."
             raise invalid("image", message)
-        return self.pad or shown
+        return self.pad or self._padded(shown)
 
     def placement(self, image: Shape) -> Placement:
         window = image
