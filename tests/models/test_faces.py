@@ -184,3 +184,19 @@ def test_a_warm_start_neither_folds_nor_plans(models, tmp_path, monkeypatch, cac
     expected = predicted(models / f"{name}.onnx", params={}, name=name)
     with without_a_compiler():
         assert predicted(models / f"{name}.onnx", params={}, name=name) == expected
+
+
+def test_scrfd_finds_in_a_batch_of_crops_what_it_does_in_each_alone(tmp_path, cache_folder):
+    saved(yunet(), tmp_path / "first.onnx")
+    saved(scrfd(SIDES), tmp_path / "second.onnx")
+    (tmp_path / "first.yaml").write_text("then: {model: second}")
+    image, counts = photograph(), []
+    with Client.local(models=tmp_path) as client:
+        for outer in client.predict("first", image, {"max_detections": 4}).predictions:
+            left, top, right, bottom = np.rint(outer["box"]).astype(int).clip(0)
+            alone = client.predict("second", image[top:bottom, left:right].copy()).predictions
+            counts.append(len(alone))
+            assert len(outer["predictions"]) == len(alone)
+            for found, own in zip(outer["predictions"], alone, strict=True):
+                np.testing.assert_allclose(found["box"], np.add(own["box"], [left, top] * 2), atol=1e-3)
+    assert np.count_nonzero(counts) > 1
