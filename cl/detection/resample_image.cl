@@ -4,8 +4,9 @@
 #include "detection/preparation.cl"
 
 // The numbers are those of image_resizing.py. CUBIC rounds only at the end.
-enum { PILLOW_BILINEAR, PILLOW_BICUBIC, TORCHVISION_BILINEAR, TORCHVISION_BICUBIC, NEAREST, CUBIC, CUBIC_UINT8 };
+enum { PILLOW_BILINEAR, PILLOW_BICUBIC, PILLOW_LANCZOS, TORCHVISION_LANCZOS, TORCHVISION_BILINEAR, TORCHVISION_BICUBIC, NEAREST, CUBIC, CUBIC_UINT8 };
 #define IS_BILINEAR(kind) ((kind) == PILLOW_BILINEAR || (kind) == TORCHVISION_BILINEAR)
+#define IS_LANCZOS(kind) ((kind) == PILLOW_LANCZOS || (kind) == TORCHVISION_LANCZOS)
 
 // The side of the square that a work item makes. Its pixels share their filters, and the rows that are resized across.
 #define TILE (ALONE ? 24 : 1)
@@ -34,9 +35,19 @@ INLINE float rounded_quotient(uint numerator, uint denominator) {
     return (float)(whole | (whole * denominator != scaled)) * 0x1p-48f;
 }
 
+// sin(pi x) / (pi x), by its series about the nearest integer, since PoCL does not inline `sin`.
+INLINE float sinc(float x) {
+    const int whole = x + 0.5f;
+    const float rest = x - whole, square = 9.8696044f * rest * rest;
+    float series = 1.0f;
+    UNROLL for (int term = 12; term; term -= 2) series = 1.0f - series * square * (1.0f / (term * (term + 1)));
+    return whole ? series * (whole & 1 ? -rest : rest) / x : series;
+}
+
 INLINE float plain_curve_at(Filter filter, int tap, uint kind) {
     const float apart = MAGNITUDE((tap - filter.centre) * filter.narrowing), slope = kind < NEAREST ? -0.5f : -0.75f;
     if (IS_BILINEAR(kind)) return apart < 1.0f ? 1.0f - apart : 0.0f;
+    if (IS_LANCZOS(kind)) return apart < 3.0f ? sinc(apart) * sinc(apart * (1.0f / 3.0f)) : 0.0f;
     if (apart < 1.0f) return ((slope + 2.0f) * apart - (slope + 3.0f)) * apart * apart + 1.0f;
     return apart < 2.0f ? slope * (apart - 1.0f) * (apart - 2.0f) * (apart - 2.0f) : 0.0f;
 }
@@ -90,13 +101,13 @@ INLINE Filter filter_at(Side side, int place, uint kind) {
     const float rest = (float)(int)(product - (ulong)whole * (2 * side.content)) / (2 * side.content);
     const bool is_antialiased = kind < NEAREST;
     const float width = is_antialiased ? GREATEST((float)side.source / side.content, 1.0f) : 1.0f;
-    const float reach = (IS_BILINEAR(kind) ? 1 : 2) * width;
+    const float reach = (IS_BILINEAR(kind) ? 1 : IS_LANCZOS(kind) ? 3 : 2) * width;
     const int low = whole - (int)(reach - rest + 0.5f), high = whole + (int)(rest + reach + 0.5f);
     const int first = GREATEST(low, 0), end = LEAST(high, side.source);
     // Those leave out what is past the edge, where the others repeat the last pixel.
     Filter filter = {first, end, is_antialiased ? 0 : first - low, is_antialiased ? 0 : high - end, (whole - first) + (rest - 0.5f), 1.0f / width, 1.0f, side.unit};
     // A wider filter averages such an error away.
-    if (!IS_BILINEAR(kind) && end - first <= 16 && side.content < 1 << 16) {
+    if (!IS_BILINEAR(kind) && !IS_LANCZOS(kind) && end - first <= 16 && side.content < 1 << 16) {
         filter.offset = (long)(2 * first + 1) * side.content - (long)product, filter.spacing = 2 * side.content;
         filter.divisor = 2 * (is_antialiased ? GREATEST(side.source, side.content) : side.content);
     }
@@ -154,7 +165,7 @@ KERNEL resample_image(PREPARATION_ARGUMENTS) {
         const Side horizontal = {source.size.x, source.shown.x, fit.padding.x, fit.content.x, source.units.x};
         // Pillow starts with the height where that shrinks by far the more. Rows and columns then change places.
         const int2 lost = source.size - fit.content;
-        const bool is_transposed = kind <= PILLOW_BICUBIC && lost.y > 2 * GREATEST(lost.x, 0);
+        const bool is_transposed = kind <= PILLOW_LANCZOS && lost.y > 2 * GREATEST(lost.x, 0);
         const int left = item % in_band * TILE, top = item / in_band % bands * TILE;
         const int wide = ALONE ? LEAST((int)width - left, TILE) : 1, high = ALONE ? LEAST((int)height - top, TILE) : 1;
         const int columns = is_transposed ? high : wide, rows = is_transposed ? wide : high;

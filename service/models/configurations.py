@@ -140,7 +140,7 @@ def _timm(config: Settings, fixed: Shape) -> Evidence:
         "sizing": {"mode": _CROP_MODES[mode], "crop": sides, "crop_fraction": share, "rounding": "timm"},
         "pad_value": np.rint(mean).tolist() if mode == "border" else 0,
     }
-    if (method := settings["interpolation"]) not in ("bilinear", "bicubic"):
+    if (method := settings["interpolation"]) not in ("bilinear", "bicubic", "lanczos"):
         fault = UnimplementedError(f"the interpolation {clipped(repr(method))} is not implemented")
         return _preparing(MODEL_FILE, params, fault)
     return _preparing(MODEL_FILE, params | {"resize": f"pillow_{method}"}, None)

@@ -14,8 +14,13 @@ _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _PADDLE = {name: values[::-1] for name, values in _IMAGENET.items()}
 _CLIP = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
-_NEAREST, _BILINEAR, _BICUBIC = 0, 2, 3
-_ANTIALIASED = {_NEAREST: "nearest", _BILINEAR: "torchvision_bilinear", _BICUBIC: "torchvision_bicubic"}
+_NEAREST, _LANCZOS, _BILINEAR, _BICUBIC = range(4)
+_ANTIALIASED = {
+    _NEAREST: "nearest",
+    _BILINEAR: "torchvision_bilinear",
+    _BICUBIC: "torchvision_bicubic",
+    _LANCZOS: "torchvision_lanczos",
+}
 # The keys that every class takes.
 _COMMON: Settings = {
     **dict.fromkeys(("do_resize", "do_rescale", "do_normalize", "default_to_square"), True),

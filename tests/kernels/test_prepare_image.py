@@ -112,3 +112,15 @@ def test_imagenets_fractions_are_refused_on_whole_levels():
             {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
             {"image": np.zeros((2, 2, 3), np.uint8)},
         )
+
+
+@pytest.mark.parametrize(
+    ("sides", "size"), [((90, 130), (32, 64)), ((20, 31), (64, 70)), ((200, 30), (16, 32)), ((9, 700), (9, 20))]
+)
+def test_lanczos_is_within_a_level_of_pillows(harness, sides, size):
+    image = np.random.default_rng(0).integers(0, 256, (*sides, 3), np.uint8)
+    params = {"layout": "nhwc", "std": 1, "input_size": size, "letterbox": "stretch", "resize": "pillow_lanczos"}
+    expected = Image.fromarray(image).resize(size[::-1], Image.Resampling.LANCZOS)
+    errors = np.abs(harness.check("prepare_image", params, {"image": image})[0] - np.asarray(expected))
+    assert errors.max() <= 1
+    assert errors.mean() < 0.01

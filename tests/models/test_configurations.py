@@ -72,7 +72,7 @@ def test_a_processor_with_a_tokenizer_nests_its_settings(tmp_path):
         ({"auto_map": {}}, "auto_map", {"preset": "unit"}),
         ({"size": {"longest_edge": 32}}, "longest_edge", {"preset": "unit"}),
         ({"size": "large"}, "its size", {"preset": "unit"}),
-        ({"resample": 1}, "the resample 1", {"resize": "pillow_bicubic"}),
+        ({"resample": 5}, "the resample 5", {"resize": "pillow_bicubic"}),
     ],
 )
 def test_what_is_not_implemented_is_refused_by_name(tmp_path, cache_folder, said, words, params):

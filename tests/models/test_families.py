@@ -162,7 +162,7 @@ def test_a_frame_may_be_in_a_cameras_own_form(families):
 def test_a_configuration_for_another_kind_of_model_is_passed_over(local, tmp_path):
     config = {"architectures": ["ResNetForImageClassification"], "id2label": dict(enumerate("abcdefghij"))}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.5, "resample": 1}')
+    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.5, "resample": 5}')
     expected = column(local.predict("yolo", PHOTOGRAPH), "box")
     for has_metadata in (True, False):
         with Client.local(models=saved(building.yolo(metadata=has_metadata), tmp_path / "yolo.onnx")) as client:

@@ -46,6 +46,7 @@ CHANGES = [
     {"size": 67},
     {"size": [61, 90]},
     {"size": OBLONG, "resample": 2},
+    {"size": OBLONG, "resample": 1},
     {"size": {"shortest_edge": 71}, "resample": 3},
     {"size": {"shortest_edge": 64, "longest_edge": 97}},
     {"size": {"max_height": 75, "max_width": 100}},
@@ -169,7 +170,7 @@ def test_a_configuration_that_names_no_class_has_that_of_its_model(model_type):
 @pytest.mark.parametrize("sides", [(64, 64), (57, 90)])
 def test_each_of_timms_modes(service, tmp_path, mode, share, sides):
     pretrained = {"input_size": [3, *sides], "crop_mode": mode, "crop_pct": share, "mean": [0.3, 0.5, 0.61]}
-    pretrained |= {"interpolation": "bilinear"} if share == 0.95 else {}
+    pretrained |= {"interpolation": "bilinear"} if share == 0.95 else {"interpolation": "lanczos"} if share == 1 else {}
     wrapped = {"model_type": "timm_wrapper", "architectures": ["TimmWrapperForImageClassification"]} if share else {}
     config = {"architecture": "resnet18", "num_classes": 2, "pretrained_cfg": pretrained, **wrapped}
     (tmp_path / "config.json").write_text(json.dumps(config))

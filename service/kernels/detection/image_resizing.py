@@ -13,6 +13,8 @@ from .letterbox import Placement, Span, resample
 Filtered = Literal[
     "pillow_bilinear",
     "pillow_bicubic",
+    "pillow_lanczos",
+    "torchvision_lanczos",
     "torchvision_bilinear",
     "torchvision_bicubic",
     "nearest",
@@ -49,21 +51,25 @@ def _taps(length: int, content: int, method: Resize) -> tuple[Array, Array]:
         return np.minimum(nearest, length - 1), np.ones((content, 1))
     is_antialiased = not method.startswith("cubic")
     width = max(step, 1) if is_antialiased else 1
-    reach = ceil(width * (1 if method.endswith("bilinear") else 2))
+    reach = ceil(width * (1 if method.endswith("bilinear") else 3 if method.endswith("lanczos") else 2))
     places = (middles * step).astype(int) + np.arange(-reach, reach + 1)
     apart, inside = np.abs(places + 0.5 - middles * step) / width, places.clip(0, length - 1)
     if not is_antialiased:
         # What is past an edge goes to the pixel at that edge.
         merged = (_cubic(apart, -0.75)[:, None] * (inside[:, None] == places[..., None])).sum(axis=2)
         return inside, merged
-    weights = (np.maximum(1 - apart, 0) if method.endswith("bilinear") else _cubic(apart, -0.5)) * (places == inside)
+    if method.endswith("lanczos"):
+        weights = np.sinc(apart) * np.sinc(apart / 3) * (apart < 3)
+    else:
+        weights = np.maximum(1 - apart, 0) if method.endswith("bilinear") else _cubic(apart, -0.5)
+    weights *= places == inside
     return inside, weights / weights.sum(axis=1, keepdims=True)
 
 
 @lru_cache(1024)
 def weight_unit(length: int, content: int, method: Resize) -> float:
     """On bytes, PyTorch rounds its weights to 16-bit multiples of one power of two. 0 where weights are not rounded."""
-    if method not in ("torchvision_bilinear", "torchvision_bicubic", "cubic_uint8"):
+    if method not in ("torchvision_bilinear", "torchvision_bicubic", "torchvision_lanczos", "cubic_uint8"):
         return 0.0
     # A longer axis is being enlarged, and so has the same greatest weight.
     greatest = _taps(length, min(content, 4 * length), method)[1].max()

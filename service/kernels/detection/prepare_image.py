@@ -246,6 +246,8 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             ((40, 9, 3), {"input_size": [9, 12], "resize": "pillow_bicubic", "letterbox": "stretch"}),
             ((12, 40, 3), {"input_size": [15, 12], "resize": "torchvision_bicubic", "letterbox": "stretch"}),
             ((20, 60, 3), {"input_size": [14, 21], "resize": "nearest", "letterbox": "stretch"}),
+            ((31, 6, 3), {"input_size": [9, 13], "resize": "pillow_lanczos", "letterbox": "stretch"}),
+            ((7, 25, 3), {"input_size": [12, 10], "resize": "torchvision_lanczos", "letterbox": "stretch"}),
         ):
             yield Sample(params, {"image": random_bits(TensorSpec("uint8", shape), random)})
         crops = {
