@@ -1,6 +1,6 @@
 // Where an image lies in a network's input, as letterbox.py has it. Pairs have x first.
 
-enum { CENTER, TOP_LEFT, STRETCH, CROP, STRETCH_CROP };
+enum { CENTER, TOP_LEFT, STRETCH, LINE, CROP, STRETCH_CROP };
 
 // The padding is negative for a crop.
 typedef struct {
@@ -37,7 +37,8 @@ INLINE uint scaled_side(uint side, uint numerator, uint denominator) {
 
 INLINE Fit letterboxed(int2 size, int2 frame, uint letterbox) {
     Fit fit = {(int2)0, frame};
-    if (letterbox == STRETCH) return fit;
+    if (letterbox == LINE) fit.content.x = LEAST(((long)frame.y * size.x + size.y - 1) / size.y, frame.x);
+    if (letterbox >= STRETCH) return fit;
     if ((long)frame.y * size.x <= (long)frame.x * size.y) fit.content.x = scaled_side(size.x, frame.y, size.y);
     else fit.content.y = scaled_side(size.y, frame.x, size.x);
     if (letterbox == CENTER) fit.padding = (frame - fit.content) >> 1;

@@ -124,3 +124,10 @@ def test_lanczos_is_within_a_level_of_pillows(harness, sides, size):
     errors = np.abs(harness.check("prepare_image", params, {"image": image})[0] - np.asarray(expected))
     assert errors.max() <= 1
     assert errors.mean() < 0.01
+
+
+def test_a_line_fills_the_height_and_its_width_is_rounded_up(harness):
+    image, params = np.full((20, 50, 3), 255, np.uint8), {"input_size": [6, 12], "letterbox": "line", "pad_value": 0}
+    boxes = np.float32([[0, 0, 10, 12], [0, 0, 11, 12], [0, 0, 50, 3], [0, 0, 1, 20]])
+    crops = harness.check("prepare_image", params, {"image": image, "boxes": boxes})
+    assert (crops[:, 0] > 0.5).sum(axis=2).tolist() == [[width] * 6 for width in (5, 6, 12, 1)]

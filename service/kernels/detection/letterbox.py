@@ -32,6 +32,8 @@ def fit(image: Shape, frame: Shape, letterbox: str) -> list[Fit]:
     """Ultralytics' rule: each side is rounded to whole pixels, and an odd pixel of padding goes last."""
     if letterbox == "stretch":
         return [Fit(0, side) for side in frame]
+    if letterbox == "line":
+        return [Fit(0, frame[0]), Fit(0, min(-(-frame[0] * image[1] // image[0]), frame[1]))]
     gain = min(side / length for side, length in zip(frame, image, strict=True))
     contents, is_centred = [max(round(side * gain), 1) for side in image], letterbox == "center"
     return [Fit((side - content) // 2 * is_centred, content) for side, content in zip(frame, contents, strict=True)]

@@ -32,7 +32,7 @@ from .values import (
 )
 
 # In the order of letterbox.cl.
-Fitting = Literal[LetterboxName, "crop", "stretch_crop"]
+Fitting = Literal[LetterboxName, "line", "crop", "stretch_crop"]
 _MAX_CHANNELS = 4
 _ForEachChannel = Field(min_length=1, max_length=_MAX_CHANNELS)
 _Level = Annotated[float, Strict(), Field(ge=0, le=255)]
@@ -256,6 +256,7 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
             "batch_indices": np.array([1, 0, 1]),
         }
         yield from (Sample({"input_size": [6, 9], "resize": each}, crops) for each in ("linear", "pillow_bilinear"))
+        yield Sample({"input_size": [6, 9], "letterbox": "line", "resize": "opencv"}, crops)
 
 
 def _resampled_pixels(params: PrepareImageParameters, specs: Specs, outputs: int) -> int:
