@@ -5,6 +5,7 @@ from typing import Any
 from .batch_axis import BatchAxis
 from .concatenation import Concat
 from .conversion import Cast
+from .detection.best_classes import BestClasses
 from .detection.class_thresholds import ClassThresholds
 from .detection.decode_boxes import DecodeBoxes
 from .detection.decode_faces import DecodeFaces
@@ -63,6 +64,7 @@ INTERNAL: dict[str, Primitive[Any]] = {
         WarpCrops(),
         BatchAxis(),
         ClassThresholds(),
+        BestClasses(),
         Probabilities(),
         PoolTokens(),
     )

@@ -88,9 +88,9 @@ class ClassNumbers:
 
 
 def read_labels(path: Path) -> list[str]:
-    """One on each line, so that a label's line is its class."""
+    """One on each line, so that a label's line is its class. A wide space is one of a text reader's characters."""
     try:
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").rstrip().splitlines()]
+        return [line.strip(" \t") for line in path.read_text(encoding="utf-8-sig").rstrip().splitlines()]
     except (OSError, UnicodeError) as error:
         raise SetupError(f"The labels in {path} cannot be read: {error}") from None
 

@@ -122,6 +122,7 @@ def photograph_graph(
         cause = f"A head with {task.outputs[-1]} must take {' and '.join(needed)}, and {processing.head!r} does not."
         raise UnreadableError(cause)
     defaults = {name: field.default for name, field in NetworkInput.model_fields.items()} | {"sizing": None}
+    defaults |= dict.fromkeys(task.usual_params.keys() & {"earlier_sizings"})
     steering = {name: f"${name}" for name in defaults} | {"layout": "nhwc", "channels": image.channels}
     if task.finds_boxes and "letterbox" not in head.params:
         # It takes its boxes to be shares of the whole image.

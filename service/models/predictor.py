@@ -182,7 +182,7 @@ class Predictor:
         elif by_class:
             table = _table(by_class, usual)
         thresholds = _table({}, usual) if table is None else table
-        read: Read = partial(task.read, TaskRequest(self.processing.labels, sides, thresholds, own))
+        read: Read = partial(task.read, TaskRequest(self.processing.labels, sides, thresholds, own, worked_out))
         graph = self.graph
         if task.finds_boxes:
             least = usual if table is None else min(float(table.min()), 1)

@@ -13,6 +13,7 @@ from ..graph.values import LayerGraph
 from ..tasks import TASKS, task_with_head
 from ..tasks.classify import Classify
 from ..tasks.embed import FEATURES
+from ..tasks.task import ModelFacts
 from ..tensor import Shape
 from . import families
 from .advice import shapes_of
@@ -42,7 +43,7 @@ from .preparation import (
     usual_params,
     with_presets,
 )
-from .tracing import input_arithmetic
+from .tracing import first_element, input_arithmetic
 from .wiring import count_classes, evident_params, evident_wiring, require_evident, wiring_for
 
 _USUAL, _STRUCTURE = "what is usual for this head", "the network's outputs and last layers"
@@ -137,7 +138,11 @@ class _Sources(NamedTuple):
         # Only a classifier is likely to have a preparation and no head.
         if head is None and settings.sources["input_size"] == _USUAL and "mean" in merged(self.own).sources:
             return (USUAL_CLASSIFIER_SIDE,) * 2
-        return settings.input_size_for(_TYPICAL_SIDES)
+        size = settings.input_size_for(_TYPICAL_SIDES)
+        if settings.sources["input_size"] == _USUAL:
+            # A reader of text fixes its height alone.
+            return tuple(own if own > 0 else usual for own, usual in zip(self.image.sides, size, strict=True))
+        return size
 
     def states_preparation(self, head: str, *inferred: Evidence) -> bool:
         """Levels that the input's type proves do not say how the image is fitted."""
@@ -308,6 +313,9 @@ def processing_of(
     with suppress(*FAULTS):
         classes = count_classes(head, wired, pipeline.params | params)
     labels, labels_source = _labels(network, sources, head, classes)
+    if task:
+        gives_probabilities = all(first_element(value).is_probability for value in wired.values())
+        task.require_readable(ModelFacts(image.sides, shapes, gives_probabilities, labels, params))
     origins |= {"head": head_source, "outputs": outputs_source, "labels": labels_source}
     precision = next(_said(own, "precision"), (None,))[0]
     size = sources.size(head, *inferred)

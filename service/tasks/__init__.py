@@ -7,11 +7,14 @@ from .detect import Detect
 from .embed import Embed
 from .obb import RotatedBoxes
 from .pose import Pose
+from .read_text import ReadText
 from .segment import Segment
 from .task import Task
+from .text_regions import TextRegions
 
 TASKS: dict[str, Task] = {
-    each.name: each for each in (Classify(), Embed(), Segment(), Pose(), RotatedBoxes(), Detect())
+    each.name: each
+    for each in (Classify(), Embed(), Segment(), Pose(), RotatedBoxes(), Detect(), TextRegions(), ReadText())
 }
 
 

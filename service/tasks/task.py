@@ -45,9 +45,23 @@ class TaskRequest(NamedTuple):
     thresholds: Array
     # An instance of the task's `parameters`.
     params: Any
+    # What the task's `input_params` gave. It is empty for a network of one size.
+    input_params: Mapping[str, Any] = {}
 
     def named(self, number: int, score: float) -> Fields:
         return {"label": self.labels.get(number, str(number)), "class": number, "score": score}
+
+
+class ModelFacts(NamedTuple):
+    """What a task is told of a model, once all the evidence is read."""
+
+    # The input's height and width. -1 is free.
+    sides: Shape
+    # What feeds each of the head's inputs, and whether the last layers prove all those to be probabilities.
+    shapes: Mapping[str, Shape]
+    gives_probabilities: bool
+    labels: Mapping[int, str]
+    params: Params
 
 
 class Task(ABC):
@@ -86,6 +100,10 @@ class Task(ABC):
 
     def labels_in(self, metadata: Mapping[str, str]) -> Mapping[int, str] | None:
         return None
+
+    def require_readable(self, model: ModelFacts) -> None:
+        """Refuses a model whose outputs its own head would misread."""
+        return
 
     def input_params(self, sides: Shape, params: Any) -> dict[str, Any]:
         """For a network with a free side: those of the preparation that suit this photograph, such as its size."""
