@@ -11,11 +11,21 @@ INLINE Span span_of(int padding, int content, int length, int shown) {
 #define COLUMNS(source) span_of((source).fit.padding.x, (source).fit.content.x, (source).size.x, (source).shown.x)
 #define ROWS(source) span_of((source).fit.padding.y, (source).fit.content.y, (source).size.y, (source).shown.y)
 
-INLINE Taps weighed(const Preparation *preparation, Span span, int pixel, int length, bool is_row) {
+// OpenCV works a position out in doubles. In floats it is wrong often enough to change a weight, so integers correct it.
+INLINE float exact_position(Span span, int pixel, uint length, uint content) {
+    const uint whole = within((pixel - span.origin + 0.5f) * span.step, 0.0f, length);
+    const int rest = (2 * (uint)(pixel - span.first) + 1) * length - (2 * whole + 1) * content;
+    return whole + (float)rest / (2 * GREATEST(content, 1));
+}
+
+INLINE Taps weighed(const Preparation *preparation, const Source *source, int pixel, bool is_row) {
+    const Span span = is_row ? ROWS(*source) : COLUMNS(*source);
+    const int length = is_row ? source->size.y : source->size.x;
     Taps taps = taps_at(span, pixel, GREATEST(length, 1));
     if (preparation->variant) {
+        const float position = exact_position(span, pixel, length, is_row ? source->fit.content.y : source->fit.content.x);
+        taps = taps_around(position, GREATEST(length, 1));
         // Past the first or the last row, OpenCV blends that row with itself, which rounds differently.
-        const float position = (pixel - span.origin + 0.5f) * span.step + span.bias;
         if (is_row && position < 0.0f) taps = (Taps){0, 0, 0.0f, GREATEST(position + 1.0f, 0.0f)};
         if (is_row && position > length - 1) taps.high_weight = LEAST(position - (length - 1), 1.0f);
         taps.high_weight = as_int(taps.high_weight * 2048.0f + ROUNDER) & 0xFFF;
@@ -86,7 +96,7 @@ INLINE void prepare_band(const Preparation *preparation, const Source *source, u
     Line lines[2], fillers, means, deviations, inside;
     uint held[2] = {UINT_MAX, UINT_MAX};
     for (int x = 0; x < BAND; x++) {
-        if (x >= first && x < end) taps[x] = weighed(preparation, across, left + x, source->size.x, false);
+        if (x >= first && x < end) taps[x] = weighed(preparation, source, left + x, false);
         for (uint channel = 0; channel < channels; channel++) {
             const uint place = x * column_step + channel * channel_step;
             ((float *)&fillers)[place] = preparation->fillers[channel];
@@ -98,7 +108,7 @@ INLINE void prepare_band(const Preparation *preparation, const Source *source, u
     }
     for (int y = top; y < bottom; y++) {
         const bool covered = y >= down.first && y < down.end;
-        const Taps rows = weighed(preparation, down, y, source->size.y, true);
+        const Taps rows = weighed(preparation, source, y, true);
         for (uint row = rows.low; covered && row <= rows.high; row++) {
             // At whole ratios every other row has no weight, and whatever the line holds will do.
             if (held[row % 2] == row || (row > rows.low && rows.high_weight == 0.0f)) continue;
@@ -150,8 +160,8 @@ KERNEL prepare_image(PREPARATION_ARGUMENTS) {
         const bool is_inside = x >= across.first && x < across.end && y >= down.first && y < down.end;
         float4 pixel = 0.0f;
         if (is_inside) {
-            const Taps columns = weighed(preparation, across, x, source.size.x, false);
-            const Taps rows = weighed(preparation, down, y, source.size.y, true);
+            const Taps columns = weighed(preparation, &source, x, false);
+            const Taps rows = weighed(preparation, &source, y, true);
             const float4 low = resized_across(preparation, &source, rows.low, columns, format, arguments.channels);
             const float4 high = resized_across(preparation, &source, rows.high, columns, format, arguments.channels);
             pixel = BLEND(rows, low, high);

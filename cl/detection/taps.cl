@@ -11,10 +11,14 @@ typedef struct {
     float low_weight, high_weight;
 } Taps;
 
-INLINE Taps taps_at(Span span, int pixel, uint length) {
-    const float position = within((pixel - span.origin + 0.5f) * span.step + span.bias, 0.0f, length - 1);
+INLINE Taps taps_around(float position, uint length) {
+    position = within(position, 0.0f, length - 1);
     const uint low = position;
     return (Taps){low, LEAST(low + 1, length - 1), 1.0f - (position - low), position - low};
+}
+
+INLINE Taps taps_at(Span span, int pixel, uint length) {
+    return taps_around((pixel - span.origin + 0.5f) * span.step + span.bias, length);
 }
 
 #define BLEND(taps, low, high) ((taps).low_weight * (low) + (taps).high_weight * (high))

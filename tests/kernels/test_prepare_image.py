@@ -1,5 +1,6 @@
 """prepare_image on cases whose answers are known without running it."""
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -131,3 +132,12 @@ def test_a_line_fills_the_height_and_its_width_is_rounded_up(harness):
     boxes = np.float32([[0, 0, 10, 12], [0, 0, 11, 12], [0, 0, 50, 3], [0, 0, 1, 20]])
     crops = harness.check("prepare_image", params, {"image": image, "boxes": boxes})
     assert (crops[:, 0] > 0.5).sum(axis=2).tolist() == [[width] * 6 for width in (5, 6, 12, 1)]
+
+
+@pytest.mark.parametrize(("sides", "size"), [((9, 640), (14, 992)), ((480, 9), (736, 16)), ((12, 2300), (8, 1984))])
+def test_opencv_gives_the_same_pixels(harness, sides, size):
+    image = np.random.default_rng(0).integers(0, 256, (*sides, 3), np.uint8)
+    params = AS_PIXELS | {"input_size": size, "letterbox": "stretch", "resize": "opencv"}
+    np.testing.assert_array_equal(
+        harness.check("prepare_image", params, {"image": image})[0], cv2.resize(image, size[::-1])
+    )

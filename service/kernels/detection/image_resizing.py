@@ -24,7 +24,14 @@ Filtered = Literal[
 Resize = Literal["linear", "opencv", Filtered]
 
 
+class _ExactSpan(Span):
+    def positions(self) -> Array:
+        """As OpenCV works them out: in doubles, and then rounded."""
+        return ((np.arange(self.first, self.end) - self.origin + 0.5) * self.step + self.bias).astype(np.float32)
+
+
 def _as_opencv(planes: Array, down: Span, across: Span) -> Array:
+    down, across = _ExactSpan(*down), _ExactSpan(*across)
     low, high, shares = across.taps(planes.shape[2])
     weights = np.rint(shares * 2048)
     lines = ((2048 - weights) * planes[..., low] + weights * planes[..., high]).astype(np.int64) >> 4
