@@ -8,6 +8,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...errors import invalid
 from ...tensor import Array, Shape, TensorSpec, random_bits
 from ..primitive import OUTPUT, Arrays, Input, Sample, Specs, wrong_shape
 from ..variant import WorstCase
@@ -34,6 +35,9 @@ def placement_row(placement: Placement, sides: Shape, resize: Resize) -> list[in
 
 def placements_of(params: PhotographParameters, windows: ArrayLike) -> Array:
     """A window is a top, a left, a height and a width. One that is empty, or leaves the image, gives padding."""
+    # One resize can stand for several, but it would put the image in the wrong place if any of them pads.
+    if any(each.mode != "stretch" for each in params.earlier_sizings):
+        raise invalid("params.pad_strips", "A crop cannot be padded before it is resized. Give `pad_strips: false`.")
     given = np.asarray(windows, np.int64).reshape(-1, 4).clip(-1, MAX_SIDE + 1)
     is_used = (given[:, 2:] > 0).all(axis=1) & (given[:, :2] >= 0).all(axis=1)
     used = given[is_used]
