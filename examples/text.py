@@ -27,10 +27,9 @@ def main() -> None:
     detector, reader = (next(each for each in networks if kind in each.name) for kind in ("_det_", "_rec_"))
     photograph = ImageOps.exif_transpose(Image.open(sys.argv[1])) if len(sys.argv) > 1 else sign()
     with Client.local(models=[detector, reader]) as client:
-        lines = client.predict(detector.stem, photograph, {"head": "text_regions"})
-        for line in lines.predictions:
-            read = client.predict(reader.stem, photograph.crop(line["box"]))
-            print(f"{read.text} ({read.score:.2f}) at {line['box']}")
+        lines = client.predict(detector.stem, photograph, {"head": "text_regions", "then": {"model": reader.stem}})
+    for line in lines.predictions:
+        print(f"{line['text']} ({line['text_score']:.2f}) at {line['box']}")
     OUTPUT.mkdir(exist_ok=True)
     lines.draw().save(OUTPUT / "text.png")
 

@@ -110,6 +110,7 @@ class TextRegions(Task):
     outputs = ("probabilities",)
     head = PipelineDescription.model_validate(_HEAD)
     parameters = _Parameters
+    geometry = ("box", "corners")
     is_slow_to_read = True
     usual_params: ClassVar[Mapping[str, Any]] = {
         "input_size": 736,

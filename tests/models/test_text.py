@@ -32,6 +32,7 @@ def texts(tmp_path_factory):
     (folder / "characters.txt").write_text("\u3000\n7\n", encoding="utf-8")
     for name, model, description in (
         ("lines", detector(), "head: text_regions"),
+        ("again", detector(), "head: text_regions"),
         ("fixed", detector((64, 64)), "task: text_regions"),
         ("reader", reader(), ""),
         ("low", reader(None, 24), "task: read_text\nlabels: characters.txt\nparams: {line_height: 24}"),
@@ -198,6 +199,16 @@ def test_a_warm_start_plans_nothing(texts, tmp_path, monkeypatch, cache_folder):
     assert (expected := answers())[::2] == ([3, 1], "ab")
     with without_a_compiler():
         assert answers() == expected
+
+
+def test_a_chain_finds_lines_in_crops_only_if_it_pads_no_strips(texts, cache_folder):
+    picture, plain = page((96, 320), (10, 40, 310, 46)), AS_IT_IS | {"unclip_ratio": 0, "pad_strips": False}
+    with Client.local(models=texts) as client:
+        then = {"model": "again", "crop": "box", "margin": 0.5, "params": plain}
+        (found,) = client.predict("lines", picture, plain | {"then": then}).predictions
+        np.testing.assert_allclose([each["box"] for each in found["predictions"]], [found["box"]], atol=1)
+        with pytest.raises(ServiceError, match="pad_strips: false"):
+            client.predict("lines", picture, plain | {"then": then | {"params": AS_IT_IS}})
 
 
 def test_drawings(service):

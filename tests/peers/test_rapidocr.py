@@ -90,6 +90,15 @@ def test_the_boxes_and_their_order(client, theirs, name):
     np.testing.assert_allclose(sorted(each["score"] for each in found), sorted(expected.scores), atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["scan", "turned"])
+def test_a_whole_page(client, theirs, name):
+    page = PAGES[name]()
+    found = client.predict("det", page, {"then": {"model": "rec"}}).predictions
+    expected = theirs(bgr(page), True, False, True, text_score=0)
+    assert tuple(each["text"] for each in found) == expected.txts
+    np.testing.assert_allclose([each["text_score"] for each in found], expected.scores, atol=1e-3)
+
+
 def test_immichs_preparation(client, theirs):
     page, detector = PAGES["large"](), theirs._load_det_model()
     resized = np.asarray(Image.fromarray(page).resize((1888, 736), Image.Resampling.LANCZOS), np.float32)
@@ -136,11 +145,13 @@ def test_the_trained_networks_run_in_batches(client, name, params):
 
 
 @pytest.mark.slow
-def test_on_the_kernels_of_a_gpu(client, monkeypatch, context):
+def test_on_the_kernels_of_a_gpu(client, theirs, monkeypatch, context):
     picture, params = poster(40, 330, 26, 1), {"head": "text_regions", "min_shorter_side": 0}
-    (expected,), text = client.predict("det", picture, params).predictions, client.predict("rec", picture).text
+    (expected,) = client.predict("det", picture, params).predictions
+    (text,) = theirs._load_rec_model()(TextRecInput(bgr(picture))).txts
+    assert len(text) > 5
     pretend(monkeypatch, context, INTEGRATED)
     with Client.local(models=list(FILES.values())) as gpu:
         (found,) = gpu.predict(FILES["det"].stem, picture, params).predictions
         assert found == expected | {"score": pytest.approx(expected["score"], abs=1e-3)}
-        assert gpu.predict(FILES["rec"].stem, picture).text == text == WORDS[0]
+        assert gpu.predict(FILES["rec"].stem, picture).text == text
