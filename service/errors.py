@@ -20,6 +20,7 @@ class Code(StrEnum):
     STOPPING = "stopping"
     OVERLOADED = "overloaded"
     DEVICE_LOST = "device_lost"
+    MODEL_FAILED = "model_failed"
     DEADLINE = "deadline_exceeded"
     STORE_FULL = "store_full"
 
@@ -38,6 +39,7 @@ STATUSES: dict[str, int] = {
     Code.STOPPING: 503,
     Code.OVERLOADED: 503,
     Code.DEVICE_LOST: 503,
+    Code.MODEL_FAILED: 503,
     Code.DEADLINE: 504,
     Code.STORE_FULL: 507,
 }

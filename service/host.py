@@ -1,5 +1,6 @@
 """How many cores this process can keep busy, and how much memory is left for it. A container has limits of its own."""
 
+import ctypes
 import os
 import re
 import sys
@@ -42,6 +43,12 @@ def copies_that_fit(spared_bytes: int, root: Path = Path("/")) -> int:
     free = [limit - used for limit, used in _control_numbers(root, first_version, ("memory.max", "memory.current"))]
     free.append(1024 * _kibibytes(root / "proc/meminfo", "MemAvailable"))
     return (min(free) - spared_bytes) // (1024 * _kibibytes(root / "proc/self/status", "VmRSS"))
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what is freed in the midst of its heaps, until it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def switch_threads_often() -> None:

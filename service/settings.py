@@ -20,6 +20,7 @@ LogLevel = Annotated[
     Literal["debug", "info", "warning", "error"], one_of("level", ("debug", "info", "warning", "error"))
 ]
 
+Loading = Annotated[Literal["start", "on-demand"], one_of("time", ("start", "on-demand"))]
 Compression = Annotated[Literal["asked", "offered", "never"], one_of("policy", ("asked", "offered", "never"))]
 
 
@@ -120,7 +121,11 @@ class ServiceSettings(PipelineSettings):
         ByteSize(2**30), description="The most memory for one request's intermediate results."
     )
     max_model_bytes: Size = Field(
-        ByteSize(2**33), description="The most memory for all models' weights and activations."
+        ByteSize(2**33), description="The most memory for the loaded models' weights and activations."
+    )
+    load: Loading = Field("start", description="When models are loaded: at the `start`, or `on-demand`.")
+    idle_unload: Seconds = Field(
+        0, description="Frees a model that has been idle for this many seconds, until its next request. 0 never does."
     )
     max_store_bytes: Size = Field(ByteSize(2**31), description="The most memory for tensors stored on the device.")
     max_store_tensors: int = Field(4096, ge=0, description="How many tensors may be stored on the device.")

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -73,8 +74,9 @@ class _Routes:
         self._faults = ThrottledLog("DeepStack")
         self._uses_gpu = any(engine.device.kind == "gpu" for engine in state.service.engines)
 
-    async def _form(self, context: RequestContext) -> Parts:
-        """Refuses one without a key."""
+    @asynccontextmanager
+    async def _form(self, context: RequestContext) -> AsyncIterator[Parts]:
+        """Refuses one without a key. It is admitted only as the block ends, so that a load there holds up no others."""
         settings, kind = self._state.settings, context.headers.get(b"content-type", b"")
         chunks = Chunks(context, settings, limit=(min(_MAX_FORM_BYTES, settings.max_binary_bytes), "these routes"))
         pieces, size = [], 0
@@ -90,19 +92,29 @@ class _Routes:
                 text = b"".join(pieces).decode(errors="replace") if size <= _MAX_FIELDS_BYTES else ""
                 parts = [(name, value.encode()) for name, value in parse_qsl(text)]
             self._access.check_form(context, dict(parts).get("api_key", b""))
+            yield parts
             await context.hold(size)
         finally:
             self._arriving -= size
-        return parts
 
-    async def _detectors(self) -> list[str]:
-        models = [self._catalogue.model(name) for name in self._catalogue.models.entries]
-        return await asyncio.to_thread(lambda: [model.name for model in models if model.finds_boxes])
+    async def _detectors(self, passes_over_failures: bool) -> list[str]:
+        """A model that has never been loaded must be, once, to tell what it is."""
+        entries = self._catalogue.models.entries
+        for entry in entries.values():
+            if entry.finds_boxes is None:
+                try:
+                    async with self._state.models.using(entry) as model:
+                        entry.finds_boxes = await asyncio.to_thread(lambda: model.finds_boxes)
+                except ServiceError:
+                    if not passes_over_failures:
+                        raise
+        return [name for name, entry in entries.items() if entry.finds_boxes]
 
     async def _default_model(self) -> str:
         if name := self._state.settings.default_model:
             return name
-        if len(names := await self._detectors() or list(self._catalogue.models.entries)) == 1:
+        # One that cannot be loaded may be the detector that is meant.
+        if len(names := await self._detectors(False) or list(self._catalogue.models.entries)) == 1:
             return names[0]
         if not names:
             raise ServiceError(Code.NOT_FOUND, "The server has no model. Start it with --models.")
@@ -112,8 +124,10 @@ class _Routes:
     async def _detect(self, request: Request, file: str | None) -> Response:
         context = context_of(request.scope)
         try:
-            parts = await self._form(context)
-            name = self._catalogue.name_of(file or await self._default_model())
+            async with self._form(context) as parts:
+                name = self._catalogue.name_of(file or await self._default_model())
+                with self._state.models.lease() as lease:
+                    await lease.model(name)
             self._catalogue.models.find(name)
         except ServiceError as error:
             self._state.metrics.count("unknown", error.status)
@@ -164,8 +178,9 @@ class _Routes:
 
     async def list_models(self, request: Request) -> Response:
         """Those that find boxes."""
-        await self._form(context_of(request.scope))
-        return json_reply({"success": True, "models": await self._detectors(), **_MODULE})
+        async with self._form(context_of(request.scope)):
+            names = await self._detectors(True)
+        return json_reply({"success": True, "models": names, **_MODULE})
 
     async def status(self) -> Response:
         self._state.service.require_live()

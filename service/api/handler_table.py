@@ -5,7 +5,6 @@ import asyncio
 from fastapi import FastAPI
 
 from ..engine.catalogue import ModelChange
-from ..engine.parser import Parser
 from .oip.inference_handler import VERSION, InferenceHandler
 from .oip.regions import Regions
 from .prediction_handler import PredictionHandler
@@ -25,7 +24,7 @@ class HandlerTable:
 
     def apply(self, change: ModelChange) -> None:
         """On the event loop, so that a request finds one version or the other, and keeps the one that it found."""
-        if change.model is None:
+        if change.entry is None:
             self._state.metrics.forget(self._state.service.catalogue.models.find(change.name).label)
         self._state.service.loader.apply(change)
         self.refresh()
@@ -35,12 +34,12 @@ class HandlerTable:
         self._state.on_change()
         state, catalogue, handlers = self._state, self._state.service.catalogue, self.by_path
         handlers.clear()
-        handlers["/v1/run"] = TensorHandler(state, "run", Parser(catalogue.inline))
+        handlers["/v1/run"] = TensorHandler(state, None)
         for section in (catalogue.primitives, catalogue.pipelines, catalogue.models):
             for name, entry in section.entries.items():
-                handlers[f"/v1/{section.kind}s/{name}"] = TensorHandler(state, entry.label, Parser(entry.source))
-        for name, entry in catalogue.models.entries.items():
-            handlers[f"/v1/models/{name}/predict"] = PredictionHandler(state, entry.label, catalogue.model(name))
-        for name, entry in catalogue.everything.entries.items():
-            handler = InferenceHandler(state, self.regions, entry)
+                handlers[f"/v1/{section.kind}s/{name}"] = TensorHandler(state, entry)
+        for name, model in catalogue.models.entries.items():
+            handlers[f"/v1/models/{name}/predict"] = PredictionHandler(state, model)
+        for name, each in catalogue.everything.entries.items():
+            handler = InferenceHandler(state, self.regions, each)
             handlers[f"/v2/models/{name}/infer"] = handlers[f"/v2/models/{name}/versions/{VERSION}/infer"] = handler

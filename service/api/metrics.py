@@ -127,11 +127,15 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         health = self._health()
         cache, store, admission = health["cache"], health["store"], health["admission"]
+        models = health["models"]
         for name, meaning, count in (
             ("kernel_cache_hits", "Launches whose kernel was built already.", cache["hits"]),
             ("kernel_cache_misses", "Times that a wanted kernel was not built.", cache["misses"]),
             ("kernel_builds", "Kernels built and checked.", cache["builds"]),
             ("kernel_build_seconds", "Time spent building and checking kernels.", cache["build_seconds"]),
+            ("model_loads", "Models loaded for a request.", models["loads"]),
+            ("model_load_failures", "Such loads that failed.", models["failed_loads"]),
+            ("model_unloads", "Models unloaded for being idle, or to make room.", models["unloads"]),
             ("store_expired", "Tensors dropped for going unused.", store["expired"]),
             ("store_refused", "Requests refused because the store was full.", store["refused"]),
             (
@@ -147,6 +151,7 @@ class Metrics(Collector):
             ("kernels_building", "Builds waiting or under way.", cache["building"]),
             ("kernels_set_aside", "Kernels that failed their check.", len(cache["set_aside"])),
             ("plans_cached", "Executables in memory.", cache["plans"]),
+            ("model_bytes", "What counts against --max-model-bytes.", models["bytes"]),
             ("queue_depth", "Requests waiting for the device or running on it.", health["queue"]["depth"]),
             ("workers", "Further processes that answer predictions.", health["workers"]),
             ("device_lost", "1 when the process must be restarted.", health["status"] == "lost"),
@@ -164,6 +169,10 @@ class Metrics(Collector):
             ("store_limit_bytes", "The most bytes of tensors that may be on the device.", store["max_bytes"]),
         ):
             yield GaugeMetricFamily(f"clserve_{name}", meaning, level)
+        states = GaugeMetricFamily("clserve_models", "Models in each state.", labels=["state"])
+        for state, count in models["states"].items():
+            states.add_metric([state], count)
+        yield states
         memory = GaugeMetricFamily("clserve_memory_bytes", "Pooled tensor memory.", labels=["pool", "state"])
         for pool, use in health["memory"]["pools"].items():
             for state, size in use.items():

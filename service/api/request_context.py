@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Message, Receive, Scope, Send
 
+from ..engine.model_manager import Lease
 from ..errors import STATUSES, Code, ServiceError
 from ..settings import Settings
 from .admission import Admission, Ticket
@@ -27,6 +28,8 @@ class RequestContext:
     refusal: Mapping[str, str] = {}
     timing: Mapping[str, float] = {}
     answered = False
+    # Of a request that runs something, while it is being answered.
+    lease: Lease
 
     _waiting_since: float | None = None
     _receiving = _sending = _too_slow = _unframed = False

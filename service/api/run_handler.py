@@ -10,9 +10,12 @@ from starlette.types import Receive, Scope, Send
 
 from ..clock import elapsed_ms
 from ..engine.calls import Call, Result
+from ..engine.catalogue import Catalogue
+from ..engine.entries import Entry
 from ..engine.parser import Parsed, Parser
 from ..engine.requests import Request as RunRequest
 from ..errors import ServiceError
+from ..graph.pipeline import Pipeline
 from ..tensor import Array
 from .body import Body
 from .replies import error_reply, tensor_reply
@@ -30,11 +33,12 @@ def timing_header(report: Mapping[str, Any]) -> dict[str, str]:
 
 
 class RunHandler(ABC):
-    """`label` names it in the metrics."""
+    """It has no entry if its requests bring their own pipelines."""
 
-    def __init__(self, state: ServerState, label: str) -> None:
+    def __init__(self, state: ServerState, entry: Entry | None) -> None:
         self._state = state
-        self._label = label
+        self._needs = entry
+        self._label = entry.label if entry else "run"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         reply = await self.answer(context_of(scope), self._run)
@@ -47,7 +51,11 @@ class RunHandler(ABC):
         """Counts what comes of it."""
         try:
             self._state.service.require_ready()
-            reply = await run(context)
+            with self._state.models.lease() as context.lease:
+                # Before the body is read, so that those who wait for a load take none of the others' room.
+                if self._needs:
+                    await context.lease.cover(self._needs)
+                reply = await run(context)
         except Exception as error:
             self._state.metrics.count_failure(self._label, error, elapsed_ms(context.arrived))
             if isinstance(error, ServiceError):
@@ -58,6 +66,13 @@ class RunHandler(ABC):
 
     @abstractmethod
     async def _run(self, context: RequestContext) -> Response: ...
+
+    async def _has_had_to_load(self, context: RequestContext, request: RunRequest) -> bool:
+        """Takes the models that only the request names. If it was read without one of them, it must be read again."""
+        if not isinstance(request.source, Pipeline):
+            return False
+        await context.lease.cover(request.source, request.params)
+        return bool(request.source.unloaded_models(request.params))
 
     async def _accept(self, context: RequestContext, body: Body, parsed: Parsed) -> Call:
         body.require_room_for(parsed.located.in_binary)
@@ -92,18 +107,28 @@ class RunHandler(ABC):
         return result
 
 
+def _parser_of(entry: Entry) -> Parser:
+    return Parser(entry.source)
+
+
+def _inline_parser_of(catalogue: Catalogue) -> Parser:
+    return Parser(catalogue.inline)
+
+
 class TensorHandler(RunHandler):
     """For /v1's requests of tensors."""
 
-    def __init__(self, state: ServerState, label: str, parser: Parser) -> None:
-        super().__init__(state, label)
-        self._parser = parser
+    def _parser(self) -> Parser:
+        entry = self._needs
+        return entry.derived(_parser_of) if entry else self._state.service.catalogue.derived(_inline_parser_of)
 
     async def _run(self, context: RequestContext) -> Response:
         """The description first, and only once that is accepted and admitted, the tensors, straight into staging."""
-        body = Body(context, self._state.settings)
+        body, parser, host = Body(context, self._state.settings), self._parser(), self._state.host
         text = await body.read_json()
-        parsed = await self._state.host.with_json(context.owner, len(text), lambda: self._parser.read(text))
+        parsed = await host.with_json(context.owner, len(text), lambda: parser.read(text))
+        if await self._has_had_to_load(context, parsed.request):
+            parsed = await host.with_json(context.owner, len(text), lambda: self._parser().read(text))
         call = await self._accept(context, body, parsed)
         outputs, report = await self._execute(context, call, await self._receive(context, body, parsed, call))
         binary = body.json_length is not None if call.options.binary is None else call.options.binary

@@ -7,12 +7,14 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..engine.entries import Section
+from ..engine.entries import Entry, Section
+from ..errors import invalid
 from .handler_table import HandlerTable
 from .metrics import Metrics
 from .replies import json_reply
 from .schemas import BARE_FILE, ERRORS, PredictionReply, Reply, form_with, json_like, request_body
 from .server_state import ServerState
+from .uploads import described
 
 _RUN_EXAMPLE = {
     "pipeline": {
@@ -37,6 +39,23 @@ def add_run_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> 
         openapi_extra=request_body(json_like("RunRequest", _RUN_EXAMPLE)),
     )(handlers.by_path["/v1/run"].endpoint)
     catalogue = state.service.catalogue
+
+    @app.get(
+        "/v1/models/{name}",
+        tags=["catalogue"],
+        operation_id="describe_model",
+        summary="Describe a model",
+        responses=ERRORS,
+    )
+    async def describe_model(name: str, request: Request) -> Response:
+        """With `?load=true`, a model that is not loaded is loaded first, so that all of it is known."""
+        entry, load = catalogue.models.find(name), request.query_params.get("load", "false")
+        if load not in ("true", "false"):
+            raise invalid("load", "load must be true or false.")
+        if load == "false":
+            return json_reply(await asyncio.to_thread(lambda: entry.description))
+        return json_reply(await described(state, entry))
+
     for section in (lambda: catalogue.primitives, lambda: catalogue.pipelines, lambda: catalogue.models):
         _add_catalogue(app, state.metrics, section, handlers)
 
@@ -54,13 +73,15 @@ def add_run_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> 
         return await handlers.by_path[f"/v1/models/{name}/predict"].endpoint(request)
 
 
-def _require_known(metrics: Metrics, section: Section, name: str) -> None:
+def _require_known(metrics: Metrics, section: Section[Entry], name: str) -> None:
     if name not in section.entries:
         metrics.count("unknown", 404)
     section.find(name)
 
 
-def _add_catalogue(app: FastAPI, metrics: Metrics, section: Callable[[], Section], handlers: HandlerTable) -> None:
+def _add_catalogue(
+    app: FastAPI, metrics: Metrics, section: Callable[[], Section[Entry]], handlers: HandlerTable
+) -> None:
     kind = section().kind
 
     @app.get(f"/v1/{kind}s", tags=["catalogue"], operation_id=f"list_{kind}s", summary=f"List the {kind}s")
@@ -70,9 +91,12 @@ def _add_catalogue(app: FastAPI, metrics: Metrics, section: Callable[[], Section
 
     path = f"/v1/{kind}s/{{name}}"
 
-    @app.get(path, tags=["catalogue"], operation_id=f"describe_{kind}", summary=f"Describe a {kind}", responses=ERRORS)
     async def describe(name: str) -> Response:
         return json_reply(await asyncio.to_thread(lambda: section().find(name).description))
+
+    if kind != "model":
+        summary = f"Describe a {kind}"
+        app.get(path, tags=["catalogue"], operation_id=f"describe_{kind}", summary=summary, responses=ERRORS)(describe)
 
     # The reference has an operation for each name in place of this one.
     @app.post(path, include_in_schema=False)

@@ -123,10 +123,12 @@ def request_body(content: Json) -> Json:
 
 
 def complete_reference(app: FastAPI, catalogue: Catalogue, has_keys: bool) -> None:
-    generate = app.openapi
+    generate, version = app.openapi, catalogue.version
 
     def openapi() -> Json:
-        if app.openapi_schema is None:
+        nonlocal version
+        if app.openapi_schema is None or version != catalogue.version:
+            app.openapi_schema, version = None, catalogue.version
             _, schemas = models_json_schema(
                 [(RunRequest, "validation"), (InferRequest, "validation")], ref_template="#/components/schemas/{model}"
             )

@@ -14,6 +14,7 @@ from .metrics import Metrics
 class ServerState:
     def __init__(self, service: Service, settings: Settings, log: JsonLog | None, owners: Sequence[bytes]) -> None:
         self.service = service
+        self.models = service.models
         self.settings = settings
         self.log = log
         self.admission = Admission(settings, owners)

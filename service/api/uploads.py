@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from starlette.requests import Request
@@ -54,8 +55,14 @@ async def add_model(state: ServerState, handlers: HandlerTable, read: Callable[[
             raise ServiceError(code, clipped(str(error), 2000), "model") from None
 
     handlers.apply(change := await asyncio.to_thread(prepared))
-    assert change.model is not None
-    return change.model
+    assert change.entry is not None
+    return change.entry
+
+
+async def described(state: ServerState, entry: ModelEntry) -> dict[str, Any]:
+    """In full, for which it is loaded."""
+    async with state.models.using(entry):
+        return await asyncio.to_thread(lambda: entry.description)
 
 
 def _parts_of(name: str, content_type: bytes, pieces: list[bytes]) -> ModelParts:
@@ -90,7 +97,7 @@ def add_model_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -
             pieces = [piece async for piece in chunks.outside_the_budget()]
             kind = context.headers.get(b"content-type", b"")
             entry = await add_model(state, handlers, lambda: _parts_of(name, kind, pieces))
-        return json_reply(await asyncio.to_thread(lambda: entry.description))
+        return json_reply(await described(state, entry))
 
     @router.delete("/{name}", operation_id="delete_model", status_code=204)
     async def delete_model(name: str) -> Response:

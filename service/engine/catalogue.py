@@ -1,12 +1,13 @@
 """What can be run by name, and how that changes while a server runs."""
 
+import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import orjson
 
@@ -16,56 +17,85 @@ from ..disk_cache import DiskCache
 from ..errors import Code, ServiceError, SetupError, as_setup_error, clipped, invalid, unknown_name
 from ..graph.files import blaming, pipeline_files, read_pipeline
 from ..graph.format import PipelineDescription
-from ..graph.nodes import SingleNode
-from ..graph.pipeline import Pipeline
-from ..graph.shipped import SHIPPED, shipped_pipeline
+from ..graph.nodes import Params
+from ..graph.pipeline import Pipeline, models_named
+from ..graph.shipped import SHIPPED
 from ..kernels import PRIMITIVES
+from ..memo import Derived
 from ..models.configurations import ModelFile
 from ..models.files import ModelFiles
 from ..models.model import Model, ModelParts
 from ..models.processing import HeadPipeline
 from ..tasks import TASKS, task_with_head
-from .entries import Entry, ModelEntry, Section
+from .entries import Entry, ModelEntry, PipelineEntry, PrimitiveEntry, Section
 from .parser import Parser
+
+logger = logging.getLogger("clserve")
+
+Value = TypeVar("Value")
 
 
 class ModelChange(NamedTuple):
     name: str
     # None to remove it.
-    model: ModelEntry | None
-    # Those that have model nodes, made anew.
-    pipelines: dict[str, Entry]
+    entry: ModelEntry | None
 
 
 class Contents(NamedTuple):
     """What users have put in a catalogue, for another process."""
 
-    models: list[ModelParts]
+    # With how each is read, and its file. The parts are those of the ones that are loaded.
+    models: dict[str, tuple[Callable[[], ModelParts], Path | None, ModelParts | None]]
     # None for a shipped one.
     pipelines: dict[str, PipelineDescription | None]
+
+
+def _kept(parts: ModelParts) -> ModelParts:
+    return parts
 
 
 class Catalogue:
     """A change replaces whole sections, so that other threads see one state or the other."""
 
     def __init__(
-        self, folder: Path | None, models: Sequence[str] = (), precision: str = "model", cache: DiskCache | None = None
+        self,
+        folder: Path | None,
+        models: Sequence[str] = (),
+        precision: str = "model",
+        cache: DiskCache | None = None,
+        loads: bool = True,
+        idle_seconds: float = 0,
     ) -> None:
-        self._precision, self._cache = precision, cache
+        self._precision, self._cache, self._idle_seconds = precision, cache, idle_seconds
         self._folder = folder
-        # Always this one object, which the models hold.
+        # For every change of a model.
+        self.lock = threading.RLock()
+        # It grows whenever a served model comes, goes, is loaded or is unloaded.
+        self.version = 0
+        self._derived: Derived[Catalogue] = Derived()
+        # Of the served models that are loaded. Always this one object, which the models hold.
         self.networks: dict[str, Network] = {}
+        # Models that only the server's own code can name.
+        self.unlisted: dict[str, ModelEntry] = {}
         self._model_files = ModelFiles(models)
-        self._models = {name: self.model_of(ModelParts.read(file)) for name, file in self._model_files.named().items()}
-        self.networks |= {name: model.network for name, model in self._models.items()}
-        self.models = Section("model", {name: ModelEntry(model) for name, model in self._models.items()}, self._kind_of)
-        primitives = {name: Entry(name, name, partial(SingleNode, each)) for name, each in PRIMITIVES.items()}
-        self.primitives = Section("primitive", primitives, self._kind_of)
-        for name in self._models.keys() & primitives.keys():
-            raise SetupError(f"The model {self._models[name].origin} has a primitive's name; rename the file.")
+        entries = {name: self._entry_for(file) for name, file in self._model_files.named().items()}
+        self.models = Section("model", entries, self._kind_of)
+        self.primitives = Section("primitive", {name: PrimitiveEntry(name) for name in PRIMITIVES}, self._kind_of)
+        for name, entry in entries.items():
+            if name in PRIMITIVES:
+                raise SetupError(f"The model {entry.path} has a primitive's name; rename the file.")
+            if loads:
+                entry.model = self.model_of(entry.read())
+                self.networks[name] = entry.model.network
+            elif entry.path and not entry.path.exists():
+                logger.warning("The model %s does not exist. Its requests will fail until it does.", entry.path)
         # A user's file hides a shipped pipeline, so that a release which ships more breaks nobody.
         files = {name: self._file_entry(name, path) for name, path in self._pipeline_files().items()}
-        self._set({name: self._shipped_entry(name) for name in SHIPPED} | files)
+        self._set({name: self._pipeline_entry(name, None) for name in SHIPPED} | files)
+
+    def derived(self, make: Callable[["Catalogue"], Value]) -> Value:
+        """As an entry's, for what may refer to any of the networks."""
+        return self._derived.of(self, make)
 
     def _kind_of(self, name: str) -> str | None:
         sections = self.models, self.pipelines, self.primitives
@@ -78,90 +108,149 @@ class Catalogue:
         folders = {file.path.parent.resolve() for file in self._model_files.named().values()}
         return pipeline_files(self._folder, self._folder.resolve() in folders)
 
-    def _set(self, pipelines: Mapping[str, Entry]) -> None:
+    def _set(self, pipelines: Mapping[str, PipelineEntry]) -> None:
         self.pipelines = Section("pipeline", pipelines, self._kind_of)
+        self._hiding = [each for name, each in pipelines.items() if each.own and name in SHIPPED]
         # A user's pipeline hides a primitive, which a later release may have added under the same name.
-        self.everything = Section("model", {**self.primitives.entries, **pipelines, **self.models.entries})
+        everything: dict[str, Entry] = {**self.primitives.entries, **pipelines, **self.models.entries}
+        self.everything = Section("model", everything)
 
     def contents(self) -> Contents:
-        entries = self.pipelines.entries
-        pipelines = {name: None if each.is_shipped else self.head(name).description for name, each in entries.items()}
-        return Contents([each.parts for each in self._models.values()], pipelines)
+        with self.lock:
+            entries = self.models.entries.items()
+            models = {name: (each.read, each.path, each.model.parts if each.model else None) for name, each in entries}
+        return Contents(models, {name: each.own for name, each in self.pipelines.entries.items()})
 
     def take_over(self, contents: Contents) -> None:
-        def entry(name: str, description: PipelineDescription) -> Entry:
-            return Entry(name, f"pipeline/{name}", partial(self.inline, description), is_shipped=False)
-
-        self._set(
-            {name: entry(name, own) if own else self._shipped_entry(name) for name, own in contents.pipelines.items()}
-        )
-        for parts in contents.models:
-            self.apply(ModelChange(parts.name, ModelEntry(self.model_of(parts)), {}))
+        """The models get no idle time, since the other process sees to that."""
+        self._set({name: self._pipeline_entry(name, own) for name, own in contents.pipelines.items()})
+        for name, (read, path, parts) in contents.models.items():
+            entry = ModelEntry(name, read, path=path)
+            entry.model = self.model_of(parts) if parts else None
+            self.apply(ModelChange(name, entry))
 
     def model_of(self, parts: ModelParts) -> Model:
         return Model(parts, self.head, self.networks, self._precision, self._cache)
 
-    def change_of(self, name: str, model: Model | None) -> ModelChange:
+    def _entry_for(self, file: ModelFile) -> ModelEntry:
+        return ModelEntry(file.path.stem, partial(ModelParts.read, file), self._idle_seconds, file.path)
+
+    def entry_of(self, parts: ModelParts, file: ModelFile | None) -> ModelEntry:
+        """Not yet in the catalogue. With no file to read again, it keeps the parts."""
+        entry = self._entry_for(file) if file else ModelEntry(parts.name, partial(_kept, parts), self._idle_seconds)
+        entry.model = self.model_of(parts)
+        entry.kept_bytes = 0 if file else entry.model.weight_bytes
+        return entry
+
+    def model_entries(self) -> list[ModelEntry]:
+        """The unlisted ones too."""
+        return [*self.models.entries.values(), *self.unlisted.copy().values()]
+
+    def _served_networks(self) -> dict[str, Network | None]:
+        return {name: self.networks.get(name) for name in self.models.entries}
+
+    def change_of(self, name: str, entry: ModelEntry | None) -> ModelChange:
         """Refuses one that would break a pipeline."""
-        entry = self.pipelines.entries.get(name)
-        if model and (name in self.primitives.entries or (entry and not entry.is_shipped)):
-            raise invalid("name", f"{name!r} is the name of a {'pipeline' if entry else 'primitive'}; choose another.")
-        networks = {key: each for key, each in {**self.networks, name: model and model.network}.items() if each}
-        pipelines = {}
-        for key, entry in self.pipelines.entries.items():
-            description = self.head(key).description
-            if any(node.model == name or (node.model or "").startswith("$") for node in description.nodes):
-                pipelines[key] = replace(entry, load=partial(self.inline, description, networks))
+        taken = self.pipelines.entries.get(name)
+        if entry and (name in self.primitives.entries or (taken and not taken.is_shipped)):
+            raise invalid("name", f"{name!r} is the name of a {'pipeline' if taken else 'primitive'}; choose another.")
+        networks = {key: each for key, each in self._served_networks().items() if key != name}
+        networks |= {name: entry.loaded.network} if entry else {}
+        for key, each in self.pipelines.entries.items():
+            if each.may_run(name):
                 try:
-                    _ = pipelines[key].source
+                    self.inline(each.pipeline, networks)
                 except ServiceError as error:
                     raise invalid("name", f"The pipeline {key!r} needs this model as it is. {error}") from None
-        return ModelChange(name, ModelEntry(model) if model else None, pipelines)
+        return ModelChange(name, entry)
 
     def apply(self, change: ModelChange) -> None:
-        name, entry, pipelines = change
+        """The entry that goes keeps its model, for the requests that have found it."""
+        name, entry = change
+        with self.lock:
+            entries = {key: each for key, each in {**self.models.entries, name: entry}.items() if each}
+            self.models = Section("model", entries, self._kind_of)
+            self._set(self.pipelines.entries)
+            self._set_network(name, entry.model if entry else None)
+
+    def set_model(self, entry: ModelEntry, model: Model | None) -> None:
+        """As it is loaded or unloaded."""
+        with self.lock:
+            entry.model = model
+            entry.forget()
+            if self.models.entries.get(entry.name) is entry:
+                self._set_network(entry.name, model)
+
+    def _set_network(self, name: str, model: Model | None) -> None:
         old = self.networks.get(name)
-        entries = {key: each for key, each in {**self.models.entries, name: entry}.items() if each}
-        if entry:
-            self._models[name], self.networks[name] = entry.model, entry.model.network
+        if model:
+            self.networks[name] = model.network
         else:
-            del self._models[name], self.networks[name]
-        self.models = Section("model", entries, self._kind_of)
-        self._set({**self.pipelines.entries, **pipelines})
-        for model in self._models.values() if old else ():
-            model.forget_heads(old)
+            self.networks.pop(name, None)
+        self.version += 1
+        self._derived.forget()
+        # One that is not read has nothing to forget, and reading it would hold the lock.
+        users = [each for each in self.pipelines.entries.values() if each.is_read and each.may_run(name)]
+        for each in users:
+            each.forget()
+        # No shipped head runs a model.
+        if any(each.own for each in users):
+            for other in self.model_entries():
+                if other.model and other.model is not model:
+                    other.model.forget_heads(None if model else old)
+                    other.forget()
+
+    def needed_by(self, pipeline: PipelineDescription, params: Params) -> list[ModelEntry]:
+        """A name that is no model's is left for the pipeline to refuse."""
+        entries = self.models.entries
+        return [entries[name] for name in models_named(pipeline, params) if name in entries]
+
+    def needed_by_head(self, model: Model | None, params: Params) -> list[ModelEntry]:
+        """Which head a model has is known only once the head is made, unless something names it."""
+        pipelines = self.pipelines.entries
+        if model is None:
+            return []
+        if named := params.get("head") or model.description.head:
+            heads = [pipelines[named]] if isinstance(named, str) and named in pipelines else []
+        else:
+            heads = self._hiding
+        return [
+            entry
+            for head in heads
+            if head.own
+            for given in (model.description.params, {**model.description.params, **params})
+            for entry in self.needed_by(head.own, given)
+        ]
 
     def model(self, name: str) -> Model:
-        self.models.find(name)
-        return self._models[name]
+        """Where nothing is ever unloaded. Anything else takes a lease."""
+        return self.models.find(name).loaded
 
     def name_of(self, file: str) -> str:
         """Other programs name a model by its file, with or without the suffix."""
-        return file[:-5] if file not in self._models and file.lower().endswith(".onnx") else file
+        return file[:-5] if file not in self.models.entries and file.lower().endswith(".onnx") else file
 
     def head(self, name: str) -> HeadPipeline:
-        if name not in self.pipelines.entries:
+        if (entry := self.pipelines.entries.get(name)) is None:
             raise invalid(
                 "params.head", unknown_name("head", name, [*filter(task_with_head, TASKS), *self.pipelines.entries])
             )
-        pipeline = self.pipelines.entries[name].source
-        assert isinstance(pipeline, Pipeline)
-        return HeadPipeline(pipeline.description, self.pipelines.entries[name].is_shipped)
+        return HeadPipeline(entry.pipeline, entry.is_shipped)
 
-    def _shipped_entry(self, name: str) -> Entry:
-        return Entry(name, f"pipeline/{name}", lambda: Pipeline(shipped_pipeline(name), self.networks))
+    def _pipeline_entry(self, name: str, own: PipelineDescription | None) -> PipelineEntry:
+        return PipelineEntry(name, own, self._served_networks)
 
-    def _file_entry(self, name: str, path: Path) -> Entry:
-        if name in self._models:
+    def _file_entry(self, name: str, path: Path) -> PipelineEntry:
+        if name in self.models.entries:
             raise SetupError(f"The pipeline file {path} has a model's name; rename one of them.")
-        entry = Entry(name, f"pipeline/{name}", partial(self.read_file, path), is_shipped=False)
-        _ = entry.source
-        return entry
+        return self._pipeline_entry(name, self.read_file(path).description)
 
-    def inline(self, description: PipelineDescription, networks: Mapping[str, Network] | None = None) -> Pipeline:
-        """Checks its shapes too, where it says what they are."""
-        pipeline = Pipeline(description, self.networks if networks is None else networks)
-        if (fixed := pipeline.fixed_inputs()) is not None:
+    def inline(
+        self, description: PipelineDescription, networks: Mapping[str, Network | None] | None = None
+    ) -> Pipeline:
+        """Checks its shapes too, where it says what they are and its models are loaded."""
+        pipeline = Pipeline(description, self._served_networks() if networks is None else networks)
+        if (fixed := pipeline.fixed_inputs()) is not None and not pipeline.unloaded_models({}):
             lower(pipeline.graph({}, fixed), fixed)
         return pipeline
 
@@ -171,15 +260,23 @@ class Catalogue:
         if example := pipeline.description.example:
             with as_setup_error(f"The example in the pipeline file of {path.stem!r} does not work:"):
                 request = Parser(pipeline).read(orjson.dumps(example)).request
+                if pipeline.unloaded_models(request.params):
+                    return pipeline
                 graph = pipeline.graph(request.params, {**request.specs, **request.refs})
                 if not request.refs:
                     lower(graph, request.specs)
         return pipeline
 
-    def set_pipeline(self, name: str, entry: Entry | None) -> None:
-        self._set({key: each for key, each in {**self.pipelines.entries, name: entry}.items() if each})
-        for model in self._models.values():
-            model.forget_heads()
+    def set_pipeline(self, name: str, entry: PipelineEntry | None) -> None:
+        with self.lock:
+            self._set({key: each for key, each in {**self.pipelines.entries, name: entry}.items() if each})
+            if entry:
+                # A model may have been loaded or unloaded since it was read.
+                entry.forget()
+            for other in self.model_entries():
+                if other.model:
+                    other.model.forget_heads()
+                    other.finds_boxes = None
 
     def names_on_disk(self) -> list[str]:
         with self.as_refusal():
@@ -189,27 +286,31 @@ class Catalogue:
         with self.as_refusal():
             return self._model_files.named().get(name)
 
-    def read_again(self, name: str) -> Entry | None:
+    def read_again(self, name: str) -> PipelineEntry | None:
         """A pipeline. None for a primitive or an uploaded model, which stay as they are."""
-        if name in self._models:
+        if name in self.models.entries:
             return None
         with self.as_refusal():
             files = self._pipeline_files()
             if name in files:
                 return self._file_entry(name, files[name])
         if name in SHIPPED:
-            return self._shipped_entry(name)
+            return self._pipeline_entry(name, None)
         if name in self.pipelines.entries or name not in self.primitives.entries:
             raise ServiceError(Code.NOT_FOUND, unknown_name("pipeline or model file", name, self.names_on_disk()))
         return None
 
+    def without_folders(self, message: str) -> str:
+        """A client is told the file's name, but not where the server keeps it."""
+        if self._folder:
+            message = message.replace(f"{self._folder}{os.sep}", "").replace(str(self._folder), "--pipelines")
+        for folder in self._model_files.folders:
+            message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), "--models")
+        return message
+
     @contextmanager
     def as_refusal(self) -> Iterator[None]:
-        """A client is told the file's name, but not where the server keeps it."""
         try:
             yield
         except SetupError as error:
-            message = str(error).replace(f"{self._folder}{os.sep}", "").replace(str(self._folder), "--pipelines")
-            for folder in self._model_files.folders:
-                message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), "--models")
-            raise invalid(None, clipped(message, 2000)) from None
+            raise invalid(None, clipped(self.without_folders(str(error)), 2000)) from None

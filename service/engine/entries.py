@@ -1,59 +1,187 @@
 """One thing that can be run by name, and how it describes itself."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from concurrent.futures import Future
+from functools import cached_property
+from math import inf
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..compiler.lower import lower
-from ..compiler.network import free_shape
+from ..compiler.network import Network, free_shape
 from ..compiler.schedule import schedule
 from ..errors import Code, ServiceError, unknown_name
 from ..fields import schema_of
+from ..graph.format import PipelineDescription
 from ..graph.nodes import SingleNode, Source
 from ..graph.onnx.file import Port
-from ..graph.pipeline import Pipeline
+from ..graph.pipeline import Pipeline, models_named
+from ..graph.shipped import shipped_pipeline
+from ..kernels import PRIMITIVES
 from ..kernels.selector import Candidate
-from ..models.model import Model
+from ..memo import Derived
+from ..models.model import Model, ModelParts
 from ..plan import ANY_DEVICE
 from ..tensor import Shape, TensorSpec
 from .signatures import Signature, signature_of
 
+Value = TypeVar("Value")
 
-@dataclass(eq=False)
+STATES = ("ready", "unloaded", "loading", "failed")
+
+
+def _source_of(entry: "Entry") -> Source:
+    return entry.make_source()
+
+
+def _description_of(entry: "Entry") -> dict[str, Any]:
+    return {"name": entry.name, **entry.make_description()}
+
+
+def _signature_of(entry: "Entry") -> Signature:
+    return entry.make_signature()
+
+
 class Entry:
-    """Most commands use one entry of many, so each is loaded when it is first used."""
+    """Most commands use one entry of many, so each is made when it is first used."""
 
-    name: str
-    # Its name in metrics and logs.
-    label: str
-    load: Callable[[], Source]
-    is_shipped: bool = True
+    def __init__(self, name: str, label: str, is_shipped: bool) -> None:
+        self.name, self.is_shipped = name, is_shipped
+        # Its name in metrics and logs.
+        self.label = label
+        self._derived: Derived[Entry] = Derived()
 
-    @cached_property
+    def derived(self, make: Callable[["Entry"], Value]) -> Value:
+        """The one place to keep whatever refers to its networks, since an unloaded model must leave nothing behind."""
+        return self._derived.of(self, make)
+
+    def forget(self) -> None:
+        self._derived.forget()
+
+    @property
     def source(self) -> Source:
-        return self.load()
+        return self.derived(_source_of)
 
-    @cached_property
+    @property
     def description(self) -> dict[str, Any]:
-        return {"name": self.name, **describe(self.source)}
+        return self.derived(_description_of)
 
-    @cached_property
+    @property
     def signature(self) -> Signature:
+        return self.derived(_signature_of)
+
+    def make_source(self) -> Source:
+        raise NotImplementedError
+
+    def make_description(self) -> dict[str, Any]:
+        return describe(self.source)
+
+    def make_signature(self) -> Signature:
         return signature_of(self.source, self.description["example"])
 
 
-class ModelEntry(Entry):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model.name, f"model/{model.name}", partial(SingleNode, model.network), is_shipped=False)
-        self.model = model
+class PrimitiveEntry(Entry):
+    def __init__(self, name: str) -> None:
+        super().__init__(name, name, True)
+
+    def make_source(self) -> Source:
+        return SingleNode(PRIMITIVES[self.name])
+
+
+class PipelineEntry(Entry):
+    def __init__(
+        self, name: str, own: PipelineDescription | None, networks: Callable[[], Mapping[str, Network | None]]
+    ) -> None:
+        """With no description of its `own`, it is a shipped one."""
+        super().__init__(name, f"pipeline/{name}", own is None)
+        self.own, self._networks = own, networks
 
     @cached_property
+    def pipeline(self) -> PipelineDescription:
+        return self.own or shipped_pipeline(self.name)
+
+    @property
+    def is_read(self) -> bool:
+        return self.own is not None or "pipeline" in vars(self)
+
+    def may_run(self, model: str) -> bool:
+        return any(node.model == model or (node.model or "").startswith("$") for node in self.pipeline.nodes)
+
+    def make_source(self) -> Source:
+        return Pipeline(self.pipeline, self._networks())
+
+    def make_description(self) -> dict[str, Any]:
+        try:
+            return describe(self.source)
+        except ServiceError:
+            # It does not fit a model that was loaded after it. That is for its own requests to hear, and not a list.
+            return describe(
+                Pipeline(self.pipeline, dict.fromkeys([*self._networks(), *models_named(self.pipeline, {})]))
+            )
+
+
+class ModelEntry(Entry):
+    """It lasts through loads and unloads, which change it under the catalogue's lock. A replacement is another."""
+
+    def __init__(
+        self, name: str, read: Callable[[], ModelParts], idle_seconds: float = 0, path: Path | None = None
+    ) -> None:
+        super().__init__(name, f"model/{name}", False)
+        self.read, self.idle_seconds, self.path = read, idle_seconds, path
+        # For messages, which do not say where the server keeps its files.
+        self.title = Path(name).name if Path(name).is_absolute() else name
+        self.model: Model | None = None
+        self.loading: Future[None] | None = None
+        # Whether a server that is starting has yet to run it.
+        self.is_warming = False
+        # Of the last load, and the earliest time for another.
+        self.error: str | None = None
+        self.next_try = -inf
+        self.users, self.last_used = 0, -inf
+        # Its weights, and once it has run, its arenas too.
+        self.size = 0
+        # Of an upload's weights, which stay on the host.
+        self.kept_bytes = 0
+        # None until that has been found out.
+        self.finds_boxes: bool | None = None
+        self._last_description: dict[str, Any] = {}
+
+    @property
+    def state(self) -> str:
+        if self.loading or self.is_warming:
+            return "loading"
+        return "ready" if self.model else "failed" if self.error else "unloaded"
+
+    @property
+    def is_spare(self) -> bool:
+        return self.state == "ready" and not self.users
+
+    @property
+    def loaded(self) -> Model:
+        """It is sure to be so only under a lease."""
+        if (model := self.model) is None:
+            raise self.failure()
+        return model
+
+    def failure(self) -> ServiceError:
+        return ServiceError(Code.MODEL_FAILED, self.error or f"The model {self.title!r} is not loaded.")
+
+    def make_source(self) -> Source:
+        return SingleNode(self.loaded.network)
+
+    @property
     def description(self) -> dict[str, Any]:
-        network = self.model.network
-        return {
-            "name": self.name,
-            "inputs": _inputs(self.source),
+        """It loads nothing, so it may have only what was said before, or next to nothing."""
+        state, error = self.state, self.error
+        return super().description | {"state": state, "error": error if state == "failed" else None}
+
+    def make_description(self) -> dict[str, Any]:
+        if (model := self.model) is None:
+            unknown = {"inputs": [], "outputs": [], "params": object_schema({})}
+            return self._last_description or unknown | {"predict": {"task": None, "problem": "It is not loaded."}}
+        network = model.network
+        self._last_description = described = {
+            "inputs": _inputs(SingleNode(network)),
             "outputs": [
                 {"name": name, "dtype": port.dtype, "shape": _listed(free_shape(port))}
                 for name, port in network.file.outputs.items()
@@ -61,27 +189,30 @@ class ModelEntry(Entry):
             "params": object_schema({}),
             "opset": network.file.opset,
             "precision": network.precision,
-            "predict": _predictions(self.model),
-            "memory": _memory(self.model),
+            "predict": _predictions(model),
+            "memory": _memory(model),
             "unsupported": network.unsupported,
         }
+        return described
 
-    @cached_property
-    def signature(self) -> Signature:
+    def make_signature(self) -> Signature:
         def spec(port: Port) -> TensorSpec:
             return TensorSpec(port.dtype, (-1,) if (shape := free_shape(port)) is None else shape)
 
-        file = self.model.network.file
+        file = self.loaded.network.file
         return Signature(*({name: spec(port) for name, port in ports.items()} for ports in (file.inputs, file.outputs)))
 
 
-class Section(NamedTuple):
+Kind = TypeVar("Kind", bound=Entry, covariant=True)
+
+
+class Section(NamedTuple, Generic[Kind]):
     kind: str
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, Kind]
     # What a name stands for, if anything, in whichever section has it.
     kind_of: Callable[[str], str | None] = lambda _: None
 
-    def find(self, name: str) -> Entry:
+    def find(self, name: str) -> Kind:
         if name not in self.entries:
             if kind := self.kind_of(name):
                 raise ServiceError(Code.NOT_FOUND, f"{name!r} is a {kind}, and not a {self.kind}.")

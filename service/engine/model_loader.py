@@ -1,14 +1,19 @@
-"""Models that are about to serve: checking that they fit, and running each once."""
+"""Bringing a model into memory, where it must fit and is run once, and taking it out again."""
 
-from collections.abc import Iterator
+import gc
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import Code, ServiceError, SetupError, invalid
 from ..graph.nodes import SingleNode
+from ..host import return_freed_memory
 from ..kernels.primitive import Arrays, Specs
+from ..models.configurations import ModelFile
 from ..models.model import Model, ModelParts
 from ..models.text import TYPICAL_TEXT
 from ..tensor import DTYPES, TensorSpec
@@ -16,11 +21,14 @@ from .calls import Call
 from .catalogue import ModelChange
 from .compilation import RUNS_BEFORE_SPECIALISING
 from .engine import Engine
+from .entries import ModelEntry
 from .predictions import Prediction
 from .requests import NO_OPTIONS, Request
 
 if TYPE_CHECKING:
     from .service import Service
+
+logger = logging.getLogger("clserve")
 
 MAX_MODELS = 256
 # For free axes. Small images and large ones may get different kinds of convolution.
@@ -36,34 +44,68 @@ def _raw_call(engine: Engine, model: Model, specs: Specs) -> Call:
 
 
 class ModelLoader:
-    """One change at a time."""
+    """For any thread. Uploads and removals come one at a time."""
 
-    def __init__(self, service: "Service") -> None:
-        self._service, self._catalogue = service, service.catalogue
-        # Each model's weights, and once it has run, its arenas too.
-        self._sizes: dict[str, int] = {}
-        for name in self._catalogue.models.entries:
-            self._admit(model := self._catalogue.model(name), model.weight_bytes)
+    def __init__(self, service: "Service", is_server: bool) -> None:
+        self._service, self._catalogue, self._is_server = service, service.catalogue, is_server
+        self.unloads = 0
+        loaded = [each for each in self._catalogue.models.entries.values() if each.model]
+        for entry in loaded:
+            self._admit(entry, entry.loaded, entry.loaded.weight_bytes)
+            entry.is_warming, entry.last_used = is_server, monotonic()
+        # A server has the collector pass over all that it made as it started.
+        self._has_frozen_models = is_server and bool(loaded)
 
     @property
     def total_bytes(self) -> int:
-        return sum(self._sizes.copy().values())
+        return sum(each.size for each in self._catalogue.model_entries())
 
-    def _require_room(self, model: Model, size: int) -> None:
-        total = size + sum(each for name, each in self._sizes.items() if name != model.name)
+    def _others(self, entry: ModelEntry) -> list[ModelEntry]:
+        """Without the one that it is to replace."""
+        unlisted = self._catalogue.unlisted.get(entry.name) is entry
+        own = entry if unlisted else self._catalogue.models.entries.get(entry.name)
+        return [each for each in self._catalogue.model_entries() if each is not own]
+
+    def _require_room(self, model: Model, total: int, what: str = "models") -> None:
         settings, least = self._service.settings, min(engine.device.memory_bytes for engine in self._service.engines)
         for limit, whose in (settings.max_model_bytes, "--max-model-bytes is"), (least, "the device has"):
             if total > limit:
-                cause = f"with it, the models take {total} bytes, and {whose} {limit}"
+                cause = f"with it, the {what} take {total} bytes, and {whose} {limit}"
                 raise NoRoomError(f"The model {model.origin} does not fit: {cause}.")
 
-    def _admit(self, model: Model, size: int) -> None:
-        self._require_room(model, size)
-        self._sizes[model.name] = size
+    def _admit(self, entry: ModelEntry, model: Model, size: int) -> None:
+        with self._catalogue.lock:
+            self._require_room(model, size + sum(each.size for each in self._others(entry)))
+            entry.size = size
+
+    def _gives_way(self, entry: ModelEntry) -> bool:
+        return entry.is_spare and (bool(entry.idle_seconds) or self._service.settings.load == "on-demand")
+
+    def _fit(self, entry: ModelEntry, model: Model, check: Callable[[], object], runs: bool) -> None:
+        """Models that nobody is using make room for it, the longest idle first."""
+        staying = sum(each.size for each in self._others(entry) if not self._gives_way(each))
+        self._require_room(model, model.weight_bytes + staying)
+        check()
+        while True:
+            try:
+                self._admit(entry, model, model.weight_bytes)
+                if runs:
+                    self._admit(entry, model, self._run_once(model))
+                return
+            except NoRoomError:
+                if not (spare := list(filter(self._gives_way, self._others(entry)))):
+                    raise
+            self.unload({min(spare, key=lambda each: each.last_used)}.__contains__, "another needs its room")
 
     def warm_up(self) -> None:
-        for name in self._catalogue.models.entries:
-            self._admit(model := self._catalogue.model(name), self._run_once(model))
+        entries = [each for each in self._catalogue.models.entries.values() if each.model]
+        for entry in entries:
+            # In a worker, its head may run a model that the server has unloaded.
+            if all(each.model for each in self._catalogue.needed_by_head(entry.model, {})):
+                self._admit(entry, model := entry.loaded, self._run_once(model))
+                entry.finds_boxes = model.finds_boxes
+        for entry in entries:
+            entry.last_used, entry.is_warming = monotonic(), False
 
     def _likeliest_call(self, engine: Engine, model: Model) -> tuple[Call, Arrays] | None:
         """With the inputs that must not be zeros. None where nothing says what its inputs might be."""
@@ -128,29 +170,94 @@ class ModelLoader:
         compiled = [call.compilation for call, _ in calls]
         return sum(each.constant_bytes + each.schedule.memory.intermediate_bytes for each in compiled)
 
-    def prepare(self, parts: ModelParts) -> ModelChange:
+    def prepare(self, parts: ModelParts, file: ModelFile | None = None) -> ModelChange:
         """Blocks until the model can answer. Whatever is serving goes on."""
-        if len(self._sizes.keys() | {parts.name}) > MAX_MODELS:
+        if len(self._catalogue.models.entries.keys() | {parts.name}) > MAX_MODELS:
             raise invalid("name", f"There are {MAX_MODELS} models already, which is the limit.")
-        model = self._catalogue.model_of(parts)
-        try:
-            self._require_room(model, model.weight_bytes)
+        entry = self._catalogue.entry_of(parts, file)
+        model = entry.loaded
+
+        def check() -> None:
+            # Unloading does not free these, so they have the limit to themselves as well.
+            self._require_room(model, sum(each.kept_bytes for each in (entry, *self._others(entry))), "uploads")
             model.require_usable()
-            change = self._catalogue.change_of(model.name, model)
-            self._admit(model, self._run_once(model))
+            self._catalogue.change_of(entry.name, entry)
+
+        try:
+            with self._service.models.lease() as lease:
+                for needed in self._catalogue.needed_by_head(model, {}):
+                    if needed.name != entry.name:
+                        lease.cover_here(needed)
+                self._fit(entry, model, check, runs=True)
+                entry.finds_boxes = model.finds_boxes
         except BaseException:
             self._retire(model)
             raise
-        return change
+        return ModelChange(entry.name, entry)
+
+    def apply(self, change: ModelChange) -> None:
+        with self._catalogue.lock:
+            if (old := self._catalogue.models.entries.get(change.name)) and old.model:
+                self._retire(old.model)
+            if change.entry:
+                change.entry.last_used = monotonic()
+            self._catalogue.apply(change)
+
+    def load(self, entry: ModelEntry, parts: ModelParts) -> Model:
+        """Blocks until the model can be installed.
+
+        A head that runs other models is left for the request to try, since loads that waited for loads might do so
+        in a circle.
+        """
+        model = self._catalogue.model_of(parts)
+        stands_alone = not self._catalogue.needed_by_head(model, {})
+        runs = stands_alone and self._is_server
+        try:
+            self._fit(entry, model, model.require_usable if stands_alone else model.network.require_supported, runs)
+            entry.finds_boxes = model.finds_boxes if runs else None
+        except BaseException:
+            self._retire(model)
+            raise
+        return model
+
+    def install(self, entry: ModelEntry, model: Model) -> None:
+        self._catalogue.set_model(entry, model)
+        if entry not in self._catalogue.model_entries():
+            # It was replaced or removed meanwhile, and serves only those that waited.
+            self._retire(model)
+
+    def unload(self, is_due: Callable[[ModelEntry], bool], reason: str) -> None:
+        """Of those that no request is using. It blocks until their memory is free."""
+        with self._catalogue.lock:
+            due = {each: each.loaded for each in self._catalogue.model_entries() if each.is_spare and is_due(each)}
+            for entry in due:
+                self._catalogue.set_model(entry, None)
+                entry.size = 0
+        if not due:
+            return
+        titles = [entry.title for entry in due]
+        while due:
+            self._retire(due.popitem()[1])
+        self._free_memory()
+        for title in titles:
+            logger.info("Unloaded the model %r, since %s.", title, reason)
+        with self._catalogue.lock:
+            self.unloads += len(titles)
 
     def _retire(self, model: Model) -> None:
         for engine in self._service.engines:
             for network in filter(None, {model.network, *model.towers}):
                 engine.executables.retire(network)
 
-    def apply(self, change: ModelChange) -> None:
-        with suppress(ServiceError):
-            self._retire(self._catalogue.model(change.name))
-        if change.model is None:
-            self._sizes.pop(change.name, None)
-        self._catalogue.apply(change)
+    def _free_memory(self) -> None:
+        # A plan that waits to be written holds its weights.
+        self._service.plans.flush()
+        if self._has_frozen_models:
+            gc.unfreeze()
+        gc.collect()
+        if self._has_frozen_models:
+            gc.freeze()
+        for engine in self._service.engines:
+            # Arenas are pooled, and are no one model's.
+            engine.executor.memory.free_idle()
+        return_freed_memory()

@@ -23,6 +23,7 @@ from .catalogue import Catalogue, Contents
 from .device_setup import open_contexts
 from .engine import SMALL_JOB_BYTES, Engine
 from .model_loader import ModelLoader
+from .model_manager import ModelManager
 from .plan_store import PlanStore
 from .requests import Request, require_keepable
 from .scheduler import Scheduler
@@ -40,22 +41,31 @@ class Service:
         """A worker is given its server's `contents`, and settings that name no models and no pipelines."""
         self.settings = settings
         cache = DiskCache(settings.cache_dir / "plans", settings.max_plan_bytes) if settings.max_plan_bytes else None
-        self.catalogue = Catalogue(settings.pipelines, settings.models, settings.precision, cache)
+        self.catalogue = Catalogue(
+            settings.pipelines,
+            settings.models,
+            settings.precision,
+            cache,
+            settings.load == "start",
+            settings.idle_unload,
+        )
         if contents:
             self.catalogue.take_over(contents)
-        self._plans = PlanStore(cache)
-        for name in () if contents else self.catalogue.models.entries:
+        self.plans = PlanStore(cache)
+        # A worker's have been checked by its server.
+        for name in () if contents else self.catalogue.networks:
             self.catalogue.model(name).require_usable()
         contexts, self._passed_over = open_contexts(settings, is_server)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
         self.engines = [
-            Engine(context, settings, self.catalogue, self.store, self._plans, is_server, bool(contents))
+            Engine(context, settings, self.catalogue, self.store, self.plans, is_server, bool(contents))
             for context in contexts
         ]
         # It gets the tensors that are uploaded, so that those can be used together without a copy.
         self.first = self.engines[0]
         self._scheduler = Scheduler(self.engines)
-        self.loader = ModelLoader(self)
+        self.loader = ModelLoader(self, is_server)
+        self.models = ModelManager(self)
         self.queue_depth = 0
         self._depths_by_key: Counter[bytes] = Counter()
         # Only a server builds its kernels before it takes requests.
@@ -83,9 +93,11 @@ class Service:
             return [work(self.first), *others]
 
     def close(self) -> None:
+        self.models.begin_closing()
         for engine in self.engines:
             engine.close()
-        self._plans.flush()
+        self.models.close()
+        self.plans.flush()
         self.store.close()
 
     def bound(self, memory_bytes: int, kernel_seconds: float) -> None:
@@ -220,6 +232,7 @@ class Service:
             "devices": devices,
             "passed_over": [{"device": device, "reason": reason} for device, reason in self._passed_over.items()],
             "queue": {"depth": self.queue_depth, "limit": self.settings.max_queue},
+            "models": self.models.health(),
             "store": self.store.usage(),
         }
 

@@ -37,16 +37,30 @@ def _substituted(value: object, params: Mapping[str, Any]) -> object:
     return value if name is None else params[name]
 
 
+def models_named(description: PipelineDescription, params: Params) -> list[str]:
+    """Those that it runs with these parameters, which are not checked yet."""
+    names = []
+    for node in description.nodes:
+        name = node.model
+        if (chooser := _parameter_of(name)) is not None:
+            name = description.params.get(chooser) if params.get(chooser) is None else params[chooser]
+        if isinstance(name, str):
+            names.append(name)
+    return names
+
+
 class Pipeline(Source):
     outputs: dict[str, str]
 
     def __init__(
         self,
         description: PipelineDescription,
-        models: Mapping[str, Primitive[Any]] = MappingProxyType({}),
+        models: Mapping[str, Primitive[Any] | None] = MappingProxyType({}),
         primitives: Mapping[str, Primitive[Any]] = PRIMITIVES,
     ) -> None:
+        """A model that is None is not loaded. The pipeline can then describe itself, but not run that model."""
         self.description = description
+        self._unloaded = {name for name, model in models.items() if model is None}
         self._declared = {name: declared or Declaration() for name, declared in description.inputs.items()}
         self._kinds = _kinds_of_names(description)
         # The parameter that names each node's model, where one does.
@@ -60,8 +74,9 @@ class Pipeline(Source):
         self._primitives = {
             node.name: chosen.get(node.name) or UnchosenModel(node, description) for node in description.nodes
         }
-        self.uses = frozenset([*chosen.values(), *self._known[0].values()])
-        self.key = hashlib.sha256(repr(description).encode()).digest(), *chosen.values(), *self._known[0].values()
+        usable = [each for each in (*chosen.values(), *self._known[0].values()) if each]
+        self.uses = frozenset(usable)
+        self.key = hashlib.sha256(repr(description).encode()).digest(), *usable
         self._values = {name: values_of(name, primitive) for name, primitive in self._primitives.items()}
         self._reads = {node.name: self._wired(node) for node in description.nodes}
         self._nodes = self._in_order()
@@ -180,6 +195,11 @@ class Pipeline(Source):
                     hidden = node.origins if node.origins and ELSEWHERE in node.origins else {}
                     raise in_node(node.name, error, hidden) from None
 
+    def unloaded_models(self, params: Params) -> list[str]:
+        """Those that it would run, and that were not loaded when it was made."""
+        names = models_named(self.description, params) if self._unloaded else []
+        return [name for name in names if name in self._unloaded]
+
     def fixed_inputs(self) -> dict[str, TensorSpec] | None:
         """Where the file says all that a request would, so that its shapes can be checked without one."""
         fixed = {
@@ -233,6 +253,8 @@ class Pipeline(Source):
         """A node that needs an absent input is absent too; where it can do without, it does."""
         params = self._with_defaults(params)
         require_inputs(self.ports, inputs)
+        for name in self.unloaded_models(params):
+            raise invalid(None, f"The model {name!r} is not loaded.")
         if self._unchosen:
             chosen = self._with_models(params)
             return chosen.graph({name: params[name] for name in chosen.description.params}, inputs)
@@ -266,8 +288,8 @@ class Pipeline(Source):
 
 
 def _primitive_of(
-    node: NodeDescription, primitives: Mapping[str, Primitive[Any]], models: Mapping[str, Primitive[Any]]
-) -> Primitive[Any]:
+    node: NodeDescription, primitives: Mapping[str, Primitive[Any]], models: Mapping[str, Primitive[Any] | None]
+) -> Primitive[Any] | None:
     field, name, known = (
         ("primitive", node.primitive or "", primitives) if node.model is None else ("model", node.model, models)
     )

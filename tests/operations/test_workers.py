@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -281,4 +282,29 @@ def test_workers_come_with_load_and_go_with_it_and_no_request_is_lost(model, cac
     ],
 )
 def test_only_a_prediction_of_known_length_moves(start, length):
-    assert prediction_length(start) == length
+    assert prediction_length(start, set()) == length
+
+
+def test_workers_follow_loads_and_unloads_and_keep_their_models_from_being_idle(model):
+    other = building.saved(building.yolo(), model.with_name("other.onnx"))
+    flags = "--models", model, "--models", other, "--workers", "1", "--load", "on-demand", "--idle-unload", "3"
+    with running_server(*flags) as server:
+
+        def answerer(name):
+            with server.connect() as connection:
+                connection.sendall(raw_request(PATH.replace("yolo", name), jpeg(1), {}))
+                assert raw_reply(connection).json()["predictions"]
+                return holder_of(server, connection)
+
+        def models():
+            return server.http.get("/health").json()["models"]
+
+        assert answerer("yolo") == server.process.pid
+        first = wait_until(lambda: (found := answerer("yolo")) != server.process.pid and found)
+        deadline = time.monotonic() + 5
+        while time.monotonic() < deadline:
+            assert answerer("yolo") == first
+        assert (models()["loads"], models()["unloads"]) == (1, 0)
+        assert answerer("other") == server.process.pid
+        assert wait_until(lambda: (found := answerer("other")) != server.process.pid and found) != first
+        wait_until(lambda: models()["states"]["unloaded"] == 2 and not workers_of(server))

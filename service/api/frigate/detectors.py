@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from cachetools import LRUCache
 
+from ...engine.entries import ModelEntry
 from ...engine.predictions import Prediction, Reply
 from ...errors import Code, ServiceError
 from ...models.frigate_detector import TASK, first_step, likely_tensors, white_of
@@ -56,8 +57,13 @@ class Detectors:
     def _of(self, model: Model) -> _Prepared:
         return self._prepared.get(model) or self._prepared.setdefault(model, _Prepared())
 
-    async def prepare(self, model: Model) -> None:
+    async def prepare(self, entry: ModelEntry) -> None:
         """For the tensors that Frigate is likely to send, and those that it has sent. A detection reports any fault."""
+        with suppress(ServiceError):
+            async with self._state.models.using(entry) as model:
+                await self._prepare(model)
+
+    async def _prepare(self, model: Model) -> None:
         prepared = self._of(model)
         prepared.likely = prepared.likely or asyncio.ensure_future(asyncio.to_thread(likely_tensors, model))
         for kind in dict.fromkeys([*await asyncio.shield(prepared.likely), *prepared.kinds]):

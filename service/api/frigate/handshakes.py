@@ -12,10 +12,11 @@ from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ...engine.entries import ModelEntry
 from ...errors import Code, ServiceError, clipped, drop_tracebacks, unknown_name
 from ...graph.onnx.file import parse_onnx
 from ...models.description import Description
-from ...models.model import Model, ModelParts
+from ...models.model import ModelParts
 from ..handler_table import HandlerTable
 from ..server_state import ServerState
 from ..uploads import add_model, require_model_name, require_uploads
@@ -62,8 +63,8 @@ class Handshakes:
     ) -> None:
         self._state, self._handlers, self._catalogue = state, handlers, state.service.catalogue
         self._detectors, self._begin, self._fault = detectors, begin, fault
-        # By model and not by name, so that one which is replaced over HTTP is no longer Frigate's.
-        self._files: WeakKeyDictionary[Model, _SentFile] = WeakKeyDictionary()
+        # By entry and not by name, so that one which is replaced over HTTP is no longer Frigate's.
+        self._files: WeakKeyDictionary[ModelEntry, _SentFile] = WeakKeyDictionary()
         # The detectors that owe a file, each with a task that ends when its time to send it does.
         self._asked: dict[Peer, asyncio.Task[None]] = {}
         # The uploads that have not ended, by model.
@@ -74,7 +75,7 @@ class Handshakes:
         return name in self._catalogue.models.entries
 
     def _file(self, name: str) -> _SentFile | None:
-        return self._files.get(self._catalogue.model(name)) if self._is_served(name) else None
+        return self._files.get(self._catalogue.models.find(name)) if self._is_served(name) else None
 
     def _awaited(self, name: str) -> asyncio.Task[Any] | None:
         sending = (task for peer, task in self._asked.items() if peer.owes == name and not task.done())
@@ -105,7 +106,7 @@ class Handshakes:
             if self._wants_file(name):
                 self._ask(peer, name)
                 return False
-            preparing = self._begin(self._detectors.prepare(self._catalogue.model(name)))
+            preparing = self._begin(self._detectors.prepare(self._catalogue.models.find(name)))
             await asyncio.wait([preparing], timeout=max(deadline - clock(), 0))
         if (file := self._file(name)) and file.sender.is_connected:
             # The Frigate that sent the file is still running, so this is another of its detectors.
@@ -159,7 +160,7 @@ class Handshakes:
             return False
         finally:
             self._waiting_uploads -= 1
-        await self._detectors.prepare(self._catalogue.model(name))
+        await self._detectors.prepare(self._catalogue.models.find(name))
         return True
 
     async def _install(self, name: str, content: memoryview, sent: _SentFile) -> None:
@@ -170,11 +171,11 @@ class Handshakes:
             if (file := self._file(name)) is None and self._is_served(name):
                 logger.warning("Frigate sent the model %r, but the server has its own, which is kept.", name)
             elif file is None or file.digest != sent.digest:
-                self._files[(await add_model(self._state, self._handlers, read)).model] = sent
+                self._files[await add_model(self._state, self._handlers, read)] = sent
                 logger.info("Frigate sent the model %r. It is kept until the server stops.", name)
             else:
                 # A detector that was slow to send was overtaken by one with the same file.
-                self._files[self._catalogue.model(name)] = sent
+                self._files[self._catalogue.models.find(name)] = sent
 
     def model_of(self, peer: Peer) -> str | None:
         """The name of the model for a detector's frame. None while that is absent, or about to be replaced."""

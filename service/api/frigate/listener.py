@@ -122,9 +122,10 @@ class FrigateListener:
             text = "Frigate's changed file was refused, and the old one is not run in its place."
             self._fault("upload", f"The model {name!r} finds nothing. {text} Mend the file, and restart Frigate.")
             return detection.reply()
-        model, label = self._catalogue.model(name), self._catalogue.models.entries[name].label
+        label = self._catalogue.models.entries[name].label
         try:
-            reply = await self._detectors.detect(model, *detection, arrived, message.is_abandoned)
+            async with self._state.models.using(name) as model:
+                reply = await self._detectors.detect(model, *detection, arrived, message.is_abandoned)
         except MismatchError as error:
             metrics.count_failure(label, ServiceError(Code.INVALID, str(error)), elapsed_ms(arrived))
             self._fault(error.cause, f"The model {name!r} finds nothing. {error}")

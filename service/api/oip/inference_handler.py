@@ -1,7 +1,7 @@
 """One inference request, from its first byte to its last."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, cast
 
 import orjson
@@ -31,14 +31,9 @@ _INLINE_COPY_BYTES = 2**20
 
 class InferenceHandler(RunHandler):
     def __init__(self, state: ServerState, regions: Regions, entry: Entry) -> None:
-        super().__init__(state, entry.label)
+        super().__init__(state, entry)
         self._regions = regions
         self._entry = entry
-
-    @cached_property
-    def _parser(self) -> InferenceParser:
-        """Most pipelines are never called this way, and describing them all would delay a server's start."""
-        return InferenceParser(self._entry)
 
     async def _run(self, context: RequestContext) -> Response:
         try:
@@ -46,13 +41,18 @@ class InferenceHandler(RunHandler):
         except ServiceError as error:
             raise error.renamed({"params": "parameters", "options.timeout_ms": "parameters.timeout"}) from None
 
+    async def _read(self, context: RequestContext, parser: InferenceParser, given: bytes | int) -> Inference:
+        """From the JSON, or from the length of a body that has none."""
+        if isinstance(given, int):
+            return parser.read_raw(given)
+        return await self._state.host.with_json(context.owner, len(given), lambda: parser.read(given))
+
     async def _infer(self, context: RequestContext) -> Response:
-        body = Body(context, self._state.settings)
-        if body.json_length == 0:
-            inference = self._parser.read_raw(await body.raw_length())
-        else:
-            text = await body.read_json()
-            inference = await self._state.host.with_json(context.owner, len(text), lambda: self._parser.read(text))
+        body, parser = Body(context, self._state.settings), self._entry.derived(InferenceParser)
+        given = await body.raw_length() if body.json_length == 0 else await body.read_json()
+        inference = await self._read(context, parser, given)
+        if await self._has_had_to_load(context, inference.parsed.request):
+            inference = await self._read(context, self._entry.derived(InferenceParser), given)
         span = partial(self._regions.span, owner=context.owner)
         sources = {name: span(place) for name, place in inference.shared.items()}
         targets = {name: span(place) for name, (_, place) in inference.requested.items() if place}

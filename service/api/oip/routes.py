@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ...engine.catalogue import ModelChange
-from ...engine.entries import Entry
+from ...engine.entries import Entry, ModelEntry
 from ...errors import Code, ServiceError, clipped, invalid
 from ...fields import Flag, Model, ModelType, validated
 from ...models.model import ModelParts
@@ -34,6 +34,11 @@ _EXTENSIONS = ("binary_tensor_data", "parameters", "model_configuration", "stati
 _LACKING = ("cudasharedmemory", "trace", "logging", "generate", "generate_stream")
 _READY = {"state": "READY", "reason": ""}
 _UNLOADED, _NOT_READY = ({"state": "UNAVAILABLE", "reason": reason} for reason in ("unloaded", "not ready"))
+_MODEL_STATES = {
+    "ready": _READY,
+    "loading": {"state": "LOADING", "reason": ""},
+    "unloaded": {"state": "UNAVAILABLE", "reason": "unloaded until its next request"},
+}
 _EXAMPLE = {
     "inputs": [{"name": "indices", "datatype": "INT32", "shape": [2], "data": [0, 2]}],
     "parameters": {"depth": 3},
@@ -116,6 +121,12 @@ def _add_model_routes(router: APIRouter, state: ServerState, handlers: HandlerTa
         each = [metadata.statistics(entry.name, state.metrics.totals(entry.label)) for entry in entries]
         return json_reply({"model_stats": each})
 
+    async def described(describe: Callable[[Entry], dict[str, Any]], entry: Entry) -> Response:
+        """Clients ask this just before they infer, and only a model's file has the answer."""
+        with state.models.lease() as lease:
+            await lease.cover(entry)
+            return json_reply(await asyncio.to_thread(describe, entry))
+
     # Before the metadata of a model with this name.
     @router.get("/models/stats")
     async def all_statistics() -> Response:
@@ -123,16 +134,21 @@ def _add_model_routes(router: APIRouter, state: ServerState, handlers: HandlerTa
 
     @for_a_model("GET", "")
     async def model_metadata(name: str, request: Request) -> Response:
-        return json_reply(await asyncio.to_thread(metadata.metadata, entry_of(name, request)))
+        return await described(metadata.metadata, entry_of(name, request))
 
     @for_a_model("GET", "/config")
     async def model_configuration(name: str, request: Request) -> Response:
-        return json_reply(await asyncio.to_thread(metadata.configuration, entry_of(name, request)))
+        return await described(metadata.configuration, entry_of(name, request))
 
     @for_a_model("GET", "/ready")
     async def model_ready(name: str, request: Request) -> Response:
-        entry_of(name, request)
+        """An unloaded model is ready, since a client that waited for it would never send what loads it."""
+        entry = entry_of(name, request)
         state.service.require_open_for_traffic()
+        if isinstance(entry, ModelEntry) and (error := entry.error):
+            # For the same reason, asking has a failed one tried again.
+            state.models.begin_loading(entry)
+            raise ServiceError(Code.MODEL_FAILED, error)
         return json_reply({"name": name, "ready": True})
 
     @for_a_model("GET", "/stats")
@@ -166,7 +182,7 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
             return None
         state.service.require_ready()
         with catalogue.as_refusal():
-            return state.service.loader.prepare(ModelParts.read(file))
+            return state.service.loader.prepare(ModelParts.read(file), file)
 
     @router.post("/repository/index")
     async def repository_index(request: Request) -> Response:
@@ -174,6 +190,8 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
         warm = state.service.status == "ready"
         states = dict.fromkeys(await asyncio.to_thread(catalogue.names_on_disk), _UNLOADED)
         states |= dict.fromkeys(catalogue.everything.entries, _READY if warm else _NOT_READY)
+        for name, entry in catalogue.models.entries.items() if warm else ():
+            states[name] = _MODEL_STATES.get(entry.state) or {"state": "UNAVAILABLE", "reason": entry.error or ""}
         names = [name for name in sorted(states) if states[name] is _READY or not only_ready]
         return json_reply([{"name": name, "version": VERSION, **states[name]} for name in names])
 

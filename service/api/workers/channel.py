@@ -20,6 +20,8 @@ class Setup(NamedTuple):
     contents: Contents
     version: int
     logs_requests: bool
+    # The names in the paths of requests that it is to leave to the server.
+    unloaded: frozenset[str]
 
 
 class Report(NamedTuple):
@@ -28,6 +30,8 @@ class Report(NamedTuple):
     lines: list[Line]
     outcomes: list[Outcome]
     health: dict[str, Any]
+    # The models that have not been idle since the last report.
+    used: list[str]
 
 
 class Moved(NamedTuple):

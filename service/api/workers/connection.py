@@ -2,7 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Set
 from typing import Any
+from urllib.parse import unquote
 
 import uvicorn
 
@@ -10,16 +12,21 @@ from ...wire.messages import LENGTH_HEADER
 from ..connection import Connection
 from .channel import Channel, Moved
 
-_PREDICTION = re.compile(rb"POST /v1/(?:models/[^/? ]+/predict|vision/detection|vision/custom/[^/? ]+)[? ]")
+_PREDICTION = re.compile(rb"POST /v1/(?:models/([^/? ]+)/predict|vision/detection|vision/custom/([^/? ]+))[? ]")
 _LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*([0-9]{1,12})[ \t]*\r\n")
 # A frame may name stored tensors, and the others hide where the request ends.
 _STAYING = re.compile(rb"\r\n(?:%b|transfer-encoding|upgrade):" % LENGTH_HEADER.lower().encode())
 _RETRY_SECONDS = 0.002
 
 
-def prediction_length(start: bytes) -> int | None:
-    """Of the whole request that starts so, if it is one that needs nothing but the models."""
-    if not _PREDICTION.match(start) or (end := start.find(b"\r\n\r\n")) < 0:
+def prediction_length(start: bytes, unloaded: Set[str]) -> int | None:
+    """Of the whole request that starts so, if it is one that needs nothing but the loaded models.
+
+    `unloaded` has the names by which a path may ask for the others. The route that names none has an empty one.
+    """
+    if not (match := _PREDICTION.match(start)) or (end := start.find(b"\r\n\r\n")) < 0:
+        return None
+    if unloaded and unquote(match[1] or match[2] or b"").lower().removesuffix(".onnx") in unloaded:
         return None
     head = start[: end + 4].lower()
     length = _LENGTH.search(head)

@@ -35,7 +35,7 @@ class _ServerConnection(MovingConnection):
     owner: "WorkerPool"
 
     def own_part(self, data: bytes) -> bytes:
-        channel = prediction_length(data) and self.is_idle and self.owner.next_channel()
+        channel = prediction_length(data, self.owner.unloaded) and self.is_idle and self.owner.next_channel()
         return b"" if channel and self.move(channel, data) else data
 
 
@@ -50,7 +50,10 @@ class _Worker:
 
 
 class WorkerPool:
-    """For the event loop. Workers are given the models as they are, and make way for new ones when those change."""
+    """For the event loop. Workers are given the models as they are, and make way for new ones when those change.
+
+    That includes each load and unload. The server answers for the models that they were not given, and so loads those.
+    """
 
     server: HttpServer
 
@@ -60,6 +63,9 @@ class WorkerPool:
         self._usage = SharedUsage()
         self._workers: list[_Worker] = []
         self._version = self._predictions = 0
+        # Of the catalogue, as the workers were given it.
+        self._models_version = 0
+        self.unloaded: frozenset[str] = frozenset()
         self._last_prediction = self._paused_until = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
         state.on_change = self._usage.advance
@@ -83,8 +89,27 @@ class WorkerPool:
             counts += [device // 2 // (models + _CONTEXT_BYTES) - 1, copies_that_fit(settings.memory_budget)]
         return min(counts)
 
+    def _unloaded(self) -> frozenset[str]:
+        """As `prediction_length` takes them."""
+        catalogue, default = self._state.service.catalogue, self._state.settings.default_model
+        entries = {name: each for name, each in catalogue.models.entries.items() if each.model is None}
+        names = {name.lower().removesuffix(".onnx") for name in entries}
+        if any(each.finds_boxes is None for each in entries.values()):
+            names.add("list")
+        may_be_default = [name for name, each in entries.items() if each.finds_boxes is not False]
+        if catalogue.name_of(default) in entries if default else may_be_default:
+            names.add("")
+        return frozenset(names)
+
+    def _follow_loads(self) -> None:
+        """They happen on other threads, and the version may change only between two moves of a connection."""
+        if self._models_version != (version := self._state.service.catalogue.version):
+            self._models_version = version
+            self._usage.advance()
+
     def next_channel(self) -> Channel | None:
         self._predictions += 1
+        self._follow_loads()
         if not self._workers or self._version != self._usage.version or self._state.service.stopping:
             return None
         # They take turns only once all are ready, or the first would get every connection that is open.
@@ -103,12 +128,13 @@ class WorkerPool:
         while not service.stopping:
             began, worked, predictions = monotonic(), thread_time(), self._predictions
             await asyncio.sleep(_LOOK_SECONDS)
+            self._follow_loads()
             now, predictions = monotonic(), self._predictions - predictions
             for worker in self._workers:
                 if began > worker.last_report + self._state.settings.kernel_timeout:
                     worker.process.kill()
             is_busy = predictions >= _BUSY_PREDICTIONS and thread_time() - worked >= _BUSY_SHARE * (now - began)
-            is_possible = service.status == "ready" and service.catalogue.models.entries and now >= self._paused_until
+            is_possible = service.status == "ready" and service.catalogue.networks and now >= self._paused_until
             if not self._workers and is_possible and (is_asked or is_busy):
                 await self._start_workers()
             elif self._workers and not is_asked and now > self._last_prediction + _IDLE_SECONDS:
@@ -125,12 +151,15 @@ class WorkerPool:
             "device": tuple(str(engine.device.index) for engine in state.service.engines),
             "models": (),
             "pipelines": None,
+            # So that a worker never unloads what it was given.
+            "load": "start",
             "max_queue": -(-settings.max_queue // count),
             "pool_bytes": min(settings.pool_bytes, settings.memory_budget) // count,
         }
         is_logged = state.log is not None and state.log.notes_requests
-        contents = state.service.catalogue.contents()
-        setup = Setup(settings.model_copy(update=own), self._access, contents, self._version, is_logged)
+        with state.service.catalogue.lock:
+            contents, self.unloaded = state.service.catalogue.contents(), self._unloaded()
+        setup = Setup(settings.model_copy(update=own), self._access, contents, self._version, is_logged, self.unloaded)
         state.admission.shared = self._usage
         try:
             with open(await asyncio.to_thread(file_of, setup), "rb") as given:
@@ -174,6 +203,10 @@ class WorkerPool:
         # A model that has been deleted leaves no metrics behind.
         labels = {"unknown", *(each.label for each in state.service.catalogue.models.entries.values())}
         state.metrics.add(each for each in report.outcomes if each.primitive in labels)
+        entries = state.service.catalogue.models.entries
+        # A worker loads for itself what only a head or a chain names. The next workers should be given that.
+        for name in entries.keys() & report.used if not state.service.stopping else ():
+            state.models.begin_loading(entries[name])
         if state.log:
             state.log.add(*report.lines)
         if report.health.get("status") == "lost":

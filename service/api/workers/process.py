@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 from math import inf
+from time import monotonic
 
 from ...engine.service import Service
 from ...host import switch_threads_often
@@ -33,7 +34,7 @@ class _WorkerConnection(MovingConnection):
 
     def own_part(self, data: bytes) -> bytes:
         if not self._bytes_left and self.is_idle:
-            self._bytes_left = (self.owner.is_current and prediction_length(data)) or 0
+            self._bytes_left = (self.owner.is_current and prediction_length(data, self.owner.unloaded)) or 0
             if not self._bytes_left and self.move(self.owner.channel, data):
                 return b""
         own, rest = data[: self._bytes_left], data[self._bytes_left :]
@@ -46,8 +47,10 @@ class _WorkerConnection(MovingConnection):
 class _Worker:
     def __init__(self, setup: Setup, channel: Channel, usage: SharedUsage, log: JsonLog) -> None:
         self.channel, self._version, self._usage, self._log = channel, setup.version, usage, log
+        self.unloaded = setup.unloaded
         self._service = service = Service(setup.settings, is_server=True, contents=setup.contents)
         service.warm_up()
+        self._reported = monotonic()
         app = create_app(service, setup.settings, setup.access, log, listens_for_frigate=False)
         self._state: ServerState = app.state.shared
         self._state.admission.shared = usage
@@ -87,7 +90,9 @@ class _Worker:
         asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._tick)
 
     def report(self) -> None:
-        self.channel.send(Report(self._log.take(), self._state.metrics.take(), self._service.health()))
+        since, self._reported = self._reported, monotonic()
+        used = self._service.models.used_since(since)
+        self.channel.send(Report(self._log.take(), self._state.metrics.take(), self._service.health(), used))
 
     async def stop(self) -> None:
         """Requests that were cancelled are answered in the loop's next turns."""
@@ -113,7 +118,7 @@ def _main() -> None:
         worker = _Worker(setup, own, SharedUsage(place, usage), log)
     except Exception as error:
         logging.getLogger("clserve").error("A worker cannot start: %s", error)
-        own.send(Report(log.take(), [], {}))
+        own.send(Report(log.take(), [], {}, []))
         os._exit(1)
     del setup
     switch_threads_often()
