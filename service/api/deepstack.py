@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -127,7 +127,10 @@ class _Routes:
             async with self._form(context) as parts:
                 name = self._catalogue.name_of(file or await self._default_model())
                 with self._state.models.lease() as lease:
-                    await lease.model(name)
+                    model = await lease.model(name)
+                    # Whatever is wrong with its chain is for the prediction to say.
+                    with suppress(ServiceError):
+                        await lease.links(model, parameters_of(context.query_pairs()))
             self._catalogue.models.find(name)
         except ServiceError as error:
             self._state.metrics.count("unknown", error.status)

@@ -1,6 +1,7 @@
 """A request for a prediction: an image file, a form that holds one or a text, or a frame as a tensor."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,12 @@ import orjson
 from starlette.responses import Response
 
 from ..engine.calls import Call
+from ..engine.entries import ModelEntry
 from ..engine.parser import Parser
 from ..engine.predictions import PHOTOGRAPH, Prediction
-from ..errors import invalid
+from ..errors import ServiceError, invalid
 from ..graph.nodes import require_inputs
-from ..models.chain import links_of
 from ..models.images import FIELD
-from ..models.model import Model
 from ..models.photograph_file import PhotographFile
 from ..models.prediction_graph import IMAGE
 from ..tensor import Array, Shape
@@ -64,13 +64,18 @@ def _picture_reply(reply: Mapping[str, Any], wants_png: bool) -> Response:
 
 
 class PredictionHandler(RunHandler):
-    def __init__(self, state: ServerState, label: str, model: Model) -> None:
-        super().__init__(state, label)
-        self._model = model
+    def __init__(self, state: ServerState, entry: ModelEntry) -> None:
+        super().__init__(state, entry)
+        self._entry = entry
         self._parser = Parser(PHOTOGRAPH)
 
     async def _run(self, context: RequestContext) -> Response:
         pairs = context.query_pairs()
+        if not self._state.service.catalogue.is_all_loaded:
+            # Waiting for a head's or a chain's models takes no room yet. The body may still choose others.
+            with suppress(ServiceError):
+                params = parameters_of(pairs)
+                await context.lease.links(await context.lease.model(self._entry, params), params)
         if LENGTH_HEADER.lower().encode() in context.headers:
             reply = await self._predict(context, *await self._receive_frame(context, pairs))
         else:
@@ -92,7 +97,8 @@ class PredictionHandler(RunHandler):
         return await self._state.host.run(context.owner, lambda: _picture_reply(reply, wants_png))
 
     async def predict_text(self, context: RequestContext, text: str, params: Mapping[str, Any]) -> dict[str, Any]:
-        prediction = await self._state.host.run(context.owner, lambda: Prediction.of_text(self._model, params, text))
+        model = await context.lease.model(self._entry, params)
+        prediction = await self._state.host.run(context.owner, lambda: Prediction.of_text(model, params, text))
         return await self._predict(context, prediction, await self._admitted(context, prediction), {})
 
     async def _admitted(self, context: RequestContext, prediction: Prediction) -> Call:
@@ -142,8 +148,8 @@ class PredictionHandler(RunHandler):
     async def _prediction(
         self, context: RequestContext, params: Mapping[str, Any], image: Shape, is_decoded: bool
     ) -> Prediction:
-        model = self._model
-        links = links_of(model, params, self._state.service.catalogue.model)
+        model = await context.lease.model(self._entry, params)
+        links = await context.lease.links(model, params)
         is_quick = model.has_predictor(params) and all(link.model.has_predictor(link.then.params) for link in links)
         return await self._state.host.run(
             context.owner, lambda: Prediction.of(model, params, image, is_decoded, links), is_quick

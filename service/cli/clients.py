@@ -52,7 +52,9 @@ def open_client(
 ) -> Iterator[Client]:
     try:
         client = (
-            Client.local(**settings.model_dump()) if url is None else Client(url, api_key=api_key, progress=progress)
+            Client.local(**settings.model_dump(), load="start")
+            if url is None
+            else Client(url, api_key=api_key, progress=progress)
         )
     except ValueError as error:
         raise SetupError(str(error)) from None

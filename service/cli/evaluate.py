@@ -74,7 +74,7 @@ def _labels(model: _Model, described: Mapping[str, Any], dataset: Dataset) -> di
 
 
 def _matched_names(model: _Model, dataset: Dataset) -> dict[int, str]:
-    described = model.client.models()[model.name]["predict"]
+    described = model.client.describe_model(model.name)["predict"]
     labels = _labels(model, described, dataset)
     classes = model.params.get("classes", described.get("params", {}).get("classes"))
     chosen, numbers = None, ClassNumbers(labels, MAX_CLASSES)

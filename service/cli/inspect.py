@@ -125,9 +125,7 @@ def inspect(settings: PipelineSettings, model: str, url: str | None, api_key: st
     if url is not None or profile:
         with open_client(settings, url, api_key) as client:
             if url is not None:
-                if name not in (entries := client.models()):
-                    raise SetupError(unknown_name("model", name, entries))
-                _show(console, entry := entries[name])
+                _show(console, entry := client.describe_model(name))
             if profile:
                 _profile(console, client, entry, None if url else _peaks(settings))
 

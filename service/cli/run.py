@@ -87,7 +87,9 @@ def _names_a_model_file(name: str) -> bool:
 
 def _entry(client: Client, name: str, settings: PipelineSettings) -> dict[str, Any]:
     """A user's own come before ours, which a later release may have added under the same name."""
-    entries = client.primitives() | client.pipelines() | client.models()
+    entries = client.primitives() | client.pipelines() | (models := client.models())
+    if name in models:
+        return client.describe_model(name)
     if name in entries:
         return entries[name]
     if not Path(name).is_file():

@@ -68,6 +68,7 @@ class AsyncClient:
     primitives = _awaited(Client.primitives)
     pipelines = _awaited(Client.pipelines)
     models = _awaited(Client.models)
+    describe_model = _awaited(Client.describe_model)
     health = _awaited(Client.health)
 
     async def predict_many(

@@ -11,6 +11,9 @@ import numpy as np
 from cachetools import LRUCache
 
 from ..engine.calls import Call
+from ..engine.catalogue import Catalogue
+from ..engine.entries import Entry, Section
+from ..engine.model_manager import Lease
 from ..engine.predictions import Prediction
 from ..engine.requests import NO_OPTIONS, Options, Request, Upload, list_entries, port_named
 from ..engine.service import Service
@@ -18,9 +21,8 @@ from ..errors import invalid
 from ..fields import validated
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Source
+from ..graph.pipeline import Pipeline
 from ..memo import remember
-from ..models.chain import links_of
-from ..models.model import Model
 from ..models.photograph_file import PhotographFile
 from ..models.prediction_graph import IMAGE
 from ..settings import ServiceSettings
@@ -63,6 +65,10 @@ def request_of(source: Source, arguments: Arguments) -> tuple[Request, dict[str,
     return Request(source, arguments.params, options, specs, refs, handles), arrays
 
 
+def _inline_pipelines(_: Catalogue) -> LRUCache[bytes, Source]:
+    return LRUCache(_MAX_INLINE_PIPELINES)
+
+
 class Local:
     """Nothing is warmed: the first call of a kind builds its best kernel, and waits for it."""
 
@@ -70,12 +76,11 @@ class Local:
         self._opened = service = Service(settings)
         # A client that is dropped unclosed frees its threads and tensors. The collector may strike on one of those.
         weakref.finalize(self, threading.Thread(target=service.close).start).atexit = False
-        self._sections = {
+        self._sections: dict[str, Section[Entry]] = {
             "primitives": service.catalogue.primitives,
             "pipelines": service.catalogue.pipelines,
             "models": service.catalogue.models,
         }
-        self._inline: LRUCache[bytes, Source] = LRUCache(_MAX_INLINE_PIPELINES)
         self._lock = threading.Lock()
 
     @property
@@ -84,15 +89,27 @@ class Local:
         return self._opened
 
     def _described(self, pipeline: object) -> Source:
-        key = json_of(pipeline)
+        key, catalogue = json_of(pipeline), self._service.catalogue
         with self._lock:
-            if key not in self._inline:
-                self._inline[key] = self._service.catalogue.inline(validated(PipelineDescription, pipeline, "pipeline"))
-            return self._inline[key]
+            if key not in (known := catalogue.derived(_inline_pipelines)):
+                known[key] = catalogue.inline(validated(PipelineDescription, pipeline, "pipeline"))
+            return known[key]
+
+    def _source(self, lease: Lease, collection: Collection, name: str | None, arguments: Arguments) -> Source:
+        params = arguments.params if isinstance(arguments.params, dict) else {}
+        if name is not None:
+            lease.cover_here(entry := self._sections[collection].find(name), params)
+            return entry.source
+        lease.cover_here(source := self._described(arguments.pipeline), params)
+        is_stale = isinstance(source, Pipeline) and source.unloaded_models(params)
+        return self._described(arguments.pipeline) if is_stale else source
 
     def run(self, collection: Collection, name: str | None, arguments: Arguments) -> Result:
-        arrived, service = perf_counter(), self._service
-        source = self._described(arguments.pipeline) if name is None else self._sections[collection].find(name).source
+        with self._service.models.lease() as lease:
+            return self._run(perf_counter(), self._source(lease, collection, name, arguments), arguments)
+
+    def _run(self, arrived: float, source: Source, arguments: Arguments) -> Result:
+        service = self._service
         request, arrays = request_of(source, arguments)
         call = service.accept(request, arrived)
         outputs, report = service.run_here(call, arrays)
@@ -105,23 +122,24 @@ class Local:
     def predict(self, name: str, given: bytes | Array | str, params: dict[str, Any]) -> Mapping[str, Any]:
         """Of a file, a frame or a text."""
         arrived, service = perf_counter(), self._service
-        prediction, call, arrays = self._accepted(service.catalogue.model(name), given, params, arrived)
-        if prediction.step.keeps_photograph:
-            prediction = prediction.uploaded(call, arrays)
-        result = service.run_here(call, prediction.inputs(arrays), with_others=True)
-        while isinstance(outcome := prediction.after(result), Prediction):
-            prediction, call = outcome, service.accept(outcome.request(), arrived)
-            result = service.run_here(call, prediction.inputs({}), with_others=True)
+        with service.models.lease() as lease:
+            prediction, call, arrays = self._accepted(lease, name, given, params, arrived)
+            if prediction.step.keeps_photograph:
+                prediction = prediction.uploaded(call, arrays)
+            result = service.run_here(call, prediction.inputs(arrays), with_others=True)
+            while isinstance(outcome := prediction.after(result), Prediction):
+                prediction, call = outcome, service.accept(outcome.request(), arrived)
+                result = service.run_here(call, prediction.inputs({}), with_others=True)
         return outcome
 
     def _accepted(
-        self, model: Model, given: bytes | Array | str, params: dict[str, Any], arrived: float
+        self, lease: Lease, name: str, given: bytes | Array | str, params: dict[str, Any], arrived: float
     ) -> tuple[Prediction, Call, dict[str, Array]]:
-        accept = self._service.accept
+        accept, model = self._service.accept, lease.model_here(name, params)
         if isinstance(given, str):
             prediction = Prediction.of_text(model, params, given)
             return prediction, accept(prediction.request(), arrived), {}
-        links = links_of(model, params, self._service.catalogue.model)
+        links = lease.links_here(model, params)
         if not isinstance(given, bytes):
             prediction = Prediction.of(model, params, given.shape, False, links)
             return prediction, accept(prediction.request(TensorSpec.of(given)), arrived), {IMAGE: given}
@@ -151,6 +169,10 @@ class Local:
         if collection == "tensors":
             return self._service.store.listing()
         return deepcopy(self._sections[collection].descriptions())
+
+    def describe_model(self, name: str) -> dict[str, Any]:
+        with self._service.models.using(entry := self._service.catalogue.models.find(name)):
+            return deepcopy(entry.description)
 
     def health(self) -> dict[str, Any]:
         return self._service.health()

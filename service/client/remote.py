@@ -102,6 +102,11 @@ class Remote:
         entries: list[dict[str, Any]] = orjson.loads(reply.body.data)[collection]
         return entries
 
+    def describe_model(self, name: str) -> dict[str, Any]:
+        reply = self._connections.exchange("GET", f"{_path('models', name)}?load=true", [], {})
+        entry: dict[str, Any] = orjson.loads(reply.body.data)
+        return entry
+
     def health(self) -> dict[str, Any]:
         health: dict[str, Any] = orjson.loads(self._connections.exchange("GET", "/health", [], {}).body.data)
         return health

@@ -164,6 +164,10 @@ class Client:
         """What `clserve inspect` shows of each, by name."""
         return {entry["name"]: entry for entry in self._backend.listing("models")}
 
+    def describe_model(self, name: str) -> dict[str, Any]:
+        """One model's entry in full, for which it is loaded."""
+        return self._backend.describe_model(name)
+
     def health(self) -> dict[str, Any]:
         """What `/health` gives: the devices, with their kernels and memory."""
         return self._backend.health()

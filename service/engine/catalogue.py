@@ -146,6 +146,10 @@ class Catalogue:
         """The unlisted ones too."""
         return [*self.models.entries.values(), *self.unlisted.copy().values()]
 
+    @property
+    def is_all_loaded(self) -> bool:
+        return len(self.networks) == len(self.models.entries)
+
     def _served_networks(self) -> dict[str, Network | None]:
         return {name: self.networks.get(name) for name in self.models.entries}
 

@@ -128,8 +128,6 @@ class ModelEntry(Entry):
     ) -> None:
         super().__init__(name, f"model/{name}", False)
         self.read, self.idle_seconds, self.path = read, idle_seconds, path
-        # For messages, which do not say where the server keeps its files.
-        self.title = Path(name).name if Path(name).is_absolute() else name
         self.model: Model | None = None
         self.loading: Future[None] | None = None
         # Whether a server that is starting has yet to run it.
@@ -164,7 +162,7 @@ class ModelEntry(Entry):
         return model
 
     def failure(self) -> ServiceError:
-        return ServiceError(Code.MODEL_FAILED, self.error or f"The model {self.title!r} is not loaded.")
+        return ServiceError(Code.MODEL_FAILED, self.error or f"The model {self.name!r} is not loaded.")
 
     def make_source(self) -> Source:
         return SingleNode(self.loaded.network)

@@ -235,14 +235,14 @@ class ModelLoader:
                 entry.size = 0
         if not due:
             return
-        titles = [entry.title for entry in due]
+        names = [entry.name for entry in due]
         while due:
             self._retire(due.popitem()[1])
         self._free_memory()
-        for title in titles:
-            logger.info("Unloaded the model %r, since %s.", title, reason)
+        for name in names:
+            logger.info("Unloaded the model %r, since %s.", name, reason)
         with self._catalogue.lock:
-            self.unloads += len(titles)
+            self.unloads += len(names)
 
     def _retire(self, model: Model) -> None:
         for engine in self._service.engines:

@@ -5,9 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from functools import partial
 from math import inf
-from pathlib import Path
 from time import monotonic
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -15,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import Code, ServiceError, SetupError, clipped, drop_tracebacks, stopping
 from ..graph.nodes import Params, Source
 from ..graph.pipeline import Pipeline
-from ..models.files import ModelFiles
+from ..models.chain import Link, next_then
 from ..models.model import Model, ModelParts
 from .entries import STATES, Entry, ModelEntry, PipelineEntry
 from .model_loader import MAX_MODELS
@@ -80,6 +78,19 @@ class Lease:
         for load in self._for_model(entry, params):
             load.result()
         return entry.loaded
+
+    async def links(self, first: Model, params: Params) -> list[Link]:
+        """The further models of its chain."""
+        links: list[Link] = []
+        while then := next_then(first, params, links, self._catalogue.models.find):
+            links.append(Link(then, await self.model(then.name, then.params)))
+        return links
+
+    def links_here(self, first: Model, params: Params) -> list[Link]:
+        links: list[Link] = []
+        while then := next_then(first, params, links, self._catalogue.models.find):
+            links.append(Link(then, self.model_here(then.name, then.params)))
+        return links
 
     async def cover(self, source: Entry | Source, params: Params = _NO_PARAMS) -> None:
         """Takes the models that it runs on raw tensors."""
@@ -157,18 +168,11 @@ class ModelManager:
                     self._watch_idleness()
             return unlisted[name]
 
-    def register_file(self, path: Path) -> ModelEntry:
-        """The served model, if it is from that file."""
-        served = self.catalogue.models.entries.get(path.stem)
-        if served and served.path and served.path.absolute() == path.absolute():
-            return served
-        return self.register(str(path.absolute()), partial(_parts_at, path))
-
     def acquire(self, entry: ModelEntry) -> Future[None] | None:
         """For `Lease`. Gives the load to wait for, if there is one."""
         with self._lock:
             if entry.loading and entry.users >= self._settings.max_queue:
-                message = f"{entry.users} requests are waiting for the model {entry.title!r} to load; try again."
+                message = f"{entry.users} requests are waiting for the model {entry.name!r} to load; try again."
                 raise ServiceError(Code.OVERLOADED, message)
             load = self.begin_loading(entry)
             entry.users += 1
@@ -206,16 +210,16 @@ class ModelManager:
             cause = clipped(self.catalogue.without_folders(str(error)), 2000)
             drop_tracebacks(error)
         except Exception as error:
-            logger.exception("Loading the model %r failed.", entry.title)
+            logger.exception("Loading the model %r failed.", entry.name)
             drop_tracebacks(error)
         finally:
             self._end_load(entry, model, cause, monotonic() - began)
             load.set_result(None)
 
     def _end_load(self, entry: ModelEntry, model: Model | None, cause: str, seconds: float) -> None:
-        error = None if model else f"The model {entry.title!r} cannot be loaded. {cause}"
+        error = None if model else f"The model {entry.name!r} cannot be loaded. {cause}"
         if model:
-            logger.info("Loaded the model %r in %.1f s.", entry.title, seconds)
+            logger.info("Loaded the model %r in %.1f s.", entry.name, seconds)
         elif error != entry.error and not self._is_closed:
             logger.error("%s", error)
         with self._lock:
@@ -279,9 +283,3 @@ def _seconds_left(entry: ModelEntry) -> float:
     if not entry.idle_seconds:
         return inf
     return entry.last_used + entry.idle_seconds - monotonic() if entry.is_spare else entry.idle_seconds
-
-
-def _parts_at(path: Path) -> ModelParts:
-    if path.is_dir():
-        raise SetupError(f"{path.name} is a folder, and not an ONNX file.")
-    return ModelParts.read(ModelFiles([str(path)]).named()[path.stem])

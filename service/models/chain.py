@@ -41,23 +41,19 @@ def then_of(model: Model, params: Params) -> Then | None:
     return None if given is False else validated(Then, given, f"params.{THEN}")
 
 
-def links_of(first: Model, params: Params, model_named: Callable[[str], Model]) -> list[Link]:
-    links: list[Link] = []
-    names, then = [first.name], then_of(first, params)
-    while then:
-        try:
-            model = model_named(then.name)
-        except ServiceError as error:
-            if error.code != Code.NOT_FOUND:
-                raise
-            raise _refusal(f"{names[-1]!r} is to be followed by a model that is not there. {error.message}") from None
-        loops, names = model.name in names, [*names, model.name]
-        if loops or len(names) > _MAX_MODELS:
-            cause = "is a loop" if loops else f"has more than {_MAX_MODELS} models"
-            raise _refusal(f"The chain {clipped(' then '.join(map(repr, names)), 400)} {cause}.")
-        links.append(Link(then, model))
-        then = then_of(model, then.params)
-    return links
+def next_then(first: Model, params: Params, links: Sequence[Link], find: Callable[[str], object]) -> Then | None:
+    """What follows these links. It is checked before its model is loaded, and `find` refuses an unknown name."""
+    if (then := then_of(links[-1].model, links[-1].then.params) if links else then_of(first, params)) is None:
+        return None
+    names = [first.name, *(link.model.name for link in links)]
+    try:
+        find(then.name)
+    except ServiceError as error:
+        raise _refusal(f"{names[-1]!r} is to be followed by a model that is not there. {error.message}") from None
+    if (loops := then.name in names) or len(names) >= _MAX_MODELS:
+        cause = "is a loop" if loops else f"has more than {_MAX_MODELS} models"
+        raise _refusal(f"The chain {clipped(' then '.join(map(repr, [*names, then.name])), 400)} {cause}.")
+    return then
 
 
 def _refusal(message: str) -> ServiceError:

@@ -152,6 +152,37 @@ def test_a_prediction_loads_its_model_and_those_of_its_head(forgetful, expected,
         assert health(forgetful)["models"]["loads"] == loads + count
 
 
+def test_a_chain_loads_its_next_model_and_keeps_nothing(tmp_path):
+    building.saved(building.yolo(), first := tmp_path / "first.onnx")
+    building.saved(building.classifier(), tmp_path / "second.onnx")
+    (tmp_path / "first.yaml").write_text("then: second\nparams: {score_threshold: 0.001, max_detections: 3}")
+    (tmp_path / "second.yaml").write_text("params: {preset: imagenet}")
+    with running_server("--models", first, *ON_DEMAND, "--idle-unload", "0.5") as server:
+        replies = []
+        for _ in range(2):
+            replies.append(server.http.post("/v1/models/first/predict", content=jpeg(1)).json()["predictions"])
+            await_unloading(server)
+        assert health(server)["models"]["loads"] == 4
+        (tmp_path / "second.onnx").unlink()
+        assert "'second' cannot be loaded" in server.http.post("/v1/models/first/predict", content=jpeg(1)).text
+    assert replies[0] == replies[1]
+    assert [bool(each["predictions"]) for each in replies[0]] == [True] * 3
+
+
+def test_requests_that_race_with_unloads_are_all_answered(files):
+    with Client.local(models=files / "twice.onnx", load="on-demand", idle_unload=0.001) as client:
+
+        def ask(number):
+            for _ in range(12):
+                time.sleep(np.random.default_rng().random() * 0.3)
+                x = {"x": np.ones((1, 4), np.float32)}
+                assert (client.model("twice", x) if number else client.pipeline(NAMED, x))["y"].tolist() == [TWOS]
+
+        with ThreadPoolExecutor(3) as threads:
+            list(threads.map(ask, range(3)))
+        assert client.health()["models"]["unloads"] > 1
+
+
 def test_camera_software_loads_its_model(forgetful, files, expected):
     await_unloading(forgetful)
     path = "/v1/vision/detection?min_confidence=0.01&max_detections=300"
@@ -329,7 +360,4 @@ def test_a_registered_model_is_unlisted_and_has_its_own_idle_time(files):
         assert threading.current_thread() not in reads
         assert list(service.catalogue.models.entries) == list(service.catalogue.networks) == ["yolo"]
         wait_until(lambda: entry.state == "unloaded", 20)
-        served = service.models.register_file(files / "yolo.onnx")
-        assert (served, served.state) == (service.catalogue.models.find("yolo"), "ready")
-        with service.models.using(service.models.register_file(files / "same.onnx")) as model:
-            assert model.name == "same"
+        assert service.catalogue.models.find("yolo").state == "ready"
