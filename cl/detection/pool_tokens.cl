@@ -2,6 +2,9 @@
 
 #include "group.cl"
 
+// The squares are summed in this many parts whatever the group's size, so that every size gives the same bits.
+#define PARTS 64
+
 typedef struct {
     // The first `pooled` of a row's tokens are averaged.
     uint rows, tokens, pooled, width, normalize;
@@ -10,12 +13,11 @@ typedef struct {
 KERNEL pool_tokens(__global const float *restrict features, __global const float *restrict mask,
                    __global float *restrict output, const Pooling arguments, BYTE_OFFSETS) {
     PLACE(0, features); PLACE(1, mask); PLACE(2, output);
-    __local float squares[GROUP_SIZE];
+    __local float squares[PARTS];
     const uint width = arguments.width;
     for (uint row = GROUP; row < arguments.rows; row += GROUPS) {
         const ulong first = (ulong)row * arguments.tokens;
         __global float *vector = output + (ulong)row * width;
-        float own = 0.0f;
         EACH_LANE(channel, 0, width) {
             float sum = 0.0f;
             uint count = 0;
@@ -25,19 +27,21 @@ KERNEL pool_tokens(__global const float *restrict features, __global const float
                 sum += features[(first + token) * width + channel];
                 count++;
             }
-            const float mean = count > 1 ? sum / count : sum;
-            vector[channel] = mean;
-            own += mean * mean;
+            vector[channel] = count > 1 ? sum / count : sum;
         }
-        squares[LANE] = own;
+        // PoCL writes out of bounds if these barriers are under a condition, so the norm is always worked out.
+        MEET();
+        EACH_LANE(part, 0, PARTS) {
+            float sum = 0.0f;
+            for (uint channel = part; channel < width; channel += PARTS) sum += vector[channel] * vector[channel];
+            squares[part] = sum;
+        }
         MEET();
         float total = 0.0f;
-        for (uint lane = 0; lane < GROUP_SIZE; lane++) total += squares[lane];
+        for (uint part = 0; part < PARTS; part++) total += squares[part];
+        // As in PyTorch, so that zeros stay zeros.
+        const float norm = sqrt(total), divisor = norm < 1e-12f ? 1e-12f : norm;
+        EACH_LANE(channel, 0, arguments.normalize ? width : 0) vector[channel] /= divisor;
         MEET();
-        if (arguments.normalize) {
-            // As in PyTorch, so that zeros stay zeros.
-            const float norm = sqrt(total), divisor = norm < 1e-12f ? 1e-12f : norm;
-            EACH_LANE(channel, 0, width) vector[channel] /= divisor;
-        }
     }
 }
