@@ -13,6 +13,7 @@ from ..disk_cache import DiskCache
 from ..errors import Code, ServiceError, invalid, stopping
 from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.primitive import Arrays
+from ..models.chain import require_usable_chain
 from ..runtime.block import Block
 from ..runtime.executor import device_lost
 from ..settings import ServiceSettings
@@ -54,7 +55,8 @@ class Service:
         self.plans = PlanStore(cache)
         # A worker's have been checked by its server.
         for name in () if contents else self.catalogue.networks:
-            self.catalogue.model(name).require_usable()
+            (model := self.catalogue.model(name)).require_usable()
+            require_usable_chain(model, self.catalogue.model)
         contexts, self._passed_over = open_contexts(settings, is_server)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
         self.engines = [

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ..errors import Code, ServiceError, clipped, invalid
+from ..errors import Code, ServiceError, as_setup_error, clipped, invalid
 from ..fields import validated
 from ..graph.nodes import Params, Source
 from ..kernels.detection.frames import FrameParameters
@@ -171,12 +171,26 @@ def _resumed(steps: _Steps, outputs: Arrays | None = None) -> Fields | TaskStep:
         return cast(Fields, end.value)
 
 
-def chained(name: str, predictor: Predictor, first: FirstStep, links: Sequence[Link]) -> FirstStep:
+def _stages(name: str, predictor: Predictor, links: Sequence[Link]) -> list[_Stage]:
     stages = []
     for link in links:
         stages.append(_stage(predictor, name, link))
         name, predictor = link.model.name, stages[-1].predictor
-    step = first.step
+    return stages
+
+
+def require_usable_chain(first: Model, model_named: Callable[[str], Model]) -> None:
+    """That of its description, where every model is loaded."""
+    links: list[Link] = []
+    with as_setup_error(f"The model {first.origin} cannot be used."):
+        while then := next_then(first, {}, links, model_named):
+            links.append(Link(then, model_named(then.name)))
+        if links:
+            _stages(first.name, first.predictor(), links)
+
+
+def chained(name: str, predictor: Predictor, first: FirstStep, links: Sequence[Link]) -> FirstStep:
+    stages, step = _stages(name, predictor, links), first.step
     assert isinstance(step.graph, PredictionGraph)
     frame = {key: (step.graph.description.params | dict(step.params))[key] for key in FrameParameters.model_fields}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from clserve import Client, ServiceError
+from clserve import Client, ServiceError, SetupError
 from clserve.cli import app
 from clserve.runtime.executor import Executor
 from tests.models import building
@@ -154,3 +154,21 @@ def test_a_description_names_a_file_beside_it(tmp_path, local, then):
     assert f"{best['label']} {best['score']:.3f}" in CliRunner().invoke(app, command).stdout
     alone = json.loads(CliRunner().invoke(app, [*command, "--json", "--param", "then=false"]).stdout)["predictions"]
     assert "predictions" not in alone[0]
+
+
+@pytest.mark.parametrize(
+    ("then", "message"),
+    [
+        ("first", "is a loop"),
+        ("missing", "not there"),
+        ("../second", "not there"),
+        ("{model: second, crop: face}", "keypoints"),
+    ],
+)
+def test_a_description_with_a_bad_chain_stops_the_start(tmp_path, then, message):
+    saved(building.yolo(), tmp_path / "first.onnx")
+    saved(building.classifier(), tmp_path / "second.onnx")
+    (tmp_path / "first.yaml").write_text(f"then: {then}")
+    (tmp_path / "second.yaml").write_text("params: {preset: imagenet}")
+    with pytest.raises(SetupError, match=message):
+        Client.local(models=tmp_path / "first.onnx")
