@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from io import BytesIO
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -72,7 +73,7 @@ def text(options: argparse.Namespace) -> Iterator[dict]:
 
         def timer(read: Callable[[bytes], object]) -> Callable[[], float]:
             pages = iter([page(seed) for seed in range(1, 2 * options.rounds + 4)])
-            return lambda: median_ms(lambda: read(next(pages)), 1)
+            return lambda: 1e3 * timeit(partial(read, next(pages)), number=1)
 
         yield compared(options, "A page of 30 lines, from its JPEG", {"clserve": timer(ours), "RapidOCR": timer(peer)})
 
