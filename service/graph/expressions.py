@@ -108,7 +108,11 @@ def gathered(source: Value, tuples: Value) -> Value:
 def chosen_along(value: Value, indices: Value, axis: int) -> Value:
     """As NumPy's `take`."""
     before, length, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
-    source = reshape(moved_last(value, axis), (*before, 1, *after, length))
+    if not axis and isinstance(value.layer, layers.Reshaping) and value.inputs[0].shape == (1, *value.shape):
+        # PyTorch flattens a batch to choose one token of each row. With its axis kept, requests can run as a batch.
+        source = moved_last(value.inputs[0], 1)
+    else:
+        source = reshape(moved_last(value, axis), (*before, 1, *after, length))
     found = gathered(source, reshape(indices, (*[1] * axis, indices.spec.size, *[1] * len(after), 1)))
     return reshape(found, (*before, *indices.shape, *after))
 

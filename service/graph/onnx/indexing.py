@@ -21,7 +21,7 @@ from ..expressions import (
     take,
     where,
 )
-from ..layers import require, spliced
+from ..layers import Joining, require, spliced
 from ..typed_layers import Calling, Scattering
 from ..values import Value, apply, constant, require_allowed
 from .operator import operator
@@ -47,12 +47,23 @@ def gather_elements(value: Value, indices: Value, *, axis: int = 0) -> Value:
     return elements_along(value, indices, axis_of(axis, value.rank))
 
 
+def _after_zero(indices: Value) -> Value | None:
+    """Of one tuple that is joined from a constant 0 and other indices, those others."""
+    if indices.layer != Joining(1) or indices.rank != 2 or indices.shape[0] != 1:
+        return None
+    first, *others = indices.inputs
+    return join(others, 1) if others and first.is_constant and first.known.tolist() == [[0]] else None
+
+
 @operator("GatherND", variables=2)
 def gather_nd(value: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     end = batch_dims + indices.shape[-1]
     fits = 0 <= batch_dims < indices.rank and end <= value.rank
     fits &= indices.shape[:batch_dims] == value.shape[:batch_dims]
     require(fits, f"its indices, {indices.spec}, do not fit {value.spec}")
+    if not batch_dims and value.shape[0] == 1 and (others := _after_zero(indices)):
+        # PyTorch names the one row of a batch by its number. With that left out, requests can run as a batch.
+        indices, batch_dims = others, 1
     batch, rest = prod(value.shape[:batch_dims]), prod(value.shape[end:])
     source = moved_last(value, *range(batch_dims, end))
     found = gathered(
