@@ -146,7 +146,7 @@ class TextPredictor:
             raise UnstatedError(cause)
         is_hidden = settings.padding == "causal" or (settings.padding == "masked" and MASK in self._input.ports)
         is_shown = settings.pads_left or self.processing.is_flattened
-        self._has_buckets = is_hidden and tokenizer.pad_id is not None and not is_shown
+        self._has_buckets = is_hidden and not is_shown
         self._parameters({})
 
     @property

@@ -66,9 +66,17 @@ def encoder(tokens_of=text_tokens, outputs=("last_hidden_state", "pooler_output"
     return build.model({name: tokens if name == "last_hidden_state" else pooled(build, tokens) for name in outputs})
 
 
-def clip(outputs=("logits_per_image", "text_embeds", "image_embeds")):
+def clip(outputs=("logits_per_image", "text_embeds", "image_embeds"), dynamo=False):
+    """It chooses the token at the end of its one text as one of PyTorch's two exporters does."""
     build = Builder()
-    found = {"text_embeds": pooled(build, text_tokens(build)), "image_embeds": pooled(build, image_tokens(build))}
+    tokens = text_tokens(build)
+    ends = build.ArgMax(build.Cast(build.Equal("input_ids", END), to=6), axis=1, keepdims=int(dynamo))
+    if dynamo:
+        last = build.GatherND(tokens, build.Concat([[0]], ends, axis=1))
+    else:
+        last = build.Gather(build.Flatten(tokens, axis=2), ends)
+    texts = build.linear(last, WIDTH, WIDTH)
+    found = {"text_embeds": texts, "image_embeds": pooled(build, image_tokens(build))}
     found["logits_per_image"] = build.MatMul(found["image_embeds"], build.Transpose(found["text_embeds"]))
     return build.model({name: found[name] for name in outputs})
 

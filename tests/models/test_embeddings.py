@@ -14,6 +14,7 @@ from clserve.cli import app
 from clserve.engine.catalogue import Catalogue
 from clserve.engine.service import Service
 from clserve.settings import ServiceSettings
+from tests.devices.stand_ins import INTEGRATED, MALI, pretend
 from tests.engine.test_stored_plans import opened, plans, without_a_compiler  # noqa: F401
 from tests.models.building import answers, photograph
 from tests.models.embedders import (
@@ -56,6 +57,7 @@ MODELS = {
     "unmasked": (encoder(masked=False), SENTENCES | tokenizer_files()),
     "untokenized": (encoder(), {}),
     "clip": (clip(), clip_files() | {"clip.yaml": "params: {preset: inception, max_length: 12}"}),
+    "dynamo": (clip(dynamo=True), clip_files()),
     "logits": (clip(["logits_per_image"]), clip_files()),
 }
 
@@ -138,6 +140,7 @@ def test_each_tower_of_a_whole_clip_runs_alone(client):
     outputs = answers(MODELS["clip"][0], PIXELS | unpadded(ids_of(TEXT)))
     assert_is(client.predict("clip", PICTURE), unit(outputs["image_embeds"][0]))
     assert_is(client.predict("clip", text=TEXT), unit(outputs["text_embeds"][0]))
+    assert_is(client.predict("dynamo", text=TEXT), unit(outputs["text_embeds"][0]))
     entry = client.models()["clip"]
     assert (entry["predict"]["takes"], entry["predict"]["text"]["params"]["max_length"]) == (["image", "text"], 12)
     assert entry["memory"]["shapes"].keys() == {"pixel_values", "input_ids", "attention_mask"}
@@ -231,7 +234,8 @@ def test_the_hub_gives_the_files_of_text(hub):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("sentences", "text"), ("clip", "text"), ("clip", "image"), ("dino_tokens", "image")]
+    ("name", "kind"),
+    [("sentences", "text"), ("clip", "text"), ("dynamo", "text"), ("clip", "image"), ("dino_tokens", "image")],
 )
 def test_requests_are_batched(paths, cache_folder, name, kind):
     with closing(Service(ServiceSettings(models=[paths[name]]))) as service:
@@ -264,3 +268,12 @@ def test_a_server_warms_each_tower_and_answers(client, paths, cache_folder):
 def test_inspect_shows_both_towers(paths):
     shown = CliRunner().invoke(app, ["inspect", paths["clip"]]).output
     assert ("To embed text" in shown, "image_embeds" in shown, "max_length" in shown) == (True, True, True)
+
+
+@pytest.mark.parametrize("traits", [MALI, INTEGRATED], ids=["mali", "integrated"])
+def test_on_the_kernels_of_gpus(monkeypatch, context, paths, traits):
+    pretend(monkeypatch, context, traits)
+    tokens = answers(MODELS["sentences"][0], unpadded(ids_of(TEXT)))["last_hidden_state"][0]
+    with Client.local(models=paths["sentences"]) as client:
+        assert_is(client.predict("sentences", text=TEXT), unit(tokens.mean(0)))
+        assert client._backend._service.health()["cache"]["set_aside"] == []

@@ -39,7 +39,6 @@ def assert_agree(found, expected):
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     np.testing.assert_allclose(np.linalg.norm(found, axis=1), 1, 1e-5)
     cosines = found @ expected.T / np.linalg.norm(found, axis=1, keepdims=True)
-    print(f"least cosine {cosines.diagonal().min():.8f}")
     assert cosines.diagonal().min() > 0.9999
     assert cosines[~np.eye(len(cosines), dtype=bool)].max() < 0.999
 
