@@ -45,7 +45,10 @@ async function loadModels() {
   if (!reply) return;
   state.models = new Map(reply.models.map((model) => [model.name, model.predict]));
   choice.replaceChildren(
-    ...reply.models.map(({ name, predict }) => new Option(`${name} (${predict.task ?? "raw tensors only"})`, name)),
+    ...reply.models.map(
+      ({ name, state, predict }) =>
+        new Option(`${name} (${predict.task ?? (state === "ready" ? "raw tensors only" : state)})`, name),
+    ),
   );
   choice.selectedIndex = Math.max(reply.models.findIndex((model) => model.predict.task), 0);
   element("upload-line").textContent = curl("-T yolo11n.onnx", "v1/models/yolo11n");
