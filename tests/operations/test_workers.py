@@ -169,11 +169,12 @@ def test_metrics_and_the_log_have_every_request(server):
         with server.connect() as connection:
             return answer(connection, raw_request(PATH, jpeg(1), KEY | {"X-Request-ID": f"counted {number}"}))
 
-    assert predict("first").status_code == 200
-    wait_until(lambda: any(line.get("id") == "counted first" for line in server.lines()))
+    # Each worker has then reported whatever it did before.
+    assert [predict(name).status_code for name in ("first", "second")] == [200] * 2
+    wait_until(lambda: {"counted first", "counted second"} <= {line.get("id") for line in server.lines()})
     before = successes(server)
     assert [predict(number).status_code for number in range(20)] == [200] * 20
-    wait_until(lambda: sum(line.get("id", "").startswith("counted") for line in server.lines()) == 21)
+    wait_until(lambda: sum(line.get("id", "").startswith("counted") for line in server.lines()) == 22)
     assert successes(server) == before + 20
     assert "clserve_workers 2.0" in server.http.get("/metrics").text
 
