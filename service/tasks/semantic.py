@@ -1,0 +1,63 @@
+"""A class for every pixel, given as a mask for each class that is present."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..graph.format import PipelineDescription
+from ..graph.nodes import Params
+from ..graph.shipped.parts import node, passed
+from ..kernels.primitive import Arrays
+from ..tensor import Array, Shape
+from ..wire.masks import mask_of, run_lengths_by_class
+from .drawing import colour_of
+from .maps import GEOMETRY, MAP_DEFAULTS, MapTask, floats, has_architecture
+from .task import Fields, TaskRequest
+
+_DEFAULTS = MAP_DEFAULTS | {"activation": "softmax"}
+_HEAD = {
+    "inputs": {"logits": None, **GEOMETRY},
+    "params": _DEFAULTS,
+    "nodes": [
+        floats("logits"),
+        node("map", "class_map", {"logits": "floats", "geometry": "geometry"}, passed(*_DEFAULTS)),
+    ],
+    "outputs": {"classes": "map.classes", "scores": "map.scores"},
+}
+
+
+class Semantic(MapTask):
+    name = "semantic"
+    outputs = ("classes", "scores")
+    head = PipelineDescription.model_validate(_HEAD)
+    is_slow_to_read = True
+
+    def from_configuration(self, config: Mapping[str, Any]) -> Params | None:
+        return {} if has_architecture(config, "ForSemanticSegmentation") else None
+
+    def wiring(self, outputs: Mapping[str, Shape]) -> dict[str, str]:
+        """torchvision's second output is only for training."""
+        return {"logits": "out"} if outputs.keys() == {"out", "aux"} else {}
+
+    def read(self, request: TaskRequest, outputs: Arrays) -> Fields:
+        (scores,), thresholds = outputs["scores"], request.thresholds
+        passing = scores > thresholds[np.minimum(np.arange(len(scores)), len(thresholds) - 1)]
+        columns = outputs["classes"][0, : prod(request.sides)].reshape(request.sides[::-1])
+        masks = run_lengths_by_class(columns.T, np.flatnonzero(passing).tolist())
+        best = sorted(masks, key=lambda number: -scores[number])
+        return {"predictions": [request.named(each, scores[each].item()) | {"mask": masks[each]} for each in best]}
+
+    def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
+        picture = Image.fromarray(photograph)
+        for each in found["predictions"]:
+            picture.paste(colour_of(each["class"]), mask=Image.fromarray(mask_of(each["mask"]) * np.uint8(140)))
+        pen, font, top = ImageDraw.Draw(picture), ImageFont.load_default(max(max(picture.size) // 48, 10)), 4.0
+        for each in found["predictions"]:
+            box = pen.textbbox((4, top), label := " ".join(each["label"].split()), font, "la", stroke_width=2)
+            pen.rectangle(box, colour_of(each["class"]))
+            pen.text((4, top), label, "black", font, "la")
+            top = box[3] + 1
+        return picture
