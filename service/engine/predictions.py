@@ -10,9 +10,9 @@ from ..kernels.primitive import Arrays, specs_of
 from ..models.chain import THEN, Link, chained
 from ..models.images import AS_RGB, Decoding
 from ..models.model import Model
-from ..models.prediction_graph import IMAGE, PREFIX
+from ..models.prediction_graph import IMAGE
 from ..runtime.block import Block
-from ..tasks.task import Task, TaskStep, as_lists
+from ..tasks.task import PREFIX, Task, TaskStep, as_lists
 from ..tensor import Shape, TensorSpec
 from .calls import Call, Result
 from .engine import Engine

@@ -6,7 +6,10 @@ from .batch_axis import BatchAxis
 from .concatenation import Concat
 from .conversion import Cast
 from .detection.best_classes import BestClasses
+from .detection.blend_piece import BlendPiece
+from .detection.class_map import ClassMap
 from .detection.class_thresholds import ClassThresholds
+from .detection.cut_piece import CutPiece
 from .detection.decode_boxes import DecodeBoxes
 from .detection.decode_faces import DecodeFaces
 from .detection.gather import Gather
@@ -19,10 +22,12 @@ from .detection.prepare_crops import PrepareCrops
 from .detection.prepare_image import PrepareImage
 from .detection.prepare_photograph import PreparePhotograph
 from .detection.prototype_masks import PrototypeMasks
+from .detection.resize_map import ResizeMap
 from .detection.restore_boxes import RestoreBoxes
 from .detection.rotate_boxes import RotateBoxes
 from .detection.select import Select
 from .detection.warp_crops import WarpCrops
+from .network.opacities import Opacities
 from .network.probabilities import Probabilities
 from .one_hot.primitive import OneHot
 from .primitive import Primitive
@@ -67,5 +72,10 @@ INTERNAL: dict[str, Primitive[Any]] = {
         BestClasses(),
         Probabilities(),
         PoolTokens(),
+        ClassMap(),
+        ResizeMap(),
+        Opacities(),
+        CutPiece(),
+        BlendPiece(),
     )
 }

@@ -112,7 +112,9 @@ def _evidence(path: Path, key: str, line: str, read: Callable[[], Evidence | Non
 
 
 def _preparing(source: str, params: Settings, fault: UnimplementedError | None) -> Evidence:
-    validated(PhotographParameters, params)
+    # The others are a task's, which checks them.
+    own = {name: value for name, value in params.items() if name in PhotographParameters.model_fields}
+    validated(PhotographParameters, own)
     line = "`params: {resize: pillow_bicubic}`, if that is near enough,"
     unimplemented = Unimplemented("resize", f"Its {source} cannot be followed: {fault}.", line) if fault else None
     return Evidence(source, Description(params=params), unimplemented)

@@ -38,6 +38,7 @@ _DESCRIBING = ("task", "head", "outputs", "labels", "precision", "configuration"
 _SETTLING = (
     *("preset", "sizing", "input_size", "letterbox", "crop_fraction", "resize", "mean", "std"),
     *("layout", "keypoint_shape", "end_channel", "activation", "background", "pooling", "max_length"),
+    "output_range",
 )
 _MAX_PREDICTORS = 8
 

@@ -13,7 +13,7 @@ from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.detection.prepare_image import NetworkInput
 from ..kernels.detection.prepare_photograph import SIZES
 from ..tasks.detect import Detect
-from ..tasks.task import Task
+from ..tasks.task import PREFIX, Task
 from ..tensor import Shape
 from .evidence import UnreadableError
 from .image_input import ImageInput
@@ -21,8 +21,6 @@ from .processing import Processing
 from .wiring import index_to_rank
 
 IMAGE, THRESHOLDS, IMAGE_NUMBERS = "image", "thresholds", "batch_indices"
-# The head's own names get this, so that none is one of the whole pipeline's.
-PREFIX = "head/"
 # What the whole pipeline calls its network. No model can have this name.
 NETWORK = "/"
 
@@ -46,6 +44,8 @@ class Preparation(NamedTuple):
     primitive: str | None = None
     params: Mapping[str, Any] = {}
     network_params: Mapping[str, Any] = {}
+    # Those of the head's inputs that the primitive takes too.
+    head_inputs: Sequence[str] = ()
 
 
 class HeadPart(NamedTuple):
@@ -91,7 +91,8 @@ def prediction_graph(
     port, others = preparation.input.port, {each.name: each.name for each in preparation.input.others}
     nodes, prepared = [], IMAGE
     if preparation.primitive:
-        nodes.append(_node("preparation", preparation.primitive, {"image": IMAGE}, preparation.params))
+        reads = {"image": IMAGE} | {name: PREFIX + name for name in preparation.head_inputs}
+        nodes.append(_node("preparation", preparation.primitive, reads, preparation.params))
         prepared = "preparation.output"
     inputs = {port.name: "input", **others}
     nodes.append(_node("input", "cast", {"data": prepared}, {"dtype": port.bare_dtype}))
@@ -135,7 +136,7 @@ def photograph_graph(
     network_params = {"layout": image.params.layout, "precision": processing.precision}
     part = wired_head(head, processing.outputs, processing.wired, f"preparation.{SIZES}", task.outputs)
     graph = prediction_graph(
-        Preparation(image, "prepare_photograph", steering, network_params),
+        Preparation(image, task.preparation, steering, network_params, list(INTERNAL[task.preparation].ports)[1:]),
         _with_thresholds(part, processing.head) if filters else part,
         {name: processing.params.get(name, default) for name, default in (defaults | head.params).items()},
         models | {NETWORK: network},

@@ -18,7 +18,7 @@ from ..kernels.detection.letterbox import fit
 from ..kernels.primitive import Arrays
 from ..memo import FEW, remember
 from ..tasks import task_of
-from ..tasks.task import Fields, Task, TaskRequest, TaskStep
+from ..tasks.task import Fields, NetworkShapes, Task, TaskRequest, TaskStep
 from ..tensor import Array, Shape
 from .description import MAX_CLASSES, Classes, ClassNumbers
 from .images import Decoding
@@ -182,7 +182,8 @@ class Predictor:
         elif by_class:
             table = _table(by_class, usual)
         thresholds = _table({}, usual) if table is None else table
-        read: Read = partial(task.read, TaskRequest(self.processing.labels, sides, thresholds, own, worked_out))
+        request = TaskRequest(self.processing.labels, sides, thresholds, own, worked_out)
+        read: Read = partial(task.read, request)
         graph = self.graph
         if task.finds_boxes:
             least = usual if table is None else min(float(table.min()), 1)
@@ -192,7 +193,9 @@ class Predictor:
                 graph, arrays = self._filtering_graph, arrays | {THRESHOLDS: thresholds}
             if steering.get("normalized") is False and "normalized" not in (*rest, *self.processing.sources):
                 read = partial(_in_pixels, max(map(truediv, sides, size)), read)
-        return FirstStep(sides, decoding, TaskStep(graph, rest, arrays, read))
+        network = NetworkShapes(self.processing.input.sides, self.processing.size, self.processing.wired)
+        step = task.first_step(request, TaskStep(graph, rest, arrays, read), self._steering | rest, network)
+        return FirstStep(sides, decoding, step)
 
     def _frame_params(self, steering: Params, image: Shape, is_decoded: bool) -> dict[str, Any]:
         """An array that has the network's own channels needs no `image_format`."""

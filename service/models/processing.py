@@ -33,6 +33,7 @@ from .faces import FACE_LABELS, FACE_PREPARATIONS
 from .families import Reading
 from .image_input import ImageInput
 from .metadata import SOURCE, Metadata, listed_labels
+from .picture_outputs import PICTURE_HEADS, classes_of_map, proven_of_picture, require_stated_for_picture
 from .preparation import (
     PRESETS,
     USUAL_CLASSIFIER_SIDE,
@@ -301,17 +302,21 @@ def processing_of(
     if metadata and metadata.stride and min(image.sides) < 0 and is_letterboxed:
         inferred.append(_stated(SOURCE, {"stride": metadata.stride}))
     sources = sources._replace(proven=evident_params(graph, head, wired, pipeline.params))
+    if head in PICTURE_HEADS:
+        sources = sources._replace(proven=proven_of_picture(head, wired, size, image.channels_first))
     if finds_boxes and (settings := sources.settings(head, *inferred)).sources["std"] in (_USUAL, _STRUCTURE):
         inferred.insert(0, _stated(_STRUCTURE, _levels_of_family(graph, head, settings, configurations.has_unclaimed)))
     params, origins, follows_photograph = settings = sources.settings(head, *inferred)
     require_evident(head, graph, wiring, params)
     settings.require_one_size()
+    if head in PICTURE_HEADS:
+        require_stated_for_picture(head, params, follows_photograph or origins["input_size"] != _USUAL)
     if finds_boxes:
         require_restorable(params, head)
     classes = None
     # A parameter of the wrong type is named when the graph is compiled.
     with suppress(*FAULTS):
-        classes = count_classes(head, wired, pipeline.params | params)
+        classes = (classes_of_map if head in PICTURE_HEADS else count_classes)(head, wired, pipeline.params | params)
     labels, labels_source = _labels(network, sources, head, classes)
     if task:
         gives_probabilities = all(first_element(value).is_probability for value in wired.values())

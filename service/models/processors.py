@@ -129,6 +129,18 @@ def _yolos(settings: Settings) -> Settings:
     return resizing | ({"multiple": 16, "rounding": "yolos"} if "longest_side" in resizing else {})
 
 
+def _dpt(settings: Settings) -> Settings:
+    mode = "closest" if settings["keep_aspect_ratio"] else "stretch"
+    multiple = settings["ensure_multiple_of"]
+    return {"mode": mode, "size": _sides(settings, "size"), "multiple": multiple, "rounding": "dpt"}
+
+
+def _swin2sr(settings: Settings, said: Settings) -> Settings:
+    """It resizes nothing, and pads even a side that is a multiple already."""
+    divisor = said.get("size_divisor") or said.get("pad_size") or settings["size_divisor"]
+    return {"multiple": divisor, "min_padding": 1} if settings["do_pad"] else {}
+
+
 class Processor(NamedTuple):
     # Every key that it takes besides the common ones is here.
     defaults: Settings
@@ -170,6 +182,9 @@ PROCESSORS = {
     "CLIP": Processor(_LIKE_CLIP | {"use_square_size": False}),
     "ConvNext": Processor(_usual(384, _BICUBIC, _HALVES, crop_pct=0.875, **_BY_SHORTEST), _convnext, _UNPADDED),
     "DeiT": Processor(_usual(256, _BICUBIC, _HALVES, 224)),
+    "DPT": Processor(
+        _usual(384, _BICUBIC, _HALVES, keep_aspect_ratio=False, ensure_multiple_of=1, size_divisor=None), _dpt
+    ),
     "EfficientNet": Processor(
         _usual(346, _BICUBIC, _HALVES, crop_size=289, rescale_offset=False, include_top=True), skips=_UNPADDED
     ),
@@ -193,6 +208,7 @@ PROCESSORS = {
     "Pvt": Processor(_usual(224, _BICUBIC, _IMAGENET)),
     "Segformer": Processor(_usual(512, _BILINEAR, _IMAGENET), skips=(*_UNPADDED, *_UNCROPPED)),
     "Siglip": Processor(_usual(_SQUARE, _BICUBIC, _HALVES, **_BY_SHORTEST)),
+    "Swin2SR": Processor({"do_pad": True, "size_divisor": 8}, skips=("do_resize", "do_normalize", *_UNCROPPED)),
     "TextNet": Processor(
         _usual(640, _BILINEAR, _IMAGENET, crop_size=224, size_divisor=32, **_BY_SHORTEST), _textnet, _UNPADDED
     ),
@@ -222,12 +238,14 @@ _MODEL_TYPES = {
     **dict.fromkeys(("dinov2", "focalnet", "hiera"), "Bit"),
     "data2vecvision": "Beit",
     "deimv2": "RTDetr",
+    "depthanything": "DPT",
     "lwdetr": "DeformableDetr",
     "metaclip2": "CLIP",
     "mobilevitv2": "MobileViT",
     "pvtv2": "Pvt",
     "shieldgemma2": "Gemma3",
     "tabletransformer": "Detr",
+    "upernet": "Segformer",
     **dict.fromkeys(("ppocrv5mobiledet", "ppocrv6mediumdet", "ppocrv6smalldet"), "PPOCRV5ServerDet"),
 }
 
@@ -249,6 +267,8 @@ def _sizing(name: str | None, processor: Processor, settings: Settings) -> Setti
         settings = settings | {"size": _SQUARE}
     if settings.get("do_pan_and_scan"):
         raise UnimplementedError("do_pan_and_scan is not implemented")
+    if name == "DPT" and settings["do_pad"]:
+        raise UnimplementedError("do_pad is not implemented for DPTImageProcessor")
     sizing: Settings = processor.resizing(settings) if settings["do_resize"] else {"mode": "none"}
     if settings["do_center_crop"]:
         crop = _sides(settings, "crop_size")
@@ -305,6 +325,8 @@ def preparation_of(said: Settings, model: Settings) -> tuple[Settings, Unimpleme
         settings["do_pad"] = settings.get("pad_and_return_pixel_mask", settings["do_pad"])
     is_bgr = processor.is_bgr or bool(settings.get("do_flip_channel_order"))
     mean, deviation = (each.round(8).tolist() for each in _levels(settings, is_bgr))
+    if name == "Swin2SR":
+        return {"mean": mean, "std": deviation} | _swin2sr(settings, said), None
     sizing = _sizing(name, processor, settings)
     # A crop is padded with black, and `pad_size` with zeros that are normalised already.
     params = {"mean": mean, "std": deviation, "sizing": sizing, "pad_value": mean if "pad" in sizing else 0}

@@ -3,18 +3,35 @@
 from collections.abc import Collection
 
 from .classify import Classify
+from .depth import Depth
 from .detect import Detect
 from .embed import Embed
+from .image import ImageToImage
+from .matte import Matte
 from .obb import RotatedBoxes
 from .pose import Pose
 from .read_text import ReadText
 from .segment import Segment
+from .semantic import Semantic
 from .task import Task
 from .text_regions import TextRegions
 
 TASKS: dict[str, Task] = {
     each.name: each
-    for each in (Classify(), Embed(), Segment(), Pose(), RotatedBoxes(), Detect(), TextRegions(), ReadText())
+    for each in (
+        Classify(),
+        Embed(),
+        Segment(),
+        Pose(),
+        RotatedBoxes(),
+        Detect(),
+        TextRegions(),
+        ReadText(),
+        Semantic(),
+        Depth(),
+        Matte(),
+        ImageToImage(),
+    )
 }
 
 

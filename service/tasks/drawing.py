@@ -25,7 +25,7 @@ def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = (
     pen, line = ImageDraw.Draw(picture), max(round(max(picture.size) / 320), 1)
     font = ImageFont.load_default(8 + 3 * line)
     classes = found.get("classes", np.zeros(len(boxes), int)).tolist()
-    colours = [_colour(label) for label in classes]
+    colours = [colour_of(label) for label in classes]
     for mask, colour in zip(found.get("masks", ()), colours, strict=False):
         picture.paste(colour, mask=Image.fromarray(_pixels(mask, picture.size) * np.uint8(110)))
     # The best come first, and must end up on top.
@@ -60,7 +60,7 @@ def _draw_keypoints(
         pen.ellipse((x - line, y - line, x + line, y + line), colour)
 
 
-def _colour(label: int) -> tuple[int, ...]:
+def colour_of(label: int) -> tuple[int, ...]:
     return tuple(round(255 * share) for share in hsv_to_rgb((label * _GOLDEN_TURN + 0.3) % 1, 0.75, 1))
 
 

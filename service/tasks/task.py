@@ -16,6 +16,8 @@ from ..tensor import Array, Shape
 
 # Those of a reply that a task gives, or those of one prediction.
 Fields = dict[str, Any]
+# In a prediction's graph, the head's own names get this, so that none is one of the whole pipeline's.
+PREFIX = "head/"
 
 
 def as_lists(fields: Fields) -> Fields:
@@ -64,12 +66,22 @@ class ModelFacts(NamedTuple):
     params: Params
 
 
+class NetworkShapes(NamedTuple):
+    # The input's height and width, where -1 is free.
+    sides: Shape
+    # Its usual size, and at that size the shape of what feeds each of the head's inputs.
+    size: Shape
+    outputs: Mapping[str, Shape]
+
+
 class Task(ABC):
     name: ClassVar[str]
     # Those of the head's outputs that it reads.
     outputs: ClassVar[tuple[str, ...]]
     # A head of its own, which descriptions call by the task's name. Without one, a pipeline finds boxes for it.
     head: ClassVar[PipelineDescription | None] = None
+    # The primitive before the network. Any input but its image is the head's input of that name.
+    preparation: ClassVar[str] = "prepare_photograph"
     # What a request may give besides the parameters of the preparation and of the head.
     parameters: ClassVar[type[Model]] = Model
     # How its images are prepared where no source says. With no mean and deviation here, a source must state those.
@@ -116,6 +128,10 @@ class Task(ABC):
     def crop_batches(self, sides: Sequence[Shape], params: Any) -> list[tuple[list[int], dict[str, Any]]] | None:
         """For a network with a free side: which of a chain's crops run together, with their preparation."""
         return None
+
+    def first_step(self, request: TaskRequest, step: TaskStep, params: Params, network: NetworkShapes) -> TaskStep:
+        """It may add inputs of its head. `params` has all of the graph's. Like requests share what this gives."""
+        return step
 
     def count_classes(self, scores: int | None, labels: int) -> int | None:
         """From how many scores the network gives, if that is known."""

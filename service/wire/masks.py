@@ -1,6 +1,6 @@
 """Masks in COCO's run-length form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,19 @@ def coco_run_lengths(masks: ArrayLike, width: int | None = None) -> list[dict[st
         raise ValueError(f"masks is {masks.dtype} {list(masks.shape)}, which does not hold rows of {width} pixels.")
     height, width = masks.shape[1], masks.shape[2] if width is None else width
     return [{"size": [height, width], "counts": _text(_runs(mask, width))} for mask in masks]
+
+
+def run_lengths_by_class(classes: Array, wanted: Iterable[int]) -> dict[int, dict[str, Any]]:
+    """The `segmentation` of each wanted class that an [H, W] map has. It is quickest on a map in Fortran's order."""
+    pixels, masks = classes.ravel("F"), {}
+    edges = np.concatenate([[0], np.flatnonzero(pixels[1:] != pixels[:-1]) + 1, [pixels.size]])
+    labels = pixels[edges[:-1]]
+    for number in sorted(set(wanted).intersection(np.unique(labels).tolist())):
+        own = np.flatnonzero(labels == number)
+        places = np.stack([edges[own], edges[own + 1]], axis=1).ravel()
+        runs = np.diff(places[places < pixels.size], prepend=0, append=pixels.size)
+        masks[number] = {"size": list(classes.shape), "counts": _text(runs)}
+    return masks
 
 
 def _runs(mask: Array, width: int) -> Array:

@@ -1,5 +1,6 @@
 """How a library resizes, crops and pads a photograph for its network, with that library's own rounding."""
 
+from collections.abc import Sequence
 from math import ceil, floor
 from typing import Annotated, Literal, Self, get_args
 
@@ -11,8 +12,8 @@ from ...tensor import Shape
 from .letterbox import Fit, Placement
 from .values import Pair, Side, Size
 
-Mode = Literal["none", "stretch", "cover", "within", "shrink"]
-Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle", "insightface"]
+Mode = Literal["none", "stretch", "cover", "within", "shrink", "closest"]
+Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle", "dpt", "insightface"]
 _Share = Annotated[float, Strict(), Field(ge=0.01, le=1)]
 
 
@@ -110,13 +111,19 @@ class Sizing(Model):
         gain = min(rows / height, columns / width, *[1] * (self.mode == "shrink"))
         return int(height * gain), int(width * gain)
 
+    def _closest(self, height: int, width: int) -> Sequence[float]:
+        """One side gets its size: that whose scale is nearer to 1."""
+        gain = min(self._target[0] / height, self._target[1] / width, key=lambda each: abs(1 - each))
+        return gain * height, gain * width
+
     def _resized(self, sides: Shape) -> Shape:
         if self.mode == "none":
             return sides
+        exact: Sequence[float] = self._target
         if self.mode != "stretch":
-            sides = (self._covering if self.mode == "cover" else self._within)(*sides)
-        whole = floor if self.rounding == "yolos" else round if self.mode == "shrink" else ceil
-        exact = self._target if self.mode == "stretch" else sides
+            exact = {"cover": self._covering, "closest": self._closest}.get(self.mode, self._within)(*sides)
+        is_rounded = self.mode in ("shrink", "closest") or self.rounding == "dpt"
+        whole = floor if self.rounding == "yolos" else round if is_rounded else ceil
         return tuple(min(max(whole(side / self.multiple), 1) * self.multiple, 2**24) for side in exact)
 
     def _start(self, length: int, kept: int) -> int:
