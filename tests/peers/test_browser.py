@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from clserve.client import coco_run_lengths
-from tests.models import building
+from tests.models import building, embedders, picture_networks
 from tests.serving import running_server
 
 NAME = "it's <b>#1?"
@@ -131,3 +131,43 @@ def test_each_shape_is_drawn_in_its_place(page, keyed):
     expect(page.get_by_role("listitem")).to_have_count(3)
     painted, clear = [(20, 50), (40, 85), (5, 60), (80, 75), (90, 40)], [(40, 50), (20, 85), (100, 75), (100, 45)]
     assert page.evaluate(PAINTED, painted + clear) == [True] * len(painted) + [False] * len(clear)
+
+
+@pytest.fixture(scope="module")
+def tasks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tasks")
+    embedder = embedders.written(folder / "clip", embedders.clip(), embedders.clip_files())
+    for task, channels in ("depth", 1), ("semantic", 3):
+        picture_networks.written(
+            folder, task, picture_networks.mapping(channels), f"task: {task}\nparams: {{preset: unit}}"
+        )
+    picture_networks.written(folder, "chain", building.yolo(), "then: model")
+    with running_server("--models", folder, "--models", embedder) as server:
+        yield server
+
+
+def test_every_kind_of_result_is_shown(page, tasks, tmp_path):
+    def choose(name):
+        page.get_by_label("Model", exact=True).select_option(name)
+        expect(page.locator("#status")).to_contain_text(" in ")
+        expect(page.get_by_role("alert")).to_be_hidden()
+
+    page.goto(tasks.url)
+    expect(page.locator("#trial")).to_be_visible()
+    page.evaluate(GIVE, ["paste", list(PNG)])
+    choose("chain")
+    expect(page.get_by_role("listitem").first).to_contain_text(" values: ")
+    choose("depth")
+    expect(page.locator("#made")).to_have_js_property("naturalWidth", 120)
+    expect(page.locator("#result")).to_contain_text("in white")
+    choose("semantic")
+    expect(page.locator("#made")).to_be_hidden()
+    assert page.evaluate(PAINTED, [(5, 5), (60, 45), (110, 80)]) == [True] * 3
+    choose("model")
+    of_image = page.locator("#result").inner_text()
+    page.get_by_label("Text", exact=True).fill("it's a cat")
+    page.keyboard.press("Enter")
+    expect(page.locator("#curl")).to_contain_text("--form-string")
+    reply = json.loads(subprocess.run(page.locator("#curl").inner_text(), shell=True, capture_output=True).stdout)
+    expect(page.locator("#result")).to_contain_text(f"values: {reply['embedding'][0]:.3f}")
+    assert page.locator("#result").inner_text() != of_image
