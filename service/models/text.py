@@ -19,14 +19,14 @@ from ..plain_data import as_json, from_json
 from ..tasks import TASKS
 from ..tasks.embed import FEATURES, HEAD, read_embedding
 from ..tasks.embed import MASK as POOLING_MASK
-from ..tasks.task import TaskStep
+from ..tasks.task import PREFIX, TaskStep
 from ..tensor import TensorSpec
 from .advice import shapes_of
 from .classifiers import is_one_row
 from .embedders import Embedder
 from .embeddings import EMBED, embedding_output, is_recognised
 from .evidence import Evidence, UnreadableError, UnstatedError
-from .prediction_graph import NETWORK, PREFIX, PredictionGraph, wired_head
+from .prediction_graph import NETWORK, PredictionGraph, wired_head
 from .preparation import merged
 from .tokenising import MASK, TOKENIZER_FILE, TextInput, Tokenising, Tokenizer, bucket, require_text
 
