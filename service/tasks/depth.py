@@ -33,6 +33,7 @@ class Depth(MapTask):
     name = "depth"
     outputs = ("levels", "range")
     head = PipelineDescription.model_validate(_HEAD)
+    makes_picture = True
 
     def from_configuration(self, config: Mapping[str, Any]) -> Params | None:
         return {} if any(name in _ARCHITECTURES for name in config.get("architectures") or ()) else None

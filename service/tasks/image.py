@@ -115,6 +115,7 @@ class ImageToImage(Task):
     name = "image"
     outputs = ("piece",)
     head = PipelineDescription.model_validate(_HEAD)
+    makes_picture = True
     preparation = "cut_piece"
     parameters = _Parameters
     usual_params: ClassVar[Mapping[str, Any]] = WHOLE_PHOTOGRAPH | {"input_size": _USUAL_PIECE, "resize": "linear"}

@@ -31,6 +31,7 @@ class Matte(MapTask):
     name = "matte"
     outputs = ("levels",)
     head = PipelineDescription.model_validate(_HEAD)
+    makes_picture = True
 
     def read(self, request: TaskRequest, outputs: Arrays) -> Fields:
         return {"picture": outputs["levels"][0, : prod(request.sides)].reshape(request.sides)}

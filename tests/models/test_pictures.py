@@ -24,7 +24,7 @@ from clserve.tensor import TensorSpec
 from clserve.wire.masks import coco_run_lengths, mask_of, run_lengths_by_class
 from tests.devices.stand_ins import INTEGRATED, MALI, pretend
 from tests.engine.test_stored_plans import without_a_compiler
-from tests.models.building import answers, photograph
+from tests.models.building import Builder, answers, photograph, saved, yolo
 from tests.models.picture_networks import CLASSES, MODELS, UNIT, mapping, pixelwise, upscaler, written
 from tests.models.test_batching import together
 from tests.serving import running_server
@@ -213,6 +213,12 @@ def test_an_output_is_read_on_its_inputs_scale(predict, preset):
     np.testing.assert_array_equal(found.picture, image)
 
 
+def test_a_network_that_takes_bytes_with_alpha(predict):
+    build, image = Builder(), np.dstack([photograph(40, 50), photograph(40, 50, 1)[..., 0]])
+    model = build.model({"y": build.Cast(build.input("x", [1, 32, 32, 4], "uint8"), to=1)})
+    np.testing.assert_array_equal(predict(model, "task: image", Image.fromarray(image), preset="raw").picture, image)
+
+
 def test_output_range_says_otherwise(predict):
     image = photograph(40, 50)
     found = predict(pixelwise(identity), f"task: image\n{UNIT}", image, output_range=[-1, 1], input_size=32)
@@ -269,6 +275,16 @@ def test_the_kernels_for_gpus_give_the_same(client, pictures, monkeypatch, conte
         for name, own in expected.items():
             assert np.abs(pixels(small.predict(name, photograph(40, 300))) - own).max() <= (name != "scene"), name
         assert small.health()["cache"]["set_aside"] == []
+
+
+def test_half_precision_on_a_gpu(client, pictures, monkeypatch, context):
+    expected = {name: pixels(client.predict(name, photograph())) for name in MODELS}
+    pretend(monkeypatch, context, INTEGRATED)
+    with Client.local(models=pictures, precision="float16") as small:
+        found = {name: pixels(small.predict(name, photograph())) for name in MODELS}
+    assert (found.pop("scene") == expected["scene"]).mean() > 0.99
+    for name, own in found.items():
+        assert np.abs(own - expected[name]).max() <= expected[name].max() / 200, name
 
 
 def test_over_http(client, pictures):
@@ -356,3 +372,18 @@ def test_the_examples(tmp_path, monkeypatch, cache_folder, example, model, descr
     runpy.run_path(Path(__file__).parents[2] / "examples" / f"{example}.py", run_name="__main__")
     with Image.open(f"{example}.png") as drawn:
         assert drawn.size == ((240, 180) if example == "upscale" else (120, 90))
+
+
+def test_in_a_chain_masks_lie_in_their_boxes_and_pictures_are_refused(pictures, tmp_path, cache_folder):
+    image, params = photograph(150, 200), {"score_threshold": 0.001, "max_detections": 3}
+    with Client.local(models=[pictures, saved(yolo(), tmp_path / "yolo.onnx")]) as client:
+        first, second, third = client.predict("yolo", image, params | {"then": "scene"}).predictions
+        for each in (first, second, third):
+            left, top, right, bottom = map(round, each["box"])
+            expected = client.predict("scene", image[top:bottom, left:right]).predictions
+            assert expected
+            for ours, alone in zip(each["predictions"], expected, strict=True):
+                np.testing.assert_array_equal(mask_of(ours["mask"])[top:bottom, left:right], mask_of(alone["mask"]))
+        for name in ("far", "subject", "larger"):
+            with pytest.raises(ServiceError, match="makes a picture"):
+                client.predict("yolo", image, params | {"then": name})

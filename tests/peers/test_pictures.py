@@ -131,6 +131,8 @@ def test_the_deeplab_of_torchvision(tmp_path):
     segmentation = torchvision.models.segmentation
     model = calibrated(segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None, aux_loss=True))
     prepare = segmentation.DeepLabV3_MobileNet_V3_Large_Weights.DEFAULT.transforms(resize_size=64)
+    # So that no class wins everywhere.
+    model.classifier[-1].bias -= model(prepare(photograph(64, 97))[None])["out"].mean((0, 2, 3))
     description = f"task: semantic\nparams: {IMAGENET | {'sizing': {'mode': 'cover', 'size': 64}}}"
     with served(tmp_path, model, 64, ["out", "aux"], True, description) as client:
         logits = model(prepare(image := photograph(64, 97))[None])["out"]
@@ -197,6 +199,19 @@ def test_the_sizes_of_dpt(keeps_proportions):
     for sides in np.random.default_rng(0).integers(30, 200, (200, 2)).tolist():
         theirs = processor(Image.new("RGB", sides[::-1]), return_tensors="pt")["pixel_values"]
         assert sizing.input_size_for(tuple(sides)) == theirs.shape[2:]
+
+
+def test_a_photograph_of_twelve_megapixels(tmp_path):
+    model, image = conditioned(nn.Conv2d(3, 3, 4, 4)), photograph(3000, 4001)
+    description = "task: semantic\nparams: {preset: inception, resize: torchvision_bilinear}"
+    with served(tmp_path, model, 64, ["logits"], description=description) as client:
+        found = client.predict("model", image)
+    logits = model(v2.functional.resize(transforms.pil_to_tensor(image), [64, 64])[None] / 127.5 - 1)
+    expected = functional.interpolate(logits, (3000, 4001), mode="bilinear")[0].numpy().argmax(axis=0)
+    assert_same_classes(found, expected, logits)
+    shares = functional.interpolate(logits.softmax(1), expected.shape, mode="bilinear")[0].numpy()
+    for each in found.predictions:
+        assert each["score"] == pytest.approx(shares[each["class"]][expected == each["class"]].mean(), abs=1e-4)
 
 
 def assert_within_rounding(picture, expected):
