@@ -26,6 +26,7 @@ for name, module, flags in (
     ("networks", "networks", []),
     ("jobs", "jobs", []),
     ("service", "service", []),
+    ("tasks", "tasks", []),
     ("cameras", "cameras", []),
     ("resident", "resident", []),
     ("detection", "detection", []),

@@ -137,7 +137,9 @@ class ImageToImage(Task):
         if (count := len(down.starts) * len(across.starts)) > MAX_PIECES:
             cause = f"The image would take {count} pieces of {list(size)}, and the limit is {MAX_PIECES}."
             raise ServiceError(Code.TOO_LARGE, f"{cause} Send a smaller image.", "image")
-        step = step._replace(params={**step.params, "input_size": [down.piece, across.piece]})
+        # The canvas, the picture that is cut from it, and that as a PNG and as text.
+        held = 4 * scale**2 * down.length * across.length * planes.channels
+        step = step._replace(params={**step.params, "input_size": [down.piece, across.piece]}, host_bytes=held)
         mosaic = _Mosaic(step, request.sides, down, across, scale, planes.channels, scale * band_width(overlap))
         return mosaic.step_for(0, None, None)._replace(keeps_photograph=count > 1)
 

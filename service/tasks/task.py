@@ -35,6 +35,8 @@ class TaskStep(NamedTuple):
     read: Callable[[Arrays], "Fields | TaskStep"]
     # Of a first step: the photograph stays on the device, for any later step whose graph has the input `image`.
     keeps_photograph: bool = False
+    # What the task holds on the host, besides a step's inputs and outputs.
+    host_bytes: int = 0
 
 
 class TaskRequest(NamedTuple):

@@ -149,7 +149,7 @@ def tasks(tmp_path_factory):
 def test_every_kind_of_result_is_shown(page, tasks, tmp_path):
     def choose(name):
         page.get_by_label("Model", exact=True).select_option(name)
-        expect(page.locator("#status")).to_contain_text(" in ")
+        expect(page.locator("#status")).to_contain_text("ms")
         expect(page.get_by_role("alert")).to_be_hidden()
 
     page.goto(tasks.url)
