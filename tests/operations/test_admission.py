@@ -25,8 +25,8 @@ def unpaced(monkeypatch):
 
 
 class Desk:
-    def __init__(self, has_several_keys=False, **settings):
-        self.admission = Admission(Settings(memory_budget=25_600, **{"max_wait": 60} | settings), has_several_keys)
+    def __init__(self, owners=(), **settings):
+        self.admission = Admission(Settings(memory_budget=25_600, **{"max_wait": 60} | settings), owners)
 
     async def ask(self, size, ticket=None, seconds_left=None, owner=b""):
         ticket = ticket or Ticket()
@@ -205,7 +205,7 @@ def test_one_of_several_keys_leaves_room_for_another(size, settings, admitted):
         for each in flood:
             each.asking.cancel()
 
-    asyncio.run(scenario(Desk(True, **settings)))
+    asyncio.run(scenario(Desk([b"a", b"b"], **settings)))
 
 
 def test_compiling_is_shared_among_keys_and_bounded_for_each():
