@@ -115,7 +115,7 @@ def test_many_crops_share_a_sheet_without_overlapping(harness):
     sizes = random.integers(1, (50, 12), (20 if harness.simulated else 1000, 2))
     corners = sizes[:, None] * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     for found, (width, height) in zip(cut(harness, line_warps(corners, "opencv_cubic")), sizes, strict=True):
-        np.testing.assert_array_equal(found, np.rot90(IMAGE[:height, :width], height >= 1.5 * width))
+        np.testing.assert_array_equal(found, np.rot90(IMAGE[:height, :width], int(height >= 1.5 * width)))
 
 
 def test_sheets_come_in_few_sizes_up_to_a_limit():
