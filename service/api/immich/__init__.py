@@ -1,0 +1,1 @@
+"""The protocol of Immich's machine-learning container, and its cache of models."""
