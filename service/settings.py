@@ -185,6 +185,10 @@ class Settings(ServiceSettings):
         None, description="Serves Frigate's zmq detector at this endpoint, such as tcp://127.0.0.1:5555."
     )
     zmq_without_keys: bool = Field(False, description="Lets --zmq listen beyond loopback although HTTP needs a key.")
+    immich: Location | None = Field(None, description="Serves Immich's routes, with the model cache in this folder.")
+    immich_without_keys: bool = Field(
+        False, description="Lets --immich be served beyond loopback although the other routes need a key."
+    )
     shared_memory: Patterns = Field(
         (), description="Lets /v2 clients use the shared-memory objects whose names match this pattern."
     )

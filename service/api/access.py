@@ -16,6 +16,7 @@ PROBES = frozenset(f"{prefix}/health/{probe}" for prefix in ("", "/v2") for prob
 DEEPSTACK_STATUS = tuple(
     f"/v1{prefix}/status/{name}" for prefix in ("", "/server") for name in ("ping", "version", "updateavailable")
 )
+IMMICH_OWNER, IMMICH_PING = b"immich", "/ping"
 _OPEN = PROBES | {"/", "/docs", "/openapi.json", *DEEPSTACK_STATUS}
 _DOCS_ASSETS = "/static-offline-docs/"
 _USABLE_KEY = re.compile(r"[\x21-\x2b\x2d-\x7e]+")
@@ -59,6 +60,12 @@ class Access:
         self._origins = {origin.encode() for origin in settings.allow_origin}
         self._hosts = {origin.partition(b"://")[2] for origin in self._origins}
         self._loopback = settings.on_loopback
+        self._immich = (IMMICH_PING, "/predict") if settings.immich else ()
+        if self._immich and self.digests and not (self._loopback or settings.immich_without_keys):
+            raise SetupError(
+                f"Immich's protocol has no keys, so anyone who can reach {settings.host} would get round the API keys. "
+                "Listen on loopback, or give --immich-without-keys if this is meant."
+            )
 
     @property
     def has_keys(self) -> bool:
@@ -67,6 +74,7 @@ class Access:
     def check(self, context: RequestContext) -> Response | None:
         """Sets the context's owner, or refuses it. A browser's preflight is answered here."""
         headers, origin = context.headers, context.headers.get(b"origin")
+        is_immich = context.path in self._immich
         if origin is not None and (origin.lower() in self._origins or b"*" in self._origins):
             context.reply_headers += [
                 (b"access-control-allow-origin", origin),
@@ -76,8 +84,10 @@ class Access:
             if context.method == "OPTIONS" and b"access-control-request-method" in headers:
                 return _preflight(headers.get(b"access-control-request-headers", b""))
         elif context.path not in PROBES:
-            self._refuse_foreign_page(headers, origin)
-        if self.digests and not (context.path in _OPEN or context.path.startswith(_DOCS_ASSETS)):
+            self._refuse_foreign_page(headers, origin, self.has_keys and not is_immich)
+        if is_immich:
+            context.owner = IMMICH_OWNER
+        elif self.digests and not (context.path in _OPEN or context.path.startswith(_DOCS_ASSETS)):
             scheme, _, key = headers.get(b"authorization", b"").strip().partition(b" ")
             if scheme.lower() == b"bearer":
                 context.owner = self._owner(key)
@@ -92,7 +102,7 @@ class Access:
                 raise ServiceError(Code.UNAUTHORIZED, "This server needs an API key, as the form's field api_key.")
             context.owner = self._owner(key)
 
-    def _refuse_foreign_page(self, headers: dict[bytes, bytes], origin: bytes | None) -> None:
+    def _refuse_foreign_page(self, headers: dict[bytes, bytes], origin: bytes | None, needs_key: bool) -> None:
         host = headers.get(b"host", b"").lower()
         if origin is not None and origin.lower().partition(b"://")[2] != host:
             raise _forbidden(f"Pages from {clipped(origin.decode('latin-1'))!r} may not use this server")
@@ -101,12 +111,12 @@ class Access:
         if embedded and headers.get(b"sec-fetch-mode") != b"navigate":
             raise _forbidden("Pages from other sites may not use this server")
         # A stranger's page becomes of the same origin if its name is pointed at this machine. It has no key, though.
-        if not (self.digests or _is_local(host) or host in self._hosts or b"*" in self._origins):
+        if not (needs_key or _is_local(host) or host in self._hosts or b"*" in self._origins):
             from_browser = origin is not None or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
             if self._loopback or from_browser:
-                raise _forbidden(
-                    f"This server has no API key, so it refuses the host name {clipped(host.decode('latin-1'))!r}"
-                )
+                keyless = "route takes" if self.digests else "server has"
+                name = clipped(host.decode("latin-1"))
+                raise _forbidden(f"This {keyless} no API key, so it refuses the host name {name!r}")
 
     def _owner(self, key: bytes) -> bytes:
         digest = sha256(key.strip()).digest()

@@ -11,12 +11,13 @@ from ..engine.service import Service
 from ..errors import Code, ServiceError, clipped, unknown_name
 from ..settings import Settings
 from ..version import __version__
-from .access import Access
+from .access import IMMICH_OWNER, Access
 from .deepstack import add_deepstack_routes
 from .frigate.detectors import OWNER
 from .frigate.listener import FrigateListener
 from .handler_table import HandlerTable
 from .health import add_health_routes
+from .immich.routes import GREETING, add_immich_routes
 from .json_log import JsonLog
 from .middleware import RequestMiddleware
 from .oip.routes import add_protocol_routes, lacking_extension
@@ -44,10 +45,9 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
-    # Frigate's detectors count as one more key.
-    app.state.shared = state = ServerState(
-        service, settings, log, [*(access.digests or [b""]), *[OWNER] * bool(settings.zmq)]
-    )
+    # Frigate's detectors count as one more key, and so does Immich.
+    keyless = [OWNER] * bool(settings.zmq) + [IMMICH_OWNER] * bool(settings.immich)
+    app.state.shared = state = ServerState(service, settings, log, [*(access.digests or [b""]), *keyless])
     handlers = HandlerTable(state, app)
     app.state.frigate = (
         FrigateListener(state, handlers, access.has_keys) if settings.zmq and listens_for_frigate else None
@@ -58,7 +58,9 @@ def create_app(
     add_tensor_routes(app, state)
     add_health_routes(app, state)
     add_deepstack_routes(app, state, access, handlers)
-    add_page(app)
+    if settings.immich:
+        add_immich_routes(app, state, settings.immich)
+    add_page(app, GREETING if settings.immich else None)
     add_protocol_routes(app, state, handlers)
     complete_reference(app, service.catalogue, access.has_keys)
     return app

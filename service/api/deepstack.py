@@ -5,7 +5,6 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
-from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, FastAPI
 from starlette.requests import Request
@@ -19,7 +18,7 @@ from ..version import __version__
 from ..wire.parameters import parameters_of
 from .access import DEEPSTACK_STATUS, Access
 from .body import Chunks
-from .forms import Parts, file_in, is_form, parts_of
+from .forms import Parts, fields_of, file_in, is_form, parts_of
 from .handler_table import HandlerTable
 from .prediction_handler import PredictionHandler
 from .replies import json_reply
@@ -35,7 +34,6 @@ _MOST_PREDICTIONS = 20
 # A form is read before its key is known. So that strangers take nothing from the budget, these have their own bound.
 _MAX_FORM_BYTES = 2**25
 _MAX_ARRIVING_BYTES = 2**27
-_MAX_FIELDS_BYTES = 2**14
 _MODULE = {"moduleId": "clserve", "moduleName": "clserve"}
 _PHOTOGRAPH = request_body(form_with(FIELD, min_confidence={"type": "number"}, api_key={"type": "string"}))
 
@@ -86,11 +84,7 @@ class _Routes:
                 size, self._arriving = size + len(piece), self._arriving + len(piece)
                 if self._arriving > _MAX_ARRIVING_BYTES:
                     raise ServiceError(Code.OVERLOADED, "Too many forms are arriving at once; try again.")
-            if is_form(kind):
-                parts = await asyncio.to_thread(parts_of, kind, pieces)
-            else:
-                text = b"".join(pieces).decode(errors="replace") if size <= _MAX_FIELDS_BYTES else ""
-                parts = [(name, value.encode()) for name, value in parse_qsl(text)]
+            parts = await asyncio.to_thread(parts_of, kind, pieces) if is_form(kind) else fields_of(pieces)
             self._access.check_form(context, dict(parts).get("api_key", b""))
             yield parts
             await context.hold(size)

@@ -1,5 +1,7 @@
 """Bodies that are a file, or a form that holds one."""
 
+from urllib.parse import parse_qsl
+
 from python_multipart import create_form_parser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File
@@ -7,6 +9,7 @@ from python_multipart.multipart import Field, File
 from ..errors import Code, ServiceError, clipped, invalid
 
 _MAX_PARTS = 100
+_MAX_FIELDS_BYTES = 2**14
 
 Parts = list[tuple[str, bytes]]
 
@@ -32,6 +35,12 @@ def file_in(parts: Parts, name: str) -> bytes:
     if not files[0]:
         raise invalid(name, f"The body is empty, but it must be the {name}'s file, or a form with that as {name}.")
     return files[0]
+
+
+def fields_of(pieces: list[bytes]) -> Parts:
+    """Of a form that is encoded as a query is. A long one is something else, and has none."""
+    text = b"".join(pieces).decode(errors="replace") if sum(map(len, pieces)) <= _MAX_FIELDS_BYTES else ""
+    return [(name, value.encode()) for name, value in parse_qsl(text)]
 
 
 def parts_of(content_type: bytes, pieces: list[bytes]) -> Parts:

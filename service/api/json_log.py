@@ -18,7 +18,7 @@ from typing import Any
 import orjson
 
 from ..errors import CLIENT_LEFT, clipped
-from .access import PROBES
+from .access import IMMICH_PING, PROBES
 from .request_context import RequestContext
 
 _MAX_WAITING = 16_384
@@ -30,9 +30,10 @@ Line = dict[str, Any]
 
 
 def _is_probe(context: RequestContext) -> bool:
-    """Triton's clients poll a model's readiness as a kubelet does the server's."""
+    """Triton's clients poll a model's readiness as a kubelet does the server's, and Immich pings."""
     is_of_model = context.path.startswith("/v2/models/") and context.path.endswith("/ready")
-    return context.path in PROBES or (is_of_model and context.status in (200, 503))
+    is_polled = is_of_model or context.path == IMMICH_PING
+    return context.path in PROBES or (is_polled and context.status in (200, 503))
 
 
 class JsonLog(logging.Handler):

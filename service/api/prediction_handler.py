@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import orjson
@@ -14,7 +14,9 @@ from ..engine.parser import Parser
 from ..engine.predictions import PHOTOGRAPH, Prediction
 from ..errors import ServiceError, invalid
 from ..graph.nodes import require_inputs
+from ..models.chain import Link
 from ..models.images import FIELD
+from ..models.model import Model
 from ..models.photograph_file import PhotographFile
 from ..models.prediction_graph import IMAGE
 from ..tensor import Array, Shape
@@ -44,8 +46,12 @@ def _given_and_fields(content_type: bytes, pieces: list[bytes]) -> tuple[bytes |
         return file_in(parts, FIELD), fields
     if len(parts) - len(fields) > 1:
         raise invalid(_TEXT, f"The form must have one {_TEXT} or one {FIELD}, and not several.")
+    return text_of(texts[0]), fields
+
+
+def text_of(field: bytes) -> str:
     try:
-        return texts[0].decode(), fields
+        return field.decode()
     except UnicodeError:
         raise invalid(_TEXT, "The text is not in UTF-8.") from None
 
@@ -67,7 +73,16 @@ class PredictionHandler(RunHandler):
     def __init__(self, state: ServerState, entry: ModelEntry) -> None:
         super().__init__(state, entry)
         self._entry = entry
-        self._parser = Parser(PHOTOGRAPH)
+
+    @cached_property
+    def _parser(self) -> Parser:
+        return Parser(PHOTOGRAPH)
+
+    def _open(self, content: bytes) -> PhotographFile:
+        return PhotographFile(content)
+
+    async def _links(self, context: RequestContext, model: Model, params: Mapping[str, Any]) -> list[Link]:
+        return await context.lease.links(model, params)
 
     async def _run(self, context: RequestContext) -> Response:
         pairs = context.query_pairs()
@@ -149,7 +164,7 @@ class PredictionHandler(RunHandler):
         self, context: RequestContext, params: Mapping[str, Any], image: Shape, is_decoded: bool
     ) -> Prediction:
         model = await context.lease.model(self._entry, params)
-        links = await context.lease.links(model, params)
+        links = await self._links(context, model, params)
         is_quick = model.has_predictor(params) and all(link.model.has_predictor(link.then.params) for link in links)
         return await self._state.host.run(
             context.owner, lambda: Prediction.of(model, params, image, is_decoded, links), is_quick
@@ -159,7 +174,7 @@ class PredictionHandler(RunHandler):
         self, context: RequestContext, content: bytes, params: Mapping[str, Any]
     ) -> tuple[Prediction, Call, Mapping[str, Array]]:
         host, owner = self._state.host, context.owner
-        file = await host.run(owner, lambda: PhotographFile(content), PhotographFile.opens_at_once(content))
+        file = await host.run(owner, lambda: self._open(content), PhotographFile.opens_at_once(content))
         prediction, call = await self._accept_photograph(context, params, file.sides)
         working_bytes, pixels = len(content) + sum(call.compilation.schedule.memory[1:]), None
         for peak_bytes, decode in file.decoders(prediction.decoding):

@@ -17,7 +17,7 @@ from .request_context import context_of
 _JOINED_BYTES = 2**16
 # Flow control acts only between sends, and some event loops copy what a socket does not take at once.
 _SLICE_BYTES = 2**20
-_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -25,7 +25,7 @@ def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | 
 
 
 def error_reply(error: ServiceError, headers: Mapping[str, str] | None = None) -> Response:
-    return _Refusal(error, _ADVICE.get(error.status, headers))
+    return _Refusal(error, ADVICE.get(error.status, headers))
 
 
 class _Refusal(Response):

@@ -59,10 +59,13 @@ class RunHandler(ABC):
         except Exception as error:
             self._state.metrics.count_failure(self._label, error, elapsed_ms(context.arrived))
             if isinstance(error, ServiceError):
-                return error_reply(error)
+                return self._refusal(context, error)
             raise
         self._state.metrics.record(self._label, context.timing)
         return reply
+
+    def _refusal(self, context: RequestContext, error: ServiceError) -> Response:
+        return error_reply(error)
 
     @abstractmethod
     async def _run(self, context: RequestContext) -> Response: ...

@@ -103,7 +103,7 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
         try:
             expects_models = settings.allow_model_upload or (settings.allow_reload and bool(settings.models))
             # Frigate cannot be told to come back later.
-            service.warm_up(expects_models, yields=bool(settings.zmq))
+            service.warm_up(expects_models, yields=bool(settings.zmq), has_unlisted=bool(settings.immich))
         except Exception as failure:
             failures.append(failure)
             server.should_exit = True

@@ -73,9 +73,12 @@ class Service:
         # Only a server builds its kernels before it takes requests.
         self.stopping, self._warm = False, not is_server
 
-    def warm_up(self, expects_models: bool = False, yields: bool = False) -> None:
-        """Builds what the models need. With none, that is every general kernel. If it `yields`, others go first."""
-        if self.catalogue.models.entries:
+    def warm_up(self, expects_models: bool = False, yields: bool = False, has_unlisted: bool = False) -> None:
+        """Builds what the models need. With none, that is every general kernel. If it `yields`, others go first.
+
+        Unlisted models build their own as they load.
+        """
+        if self.catalogue.models.entries or has_unlisted:
             self.loader.warm_up()
         else:
             self.pin_general_kernels(expects_models, yields)

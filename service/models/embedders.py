@@ -77,15 +77,19 @@ def _sentence_pooling(
     return _POOLINGS.get(mode), None
 
 
+def open_clip_tokenising(usual: Tokenising, text: Settings) -> Tokenising:
+    """`text` is the configuration's `text_cfg`."""
+    is_canonical = (text.get("tokenizer_kwargs") or {}).get("clean") == "canonicalize"
+    length, cleaning = int(text.get("context_length", 77)), "canonicalize" if is_canonical else "whitespace"
+    return usual._replace(max_length=length, length_source="text_cfg", padding="full", cleaning=cleaning)
+
+
 def _tokenising(path: Path, family: str | None, config: Settings, read: Callable[[str], Any]) -> Tokenising:
     settings, sentences, prompts = read(_SPECIAL_TOKENS) | read(_TOKENIZER), read(_SENTENCES), read(_PROMPTS)
     pad = pad.get("content") if isinstance(pad := settings.get("pad_token"), dict) else pad
     usual = Tokenising(str(path), None if pad is None else str(pad))
     if family == OPEN_CLIP:
-        text = config["text_cfg"]
-        is_canonical = (text.get("tokenizer_kwargs") or {}).get("clean") == "canonicalize"
-        length, cleaning = int(text.get("context_length", 77)), "canonicalize" if is_canonical else "whitespace"
-        return usual._replace(max_length=length, length_source="text_cfg", padding="full", cleaning=cleaning)
+        return open_clip_tokenising(usual, config["text_cfg"])
     text = config.get("text_config") or config
     positions = _positive(text.get("max_position_embeddings")) or _POSITIONS.get(family or "")
     positions = positions and positions - 2 * (family in _SKIP_TWO_POSITIONS)

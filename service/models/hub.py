@@ -28,6 +28,12 @@ def _status_of(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
+def cause_of(error: Exception) -> str:
+    """The library's own message blames the connection, whatever the hub answered."""
+    status = _status_of(error.__cause__ or error)
+    return f"the hub answered {status}. " * bool(status and not _status_of(error)) + clipped(str(error), 300)
+
+
 def _patiently(ask: Callable[[], Value]) -> Value:
     """The hub's library tries again only when it asks what a file is, and then gives an error with no status."""
     for pause in _PAUSES_IN_SECONDS:
@@ -132,7 +138,4 @@ def fetch(address: str) -> ModelFile:
     except SetupError:
         raise
     except Exception as error:
-        # The library's own message blames the connection, whatever the hub answered.
-        status = _status_of(error.__cause__ or error)
-        cause = f"the hub answered {status}. " * bool(status and not _status_of(error)) + clipped(str(error), 300)
-        raise SetupError(f"{address} cannot be fetched: {cause}") from None
+        raise SetupError(f"{address} cannot be fetched: {cause_of(error)}") from None

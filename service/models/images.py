@@ -183,6 +183,14 @@ def pixels_of(image: Image.Image, decoding: Decoding = AS_RGB) -> Array:
         raise _damaged(error) from None
 
 
+def stored_pixels_of(image: Image.Image) -> Array:
+    """Pillow's plain conversion to RGB, which turns nothing, and shows what lies under any transparency."""
+    try:
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    except Exception as error:
+        raise _damaged(error) from None
+
+
 def as_photograph(image: Image.Image) -> bytes | Array:
     """Its pixels, unless they depend on the model or on a parameter. Then it is a file that keeps them."""
     if not (is_deep(image) or image.has_transparency_data):

@@ -9,7 +9,17 @@ import numpy as np
 import simplejpeg
 
 from ..tensor import Array, Shape, TensorSpec
-from .images import AS_RGB, MAX_PIXELS, Decoding, open_image, pixels_of, range_to_show, turn_of, upright_shape
+from .images import (
+    AS_RGB,
+    MAX_PIXELS,
+    Decoding,
+    open_image,
+    pixels_of,
+    range_to_show,
+    stored_pixels_of,
+    turn_of,
+    upright_shape,
+)
 
 Allocate = Callable[[TensorSpec], Array]
 
@@ -57,13 +67,18 @@ class Decoder(NamedTuple):
 
 
 class PhotographFile:
-    def __init__(self, content: bytes) -> None:
-        self._content, self._jpeg = content, JpegHeader.of(content)
-        self._image = None if self._jpeg and not self._jpeg.has_metadata else open_image(content)
+    def __init__(self, content: bytes, as_stored: bool = False) -> None:
+        """`as_stored` is for a protocol whose own server passes over orientation and transparency."""
+        self._content, self._jpeg, self._as_stored = content, JpegHeader.of(content), as_stored
+        self._image = None if self._jpeg and (as_stored or not self._jpeg.has_metadata) else open_image(content)
         if self._image and self._jpeg and turn_of(self._image) is not None:
             self._jpeg = None
-        # Upright, as far as the header shows. Some formats say only later that they are turned.
-        self.sides = self._jpeg.sides if self._jpeg else upright_shape(self._image or open_image(content))[:2]
+        if self._jpeg:
+            self.sides = self._jpeg.sides
+        else:
+            image = self._image or open_image(content)
+            # Upright, as far as the header shows. Some formats say only later that they are turned.
+            self.sides = image.size[::-1] if as_stored else upright_shape(image)[:2]
 
     @staticmethod
     def opens_at_once(content: bytes) -> bool:
@@ -93,7 +108,8 @@ class PhotographFile:
         return pixels if written.shape == shape else None
 
     def _with_pillow(self, decoding: Decoding, allocate: Allocate | None) -> Array:
-        pixels = pixels_of(self._image or open_image(self._content), decoding)
+        image = self._image or open_image(self._content)
+        pixels = stored_pixels_of(image) if self._as_stored else pixels_of(image, decoding)
         if allocate is None:
             return pixels
         np.copyto(placed := allocate(TensorSpec.of(pixels)), pixels)

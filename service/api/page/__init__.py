@@ -1,19 +1,26 @@
 """The page at `/`, where a person tries a model."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from hashlib import sha256
 from importlib.resources import files
 
 from fastapi import FastAPI
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
+
+from ..replies import json_reply
 
 
 def _allowing(source: str) -> str:
     return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
 
 
-def add_page(app: FastAPI) -> None:
-    """It is one document, so that no other path has to be open to those without a key."""
+def add_page(app: FastAPI, greeting: Mapping[str, str] | None = None) -> None:
+    """It is one document, so that no other path has to be open to those without a key.
+
+    With a `greeting`, any client that does not ask for HTML gets that instead.
+    """
     markup, style, script = (
         files(__name__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
     )
@@ -25,5 +32,8 @@ def add_page(app: FastAPI) -> None:
     )
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-    async def page() -> Response:
-        return HTMLResponse(document, headers={"Content-Security-Policy": policy})
+    async def page(request: Request) -> Response:
+        headers = {"Vary": "Accept"} if greeting else {}
+        if greeting and "text/html" not in request.headers.get("accept", ""):
+            return json_reply(greeting, headers=headers)
+        return HTMLResponse(document, headers=headers | {"Content-Security-Policy": policy})

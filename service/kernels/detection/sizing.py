@@ -13,7 +13,7 @@ from .letterbox import Fit, Placement
 from .values import Pair, Side, Size
 
 Mode = Literal["none", "stretch", "cover", "within", "shrink", "closest"]
-Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle", "dpt", "insightface"]
+Rounding = Literal["torchvision", "transformers", "timm", "yolos", "paddle", "dpt", "insightface", "immich"]
 _Share = Annotated[float, Strict(), Field(ge=0.01, le=1)]
 
 
@@ -97,6 +97,10 @@ class Sizing(Model):
                 return height, width
             sides = round(exact), int(exact * longer / shorter)
             return sides[::-1] if width < height else sides
+        if self.rounding == "immich" and rows == columns:
+            # In floats, a length that should be whole may come out just below that.
+            length = int(longer / shorter * rows)
+            return (length, rows) if width < height else (rows, length)
         if rows * width >= columns * height:
             return rows, rows * width // height
         return columns * height // width, columns
