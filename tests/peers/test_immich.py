@@ -165,10 +165,10 @@ def lines_in(image, resolution, line_of):
     [
         (lambda: np.dstack([data.page()] * 3), 736),
         (lambda: poster(480, 640, 24, 9, 17), 736),
-        (lambda: poster(1440, 1920, 70, 8, -4), 736),
+        (lambda: poster(800, 1070, 40, 8, -4), 736),
         (lambda: poster(600, 600, 30, 4, -90), 400),
     ],
-    ids=["scan", "turned", "preview", "upright"],
+    ids=["scan", "turned", "shrunken", "upright"],
 )
 def test_ocr(immich, harness, page, resolution):
     def cut_here(image, corners):
