@@ -60,6 +60,10 @@ def _prefers_png(accepted: bytes) -> bool:
     return accepted.partition(b",")[0].partition(b";")[0].strip().lower() == b"image/png"
 
 
+def _working_bytes(prediction: Prediction, call: Call) -> int:
+    return sum(call.compilation.schedule.memory[1:]) + prediction.step.host_bytes
+
+
 def _picture_reply(reply: Mapping[str, Any], wants_png: bool) -> Response:
     headers = timing_header(reply)
     if not wants_png:
@@ -119,7 +123,7 @@ class PredictionHandler(RunHandler):
     async def _admitted(self, context: RequestContext, prediction: Prediction) -> Call:
         """A step that has all its inputs."""
         call = await self._accept_request(context, request := prediction.request())
-        await context.hold(request.nbytes + sum(call.compilation.schedule.memory[1:]))
+        await context.hold(request.nbytes + _working_bytes(prediction, call))
         return call
 
     async def predict_file(self, context: RequestContext, content: bytes, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -156,6 +160,8 @@ class PredictionHandler(RunHandler):
             context, {**parameters_of(pairs), **request.params}, specs[IMAGE].shape, False
         )
         call = await self._accept(context, body, parsed._replace(request=prediction.request(given=parsed.request)))
+        if prediction.step.host_bytes:
+            await context.hold(request.nbytes + _working_bytes(prediction, call))
         if request.nbytes <= _FRAME_BYTES:
             context.note_little_to_move()
         return prediction, call, await self._receive(context, body, parsed, call)
@@ -176,7 +182,7 @@ class PredictionHandler(RunHandler):
         host, owner = self._state.host, context.owner
         file = await host.run(owner, lambda: self._open(content), PhotographFile.opens_at_once(content))
         prediction, call = await self._accept_photograph(context, params, file.sides)
-        working_bytes, pixels = len(content) + sum(call.compilation.schedule.memory[1:]), None
+        working_bytes, pixels = len(content) + _working_bytes(prediction, call), None
         for peak_bytes, decode in file.decoders(prediction.decoding):
             await context.hold(working_bytes + peak_bytes)
             if (pixels := await host.run(owner, partial(decode, call.engine.executor.stage))) is not None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,12 @@ def _blanked(match: re.Match[str]) -> str:
     return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 
-def parse_document(content: bytes, is_json: bool, subject: str) -> Any:
+def rounded_if_huge(digits: str) -> float:
+    """transformers writes an integer of 31 digits where it means no limit."""
+    return int(digits) if len(digits) < 20 else finite(digits)
+
+
+def parse_document(content: bytes, is_json: bool, subject: str, parse_int: Callable[[str], float] = int) -> Any:
     """As JSON's types."""
     try:
         text = content.decode("utf-8-sig")
@@ -37,7 +43,9 @@ def parse_document(content: bytes, is_json: bool, subject: str) -> Any:
             # YAML 1.2, since 1.1 reads the slice 8:16 as a number in base 60.
             text = _bounded_json(YAML(typ="safe", pure=True).load(text), 2**23 + 16 * len(text))
         # The catalogue must be able to give it back as it is, in strict JSON.
-        description = json.loads(text, object_pairs_hook=without_repeats, parse_constant=str, parse_float=finite)
+        description = json.loads(
+            text, object_pairs_hook=without_repeats, parse_constant=str, parse_float=finite, parse_int=parse_int
+        )
         orjson.dumps(description)
         return description
     except UnicodeError:
@@ -60,9 +68,9 @@ def _bounded_json(value: object, limit: int) -> str:
     return "".join(pieces)
 
 
-def read_document(path: Path, kind: str) -> Any:
+def read_document(path: Path, kind: str, parse_int: Callable[[str], float] = int) -> Any:
     try:
-        return parse_document(path.read_bytes(), path.suffix.lower() == ".json", f"The {kind} {path}")
+        return parse_document(path.read_bytes(), path.suffix.lower() == ".json", f"The {kind} {path}", parse_int)
     except OSError as error:
         raise SetupError(f"The {kind} {path} cannot be read: {error}") from None
 

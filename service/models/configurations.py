@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import SetupError, clipped
 from ..fields import validated
-from ..graph.files import read_document
+from ..graph.files import read_document, rounded_if_huge
 from ..kernels.detection.prepare_photograph import PhotographParameters
 from ..tasks import TASKS
 from ..tensor import Shape
@@ -96,7 +96,7 @@ def has_configurations(folder: Path) -> bool:
 
 
 def _object_in(path: Path) -> Settings:
-    if not isinstance(document := read_document(path, "configuration"), dict):
+    if not isinstance(document := read_document(path, "configuration", rounded_if_huge), dict):
         raise TypeError("it is not a JSON object")
     return document
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import SetupError, clipped
-from ..graph.files import read_document
+from ..graph.files import read_document, rounded_if_huge
 from .evidence import FAULTS
 from .processors import Settings
 from .tokenising import TOKENIZER_FILE, Tokenising
@@ -141,7 +141,7 @@ def read_embedder(config: Settings, found: Callable[[str], Sequence[Path]]) -> E
     def read(name: str) -> Any:
         for path in found(name)[:1]:
             try:
-                document = read_document(path, "file")
+                document = read_document(path, "file", rounded_if_huge)
             except SetupError as error:
                 raise ValueError(str(error).replace(str(path), name)) from None
             if not isinstance(document, list if name == _MODULES else dict):

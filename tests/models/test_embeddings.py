@@ -53,7 +53,7 @@ MODELS = {
     "vit": (encoder(image_tokens), DINO | {"config.json": {"model_type": "vit", "architectures": ["ViTModel"]}}),
     "sentences": (encoder(), SENTENCES | tokenizer_files()),
     "minilm": (encoder(), MINILM | tokenizer_files(model_max_length=24, truncation_side="left")),
-    "bert": (encoder(), {"config.json": BERT} | tokenizer_files()),
+    "bert": (encoder(), {"config.json": BERT} | tokenizer_files(model_max_length=int(1e30))),
     "unmasked": (encoder(masked=False), SENTENCES | tokenizer_files()),
     "untokenized": (encoder(), {}),
     "clip": (clip(), clip_files() | {"clip.yaml": "params: {preset: inception, max_length: 12}"}),

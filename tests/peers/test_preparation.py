@@ -46,7 +46,7 @@ CHANGES = [
     {"size": 67},
     {"size": [61, 90]},
     {"size": OBLONG, "resample": 2},
-    {"size": OBLONG, "resample": 1},
+    {"resample": 1},
     {"size": {"shortest_edge": 71}, "resample": 3},
     {"size": {"shortest_edge": 64, "longest_edge": 97}},
     {"size": {"max_height": 75, "max_width": 100}},
@@ -208,7 +208,7 @@ def test_ultralytics_detectors(service, tmp_path, sides, mode):
     # In the last two, a resized side is half way between two whole numbers.
     halves = [np.resize(photographs(0, 1)[0], (*each, 3)) for each in ((147, 896), (303, 384))]
     for photograph in (*photographs((sides, mode), 6, 900), *halves):
-        predictor, (_, _, step) = model.first_step(given, photograph.shape, True)
+        predictor, step = model.predictor_and_rest(given)[0], Prediction.of(model, given, photograph.shape, True).step
         (node, *_) = step.graph.graph(step.params, ["image"]).nodes
         params = node.params.model_dump(exclude={"sizing"}) | {"layout": "nchw"}
         source = service.catalogue.primitives.find("prepare_image").source
