@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.format import write_array_header_1_0
 
 from ..errors import SetupError
+from .reports import printable
 
 SUFFIX = ".npy"
 
@@ -23,9 +24,10 @@ class EmbeddingFiles(ExitStack):
         self._count = self._length = 0
 
     def add(self, name: str, embedding: Sequence[float]) -> None:
-        """`name` must be one line."""
+        name = " ".join(name.splitlines())
         if self._count and len(embedding) != self._length:
-            raise SetupError(f"The embedding of {name} has {len(embedding)} values, and others have {self._length}.")
+            cause = f"The embedding of {printable(name)} has {len(embedding)} values"
+            raise SetupError(f"{cause}, and others have {self._length}.")
         try:
             if self._files is None:
                 self._path.parent.mkdir(parents=True, exist_ok=True)

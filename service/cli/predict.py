@@ -32,7 +32,7 @@ class _Run(NamedTuple):
 
     def keep(self, name: str, found: Predictions) -> None:
         if self.embeddings and found.embedding is not None:
-            self.embeddings.add(printable(name), found.embedding)
+            self.embeddings.add(name, found.embedding)
 
     def photographs(self, jobs: list[tuple[int, Source]]) -> Faults:
         def work(job: tuple[int, Source]) -> Predictions:

@@ -4,12 +4,15 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
+from unicodedata import category
 
 import orjson
 
 from ..client import Predictions
 from ..wire.pictures import with_picture_as_text
 from .sources import Source, shown
+
+_JOINERS = "\u200c\u200d"
 
 
 def report(text: str) -> None:
@@ -22,7 +25,11 @@ def report(text: str) -> None:
 
 
 def printable(text: object) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in str(text))
+    """Python counts every space but ASCII's as unprintable, and the joiners that Persian and emoji need."""
+    return "".join(
+        letter if letter.isprintable() or letter in _JOINERS or category(letter) == "Zs" else "?"
+        for letter in str(text)
+    )
 
 
 def _gained(fields: Mapping[str, Any]) -> str:

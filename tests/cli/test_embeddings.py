@@ -58,3 +58,13 @@ def test_refusals(model, tmp_path):
     assert "is for embeddings" in predict(detector, tmp_path / "photos", "-o", tmp_path / "rows.npy").stderr
     assert "text" in predict(detector, "--text", TEXT).stderr
     assert not list(tmp_path.glob("rows*"))
+
+
+def test_names_and_texts_are_kept_as_they_are(model, tmp_path):
+    # As macOS names a screenshot.
+    (path := tmp_path / "10.00\u202fAM.jpg").write_bytes(jpeg(0))
+    text = "東京\u3000駅 a\u200cb"
+    result = predict(model, path, "--text", text, "--text", "a\tb\r\nc\u2028d\x1b", "-o", tmp_path / "rows.npy")
+    assert (tmp_path / "rows.txt").read_text("utf-8").splitlines() == [str(path), text, "a\tb c d\x1b"]
+    titles = [line.partition(": ")[0] for line in result.stdout.splitlines()[::2]]
+    assert titles == [str(path), text, "a?b??c?d?"]
