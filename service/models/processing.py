@@ -52,6 +52,7 @@ _USUAL, _STRUCTURE = "what is usual for this head", "the network's outputs and l
 _CONFIGURED = (CLASSIFY, "detr_detect", "rtdetr_detect", "labelled_detect")
 # Where a preparation gives each photograph an input of its own size, the network is read at the size for this one.
 _TYPICAL_SIDES = (480, 640)
+_USUAL_LABELS = dict.fromkeys(FACE_PREPARATIONS, FACE_LABELS) | {"text_regions": {0: "text"}}
 
 
 class HeadPipeline(NamedTuple):
@@ -246,7 +247,7 @@ def _labels(network: Network, sources: _Sources, head: str, classes: int | None)
     fitting = [each for each in lists if each and len(each.says.labels or ()) in lengths]
     # transformers makes these up for a model that was given none.
     said = sorted(_said([*sources.stated(head), *fitting], "labels"), key=lambda each: each[0].get(0) == "LABEL_0")
-    return next(iter(said), (FACE_LABELS, _USUAL) if head in FACE_PREPARATIONS else ({}, "nowhere"))
+    return next(iter(said), (_USUAL_LABELS[head], _USUAL) if head in _USUAL_LABELS else ({}, "nowhere"))
 
 
 def _stated_head(own: Sequence[Evidence]) -> tuple[Any, str]:

@@ -219,3 +219,8 @@ def test_drawings(service):
     drawn = np.asarray(TASKS["read_text"].draw(line("ab"), {"text": "ab", "score": 0.5}))
     np.testing.assert_array_equal(drawn[:48, :16], line("ab"))
     assert drawn[48:].min() < 99
+
+
+def test_lines_can_be_chosen_by_the_label_that_they_have(service):
+    found = reply(service, "lines", PAGE, **AS_IT_IS, classes="text")["predictions"]
+    assert [each["label"] for each in found] == ["text"] * len(BOXES)
