@@ -8,6 +8,8 @@ from ..errors import clipped, invalid
 
 # These may be given several times, and then add up.
 _LISTS = ("classes",)
+# These are text, even where that looks like a number or a list.
+_TEXTS = ("prefix",)
 
 
 def typed(text: str) -> object:
@@ -22,6 +24,8 @@ def parameters_of(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     params: dict[str, Any] = {}
     for name, text in pairs:
         value = typed(text)
+        if name in _TEXTS and not isinstance(value, str):
+            value = text
         if name in _LISTS:
             # A label may look like a number.
             entries = value if isinstance(value, list) else [value if isinstance(value, str) else text]

@@ -68,3 +68,13 @@ def test_names_and_texts_are_kept_as_they_are(model, tmp_path):
     assert (tmp_path / "rows.txt").read_text("utf-8").splitlines() == [str(path), text, "a\tb c d\x1b"]
     titles = [line.partition(": ")[0] for line in result.stdout.splitlines()[::2]]
     assert titles == [str(path), text, "a?b??c?d?"]
+
+
+@pytest.mark.parametrize("prefix", ["2024 ", "[1] ", "null ", "true "])
+def test_a_prefix_that_looks_like_json_is_text(model, prefix):
+    lines = (
+        json.loads(predict(model, "--json", *arguments).stdout)
+        for arguments in (("--text", TEXT, "--param", f"prefix={prefix}"), ("--text", prefix + TEXT), ("--text", TEXT))
+    )
+    prefixed, whole, bare = (line["embedding"] for line in lines)
+    assert prefixed == whole != bare
