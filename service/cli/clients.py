@@ -22,9 +22,9 @@ def pairs_of(texts: list[str], form: str) -> Iterator[tuple[str, str]]:
 def prediction_parameters(texts: list[str]) -> dict[str, Any]:
     params = parameters_of(pairs_of(texts, "--param KEY=VALUE"))
     if isinstance(labels := params.get("labels"), str):
-        from ..models.description import read_labels
+        from ..models.description import read_labels, reads_text
 
-        params["labels"] = read_labels(Path(labels).expanduser())
+        params["labels"] = read_labels(Path(labels).expanduser(), reads_text(params))
     return params
 
 

@@ -1,6 +1,7 @@
 """A model's description, which says what its file does not. Users keep these, so later releases must read format 1."""
 
 from codecs import BOM_UTF8
+from collections.abc import Mapping
 from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -87,10 +88,16 @@ class ClassNumbers:
         return [given]
 
 
-def read_labels(path: Path) -> list[str]:
-    """One on each line, so that a label's line is its class. A wide space is one of a text reader's characters."""
+def reads_text(fields: Mapping[str, Any]) -> bool:
+    """Of a description or a request, before it is checked."""
+    return "read_text" in (fields.get("task"), fields.get("head"))
+
+
+def read_labels(path: Path, are_characters: bool = False) -> list[str]:
+    """One on each line, so that a label's line is its class. A text reader's may be spaces, even on the last line."""
     try:
-        return [line.strip(" \t") for line in path.read_text(encoding="utf-8-sig").rstrip().splitlines()]
+        text = path.read_text(encoding="utf-8-sig").rstrip("\n" if are_characters else None)
+        return [line.strip(" \t") for line in text.splitlines()]
     except (OSError, UnicodeError) as error:
         raise SetupError(f"The labels in {path} cannot be read: {error}") from None
 
@@ -106,7 +113,7 @@ def description_fields(model: Path) -> Any:
 def read_description(model: Path) -> Description:
     fields = description_fields(model)
     if isinstance(fields, dict) and isinstance(labels := fields.get("labels"), str):
-        fields["labels"] = read_labels(model.parent / expanduser(labels))
+        fields["labels"] = read_labels(model.parent / expanduser(labels), reads_text(fields))
     with as_setup_error(f"The description of {model} is not valid:"):
         return validated(Description, fields)
 

@@ -224,3 +224,12 @@ def test_drawings(service):
 def test_lines_can_be_chosen_by_the_label_that_they_have(service):
     found = reply(service, "lines", PAGE, **AS_IT_IS, classes="text")["predictions"]
     assert [each["label"] for each in found] == ["text"] * len(BOXES)
+
+
+@pytest.mark.parametrize(("characters", "text"), [("a\n \n", "a a "), ("a\r\n\u3000\r\n\r\n", "a\u3000a ")])
+def test_a_dictionary_may_end_with_a_space(tmp_path, cache_folder, characters, text):
+    """As PaddleOCR's for English does. Its network has the class for the space besides."""
+    (tmp_path / "characters.txt").write_bytes(characters.encode())
+    (tmp_path / "model.yaml").write_text("task: read_text\nlabels: characters.txt")
+    with Client.local(models=saved(reader(None), tmp_path / "model.onnx")) as client:
+        assert client.predict("model", line("aba ")).text == text
