@@ -34,6 +34,13 @@ def _progress() -> Progress:
     )
 
 
+def _opaque(picture: Image.Image) -> Image.Image:
+    """H.264 has no alpha, and merely dropping that would undo a cut-out."""
+    if picture.mode == "RGBA":
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture)
+    return picture.convert("RGB")
+
+
 def predict_video(
     predict: Callable[[Array], Predictions],
     source: Source,
@@ -58,7 +65,7 @@ def predict_video(
                 report(as_json(source, found, frame=frame.number, seconds=round(frame.seconds, 6)))
                 keep(f"{shown(source)}#{frame.number}", found)
                 if writer and picture:
-                    writer.write(picture.convert("RGB"), frame.seconds)
+                    writer.write(_opaque(picture), frame.seconds)
                 progress.update(bar, advance=1, dropped=frame.number - done)
             reader.require_whole()
     except VideoError as error:

@@ -15,7 +15,7 @@ from clserve import Client
 from clserve.cli import app
 from clserve.cli.sources import shown, sources_of
 from clserve.cli.video_files import VideoReader
-from tests.models import building
+from tests.models import building, picture_networks
 from tests.serving import wait_until
 
 COUNT = 12
@@ -137,3 +137,15 @@ def test_a_live_stream_gives_its_newest_frame(options):
     wait_until(lambda: None in list(reader._frames.queue))
     assert [(frame.number, frame.seconds) for frame in reader] == [(99, pytest.approx(9.9))]
     reader.require_whole()
+
+
+def test_what_a_matte_cuts_away_is_black(tmp_path):
+    opacities = np.float32([1, 0]).repeat(16).reshape(1, 1, 1, 32)
+    network = picture_networks.pixelwise(
+        lambda build, image: build.Add(build.Conv(image, np.zeros((1, 3, 1, 1))), opacities), (1, 3, 32, 32)
+    )
+    model = picture_networks.written(tmp_path, "left", network, "task: matte\nparams: {preset: unit, activation: none}")
+    predict(model, video := write_video(tmp_path / "in.mp4", 1), "-o", tmp_path / "out.mp4")
+    ((_, before),), ((_, after),) = frames_of(video), frames_of(tmp_path / "out.mp4")
+    assert after[:, :48].mean() == pytest.approx(before[:, :48].mean(), abs=4)
+    assert after[:, 72:].mean() < 2 < before[:, 72:].mean()
