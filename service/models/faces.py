@@ -11,6 +11,7 @@ from ..kernels.detection.decode_faces import ANCHORS_PER_CELL, STRIDES
 from ..kernels.detection.sizing import Sizing
 from ..kernels.launch import ceiling
 from ..tensor import Shape
+from .evidence import UnreadableError
 from .tracing import Term, Tracer
 
 SCRFD, YUNET = "scrfd_detect", "yunet_detect"
@@ -77,6 +78,8 @@ def face_head(graph: LayerGraph, size: Shape) -> str | None:
         ports, kinds = _ports(head), ANCHORS_PER_CELL[head.removesuffix("_detect")]
         if wiring.keys() != {port for port, _, _ in ports}:
             continue
+        if head == YUNET and any(side % STRIDES[-1] for side in size):
+            raise UnreadableError(f"Its input is {list(size)}, but YuNet's sides must be multiples of {STRIDES[-1]}.")
         if all(
             _is_level(outputs[wiring[port]], tuple(ceiling(side, stride) for side in size), kinds, channels)
             for port, stride, channels in ports

@@ -33,11 +33,13 @@ def scrfd(sides=("height", "width"), has_batch_axis=False, order=None, activatio
     return build.model(outputs)
 
 
-def yunet(sides=("height", "width")):
+def yunet(sides=("height", "width"), rounds_down=False):
     build, outputs = Builder(5), {}
     # Its first convolution takes whole levels.
     centring = np.eye(3).reshape(3, 3, 1, 1) / 128, -np.ones(3)
     levels = _levels(build, sides, lambda image: build.Conv(image, *centring))
+    if rounds_down:
+        levels[32] = build.MaxPool(levels[16], kernel_shape=[2, 2], strides=[2, 2])
     parts = {"cls": ([-0.5], 0.7), "obj": ([1], 0.5), "bbox": ([0.5, 0.5, 1, 1.2], 0.1), "kps": (POINTS, 0.08)}
     for part, (means, spread) in parts.items():
         for stride, level in levels.items():

@@ -23,6 +23,7 @@ MODELS = {
     "with_axis": lambda: scrfd(SIDES, has_batch_axis=True),
     "flattened": lambda: scrfd(SIDES, order=[0, 2, 3, 1]),
     "yunet": yunet,
+    "pooling_yunet": lambda: yunet(rounds_down=True),
     "fixed_yunet": lambda: yunet(SIDES),
 }
 UNPROVEN = {
@@ -145,6 +146,7 @@ def test_the_shapes_alone_prove_nothing(faces, name):
         ("yunet", {"letterbox": "stretch"}, "top left"),
         ("yunet", {"sizing": {"mode": "stretch", "size": 64}}, "top left"),
         ("yunet", {"input_size": 100}, "multiples of 32"),
+        ("pooling_yunet", {"input_size": 100}, "multiples of 32"),
         ("logits", {"head": "scrfd_detect"}, "outside 0 to 1"),
     ],
 )
