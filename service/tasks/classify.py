@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..fields import Model, Positive
 from ..graph.format import PipelineDescription
 from ..kernels.primitive import Arrays
 from ..tensor import Array
+from .fonts import font_for
 from .task import Fields, Task, TaskRequest
 
 _HEAD = {
@@ -53,6 +54,6 @@ class Classify(Task):
     def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
         picture = Image.fromarray(photograph)
         text = "\n".join(f"{each['label']}: {each['score']:.2f}" for each in found["predictions"])
-        font = ImageFont.load_default(max(picture.width // 32, 10))
+        font = font_for(text, max(picture.width // 32, 10))
         ImageDraw.Draw(picture).multiline_text((6, 6), text, "white", font, stroke_width=2, stroke_fill="black")
         return picture

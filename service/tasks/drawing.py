@@ -5,10 +5,11 @@ from colorsys import hsv_to_rgb
 from itertools import pairwise
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..errors import SetupError
 from ..tensor import Array
+from .fonts import font_for
 
 _GOLDEN_TURN = 0.618
 _VISIBLE = 0.5
@@ -23,7 +24,6 @@ def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = (
         raise SetupError("--draw takes one photograph, but these detections are of several images.")
     picture, boxes = Image.fromarray(photograph), found["boxes"].reshape(-1, 4)
     pen, line = ImageDraw.Draw(picture), max(round(max(picture.size) / 320), 1)
-    font = ImageFont.load_default(8 + 3 * line)
     classes = found.get("classes", np.zeros(len(boxes), int)).tolist()
     colours = [colour_of(label) for label in classes]
     for mask, colour in zip(found.get("masks", ()), colours, strict=False):
@@ -42,7 +42,7 @@ def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = (
             _draw_keypoints(pen, found["keypoints"][row], picture.size, colours[row], line)
         words = [" ".join(names[row].split()) if names else str(classes[row])] if "classes" in found else []
         if label := ": ".join([*words, f"{found['scores'][row]:.2f}"] if "scores" in found else words):
-            place = max(left, 0) + line, max(top, 0) + line
+            place, font = (max(left, 0) + line, max(top, 0) + line), font_for(label, 8 + 3 * line)
             pen.rectangle(pen.textbbox(place, label, font, "lt", stroke_width=line), colours[row])
             pen.text(place, label, "black", font, "lt")
     return np.asarray(picture)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from pydantic import Field
 
 from ..errors import Code, ServiceError, invalid
@@ -14,6 +14,7 @@ from ..graph.nodes import Params
 from ..graph.values import LayerGraph
 from ..kernels.primitive import Arrays
 from ..tensor import Array, Shape
+from .fonts import font_for
 from .task import Fields, ModelFacts, Task, TaskRequest
 
 # PP-OCR gives 9 kB of probabilities for each column of its input, so these bound the memory of a line and of a batch.
@@ -111,7 +112,7 @@ class ReadText(Task):
     def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
         """The text goes below the line, which it would otherwise hide."""
         (height, width), caption = photograph.shape[:2], f"{found['text']}: {found['score']:.2f}"
-        font = ImageFont.load_default(16)
+        font = font_for(caption, 16)
         picture = Image.new("RGB", (max(width, int(font.getlength(caption)) + 8), height + 24), "white")
         picture.paste(Image.fromarray(photograph))
         ImageDraw.Draw(picture).text((4, height + 2), caption, "black", font)

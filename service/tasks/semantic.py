@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Params
@@ -14,6 +14,7 @@ from ..kernels.primitive import Arrays
 from ..tensor import Array, Shape
 from ..wire.masks import mask_of, run_lengths_by_class
 from .drawing import colour_of
+from .fonts import font_for
 from .maps import GEOMETRY, MAP_DEFAULTS, MapTask, floats, has_architecture
 from .task import Fields, TaskRequest
 
@@ -54,8 +55,9 @@ class Semantic(MapTask):
         picture = Image.fromarray(photograph)
         for each in found["predictions"]:
             picture.paste(colour_of(each["class"]), mask=Image.fromarray(mask_of(each["mask"]) * np.uint8(140)))
-        pen, font, top = ImageDraw.Draw(picture), ImageFont.load_default(max(max(picture.size) // 48, 10)), 4.0
+        pen, size, top = ImageDraw.Draw(picture), max(max(picture.size) // 48, 10), 4.0
         for each in found["predictions"]:
+            font = font_for(each["label"], size)
             box = pen.textbbox((4, top), label := " ".join(each["label"].split()), font, "la", stroke_width=2)
             pen.rectangle(box, colour_of(each["class"]))
             pen.text((4, top), label, "black", font, "la")
