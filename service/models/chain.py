@@ -14,6 +14,7 @@ from ..kernels.detection.frames import FrameParameters
 from ..kernels.detection.warps import face_warps, line_warps
 from ..kernels.primitive import Arrays
 from ..tasks.task import Fields, TaskStep, as_lists
+from ..tasks.text_regions import USUAL_CANDIDATES, TextRegions
 from ..tensor import Array, Shape
 from ..wire.masks import coco_run_lengths, mask_of
 from .crops import Cuts, read_crops
@@ -25,6 +26,7 @@ from .predictor import FirstStep, Predictor
 THEN = "then"
 _MAX_MODELS = 4
 _FACE_POINTS = 5
+_USUAL_MAX_CROPS = 512
 
 _Steps = Generator[tuple[Source, Params, Arrays], Arrays, Any]
 
@@ -78,6 +80,7 @@ class _Stage(NamedTuple):
     # None for all.
     classes: set[int] | None
     crop: str
+    max_crops: int
 
 
 def _stage(earlier: Predictor, name: str, link: Link) -> _Stage:
@@ -98,7 +101,9 @@ def _stage(earlier: Predictor, name: str, link: Link) -> _Stage:
     if then.margin and crop == "face":
         raise _refusal("An aligned face has a fixed size in its crop, and so takes no margin.")
     chosen = [earlier.classes.of(each, f"params.{THEN}") for each in then.classes or ()]
-    return _Stage(then, link, predictor, params, None if then.classes is None else set().union(*chosen), crop)
+    # A table has a line for each cell, and may have as many as a text detector looks at.
+    most = then.max_crops or (USUAL_CANDIDATES if isinstance(earlier.task, TextRegions) else _USUAL_MAX_CROPS)
+    return _Stage(then, link, predictor, params, None if then.classes is None else set().union(*chosen), crop, most)
 
 
 def _grown(points: Array, margin: float) -> Array:
@@ -148,7 +153,7 @@ def _steps(fields: Fields, stages: Sequence[_Stage], frame: Params, sides: Shape
     predictions: list[Fields] = fields["predictions"]
     for stage in stages:
         chosen = [each for each in predictions if stage.classes is None or each["class"] in stage.classes]
-        if len(chosen) > (most := stage.then.max_crops):
+        if len(chosen) > (most := stage.max_crops):
             cause = f"{len(chosen)} things were found for {stage.link.model.name!r} to run on, and the limit is {most}."
             raise ServiceError(Code.TOO_LARGE, f"{cause} Raise score_threshold, or the chain's max_crops.", "image")
         if not chosen:

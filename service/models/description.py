@@ -40,7 +40,7 @@ class Then(Model):
     margin: Annotated[float, Field(ge=0, le=2)] = Field(0, description="Added on each side, as a share of the box.")
     crop: Literal["box", "corners", "face"] | None = None
     warp: LineMethod = "opencv_cubic"
-    max_crops: Annotated[int, Field(ge=1, le=4096)] = 512
+    max_crops: Annotated[int, Field(ge=1, le=4096)] | None = None
     params: dict[str, Any] = Field({}, description="For that model, as a request's are for this one.")
 
     @model_validator(mode="before")

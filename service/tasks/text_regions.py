@@ -17,6 +17,7 @@ from .drawing import draw
 from .task import Fields, ModelFacts, Task, TaskRequest
 
 MAX_PIXELS = 2**23
+USUAL_CANDIDATES = 1000
 _STRIDE = 32
 # A photograph is a strip if it is this thin, or this many times as wide as it is high.
 _STRIP_SIDE, _STRIP_ASPECT = 30, 8
@@ -40,7 +41,7 @@ class _Parameters(Model):
     pixel_threshold: Annotated[float, Strict(), Field(ge=0, le=1)] = 0.3
     unclip_ratio: Annotated[float, Strict(), Field(ge=0, le=10)] = 1.6
     growth: Annotated[Literal["pixels", "exact"], one_of("growth", ("pixels", "exact"))] = "pixels"
-    max_candidates: Annotated[Positive, Field(le=10000)] = 1000
+    max_candidates: Annotated[Positive, Field(le=10000)] = USUAL_CANDIDATES
 
 
 def _in_strides(*sides: float) -> Shape:

@@ -233,3 +233,11 @@ def test_a_dictionary_may_end_with_a_space(tmp_path, cache_folder, characters, t
     (tmp_path / "model.yaml").write_text("task: read_text\nlabels: characters.txt")
     with Client.local(models=saved(reader(None), tmp_path / "model.onnx")) as client:
         assert client.predict("model", line("aba ")).text == text
+
+
+def test_a_table_of_many_cells_is_read(texts, cache_folder):
+    cells = [(left, top, left + 20, top + 8) for top in range(8, 600, 20) for left in range(6, 640, 32)]
+    params = AS_IT_IS | {"unclip_ratio": 0, "then": "reader"}
+    with Client.local(models=texts) as client:
+        found = client.predict("lines", page((608, 640), *cells), params).predictions
+    assert [each["text"] for each in found] == ["a"] * 600
