@@ -219,3 +219,25 @@ def test_drawings(service):
     drawn = np.asarray(TASKS["read_text"].draw(line("ab"), {"text": "ab", "score": 0.5}))
     np.testing.assert_array_equal(drawn[:48, :16], line("ab"))
     assert drawn[48:].min() < 99
+
+
+def test_lines_can_be_chosen_by_the_label_that_they_have(service):
+    found = reply(service, "lines", PAGE, **AS_IT_IS, classes="text")["predictions"]
+    assert [each["label"] for each in found] == ["text"] * len(BOXES)
+
+
+@pytest.mark.parametrize(("characters", "text"), [("a\n \n", "a a "), ("a\r\n\u3000\r\n\r\n", "a\u3000a ")])
+def test_a_dictionary_may_end_with_a_space(tmp_path, cache_folder, characters, text):
+    """As PaddleOCR's for English does. Its network has the class for the space besides."""
+    (tmp_path / "characters.txt").write_bytes(characters.encode())
+    (tmp_path / "model.yaml").write_text("task: read_text\nlabels: characters.txt")
+    with Client.local(models=saved(reader(None), tmp_path / "model.onnx")) as client:
+        assert client.predict("model", line("aba ")).text == text
+
+
+def test_a_table_of_many_cells_is_read(texts, cache_folder):
+    cells = [(left, top, left + 20, top + 8) for top in range(8, 600, 20) for left in range(6, 640, 32)]
+    params = AS_IT_IS | {"unclip_ratio": 0, "then": "reader"}
+    with Client.local(models=texts) as client:
+        found = client.predict("lines", page((608, 640), *cells), params).predictions
+    assert [each["text"] for each in found] == ["a"] * 600
