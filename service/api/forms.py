@@ -1,5 +1,6 @@
 """Bodies that are a file, or a form that holds one."""
 
+import re
 from urllib.parse import parse_qsl
 
 from python_multipart import create_form_parser
@@ -10,12 +11,31 @@ from ..errors import Code, ServiceError, clipped, invalid
 
 _MAX_PARTS = 100
 _MAX_FIELDS_BYTES = 2**14
+# Enough for the longest text, with 12 bytes for each character.
+_MAX_QUERY_BYTES = 2**21
 
 Parts = list[tuple[str, bytes]]
 
 
 def is_form(content_type: bytes) -> bool:
     return content_type.lower().startswith(b"multipart/form-data")
+
+
+def is_query_with(name: str, content_type: bytes, body: bytes) -> bool:
+    """curl gives this type to any body, so an image's file may have it too."""
+    pattern = rb"(?:\w+=[^&]*&){0,%d}%b=" % (_MAX_PARTS, name.encode())
+    return content_type.lower().startswith(b"application/x-www-form-urlencoded") and bool(re.match(pattern, body))
+
+
+def query_parts(body: bytes) -> Parts:
+    if len(body) > _MAX_QUERY_BYTES:
+        raise ServiceError(Code.TOO_LARGE, f"The form has {len(body)} bytes, and the limit is {_MAX_QUERY_BYTES}.")
+    try:
+        # Latin-1 keeps each byte as it is.
+        pairs = parse_qsl(body.decode("latin-1"), True, encoding="latin-1", max_num_fields=_MAX_PARTS)
+    except ValueError:
+        raise ServiceError(Code.TOO_LARGE, f"The form has more than {_MAX_PARTS} fields.") from None
+    return [(name, value.encode("latin-1")) for name, value in pairs]
 
 
 def file_and_fields(content_type: bytes, pieces: list[bytes], name: str) -> tuple[bytes, Parts]:

@@ -24,7 +24,7 @@ from ..wire.messages import LENGTH_HEADER
 from ..wire.parameters import parameters_of
 from ..wire.pictures import PICTURE, png_of, with_picture_as_text
 from .body import Body, Chunks
-from .forms import Parts, file_in, is_form, parts_of
+from .forms import Parts, file_in, is_form, is_query_with, parts_of, query_parts
 from .replies import bytes_reply, json_reply
 from .request_context import RequestContext
 from .run_handler import RunHandler, timing_header
@@ -39,7 +39,12 @@ _FRAME_BYTES = 2**23
 
 def _given_and_fields(content_type: bytes, pieces: list[bytes]) -> tuple[bytes | str, Parts]:
     """The image's file, or a text. This empties `pieces` as it goes, so that the body is not held twice."""
-    parts = parts_of(content_type, pieces) if is_form(content_type) else [(FIELD, b"".join(pieces))]
+    if is_form(content_type):
+        parts = parts_of(content_type, pieces)
+    elif is_query_with(_TEXT, content_type, body := b"".join(pieces)):
+        parts = query_parts(body)
+    else:
+        parts = [(FIELD, body)]
     pieces.clear()
     fields = [part for part in parts if part[0] not in (FIELD, _TEXT)]
     if not (texts := [value for name, value in parts if name == _TEXT]):
@@ -103,7 +108,7 @@ class PredictionHandler(RunHandler):
                 context.note_little_to_move()
             pieces = [await chunks.read_on(b"", None)]
             kind = context.headers.get(b"content-type", b"")
-            host, is_bare = self._state.host, not is_form(kind)
+            host, is_bare = self._state.host, not (is_form(kind) or is_query_with(_TEXT, kind, pieces[0]))
             given, fields = await host.run(context.owner, lambda: _given_and_fields(kind, pieces), is_bare)
             params = parameters_of(pairs + [(name, value.decode(errors="replace")) for name, value in fields])
             if isinstance(given, str):
@@ -160,11 +165,9 @@ class PredictionHandler(RunHandler):
             context, {**parameters_of(pairs), **request.params}, specs[IMAGE].shape, False
         )
         call = await self._accept(context, body, parsed._replace(request=prediction.request(given=parsed.request)))
-        if prediction.step.host_bytes:
-            await context.hold(request.nbytes + _working_bytes(prediction, call))
         if request.nbytes <= _FRAME_BYTES:
             context.note_little_to_move()
-        return prediction, call, await self._receive(context, body, parsed, call)
+        return prediction, call, await self._receive(context, body, parsed, call, prediction.step.host_bytes)
 
     async def _prediction(
         self, context: RequestContext, params: Mapping[str, Any], image: Shape, is_decoded: bool

@@ -26,7 +26,7 @@ from .predictor import Predictor
 # It yields each graph that it needs run, with its parameters and inputs, and is sent the outputs.
 Steps = Generator[tuple[Source, Params, Arrays], Arrays, list[Fields]]
 
-_MOST_AT_ONCE, _MOST_PIXELS_AT_ONCE = 16, 2**21
+_MOST_AT_ONCE, _MOST_PIXELS_AT_ONCE = 32, 2**21
 _keeps_rows_apart: WeakKeyDictionary[Source, bool] = WeakKeyDictionary()
 
 
@@ -60,10 +60,11 @@ def _takes_batches(step: TaskStep, image: TensorSpec) -> bool:
     return _keeps_rows_apart[graph]
 
 
-def _in_powers_of_two(numbers: list[int], most: int) -> Iterator[list[int]]:
-    """A few plans then serve every count, and none runs on padding."""
+def _in_fours(numbers: list[int], most: int) -> Iterator[list[int]]:
+    """A multiple of four, and then the rest. A few plans serve every count, and none runs on padding."""
     while numbers:
-        count = 1 << min(len(numbers), most).bit_length() - 1
+        count = min(len(numbers), most)
+        count = count // 4 * 4 or count
         yield numbers[:count]
         numbers = numbers[count:]
 
@@ -90,7 +91,7 @@ def _batches(predictor: Predictor, params: Params, sides: Sequence[Shape]) -> It
     for numbers in alike.values():
         step = steps[numbers[0]]
         most = min(most_with(step, len(numbers)), _MOST_PIXELS_AT_ONCE // prod(_preparation_of(step).input_size))
-        yield from ({number: steps[number] for number in each} for each in _in_powers_of_two(numbers, max(most, 1)))
+        yield from ({number: steps[number] for number in each} for each in _in_fours(numbers, max(most, 1)))
 
 
 def read_crops(predictor: Predictor, params: Params, frame: Params, cuts: Cuts) -> Steps:

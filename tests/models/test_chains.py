@@ -71,7 +71,7 @@ def test_the_photograph_is_uploaded_once_and_the_crops_run_in_batches(local):
     params = LOW | {"max_detections": 19, "iou_threshold": 0.9, "then": "kinds"}
     local.predict("yolo", IMAGE, params)
     _, (first, *later) = runs_of(local, "yolo", IMAGE, params)
-    assert [len(each["placements"]) for each in later] == [16, 2, 1]
+    assert [len(each["placements"]) for each in later] == [16, 3]
     assert not isinstance(first["image"], np.ndarray)
     assert all(each["image"] is first["image"] for each in later)
 

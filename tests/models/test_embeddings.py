@@ -3,7 +3,9 @@
 import json
 import sys
 from contextlib import closing
+from functools import partial
 
+import httpx2
 import numpy as np
 import pytest
 from PIL import Image
@@ -262,6 +264,11 @@ def test_a_server_warms_each_tower_and_answers(client, paths, cache_folder):
         for name in ("sentences", "clip"):
             assert_is(found := remote.predict(name, text=TEXT), client.predict(name, text=TEXT).embedding)
             assert found.timing["compile_ms"] == 0
+        post, text = partial(httpx2.post, f"{server.url}/v1/models/sentences/predict"), "é & a=red+cup"
+        found = post(data={"max_length": 20, "text": text}).json()["embedding"]
+        np.testing.assert_allclose(found, client.predict("sentences", text=text).embedding, atol=1e-6)
+        assert post(data={"text": "a", **{f"key{number}": 1 for number in range(100)}}).status_code == 413
+        assert post(data={"text": "a" * 2**21}).status_code == 413
         assert_is(remote.predict("clip", Image.fromarray(PICTURE)), client.predict("clip", PICTURE).embedding)
 
 

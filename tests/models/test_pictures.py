@@ -12,14 +12,18 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from PIL import Image
+from starlette.testclient import TestClient
 
 from clserve import Client, ServiceError
+from clserve.api.access import Access
+from clserve.api.admission import Admission
+from clserve.api.app import create_app
 from clserve.disk_cache import DiskCache
 from clserve.engine.predictions import Prediction
 from clserve.engine.service import Service
 from clserve.errors import Code, SetupError
 from clserve.runtime.executor import Executor
-from clserve.settings import ServiceSettings
+from clserve.settings import ServiceSettings, Settings
 from clserve.tensor import TensorSpec
 from clserve.wire.masks import coco_run_lengths, mask_of, run_lengths_by_class
 from tests.devices.stand_ins import INTEGRATED, MALI, pretend
@@ -27,7 +31,7 @@ from tests.engine.test_stored_plans import without_a_compiler
 from tests.models.building import Builder, answers, photograph, saved, yolo
 from tests.models.picture_networks import CLASSES, MODELS, UNIT, mapping, pixelwise, upscaler, written
 from tests.models.test_batching import together
-from tests.serving import running_server
+from tests.serving import framed, running_server
 
 
 @pytest.fixture(scope="module")
@@ -295,6 +299,24 @@ def test_over_http(client, pictures):
             for image in (file.getvalue(), photograph()):
                 np.testing.assert_array_equal(pixels(remote.predict(name, image)), expected)
         assert {each["predict"]["task"] for each in remote.models().values()} == {"semantic", "depth", "matte", "image"}
+
+
+@pytest.mark.parametrize("is_file", [True, False])
+def test_the_memory_budget_counts_the_whole_output_picture(pictures, monkeypatch, is_file):
+    held, hold = [], Admission.hold
+    monkeypatch.setattr(Admission, "hold", lambda *given: held.append(given[2]) or hold(*given))
+    pieces, after = [], Prediction.after
+    monkeypatch.setattr(Prediction, "after", lambda *given: pieces.append(1) or after(*given))
+    Image.fromarray(image := np.zeros((200, 200, 3), np.uint8)).save(file := io.BytesIO(), "PNG")
+    body, headers = (file.getvalue(), {}) if is_file else framed({"image": image}, {})
+    settings = Settings(models=[str(pictures)])
+    with (
+        closing(Service(settings)) as service,
+        TestClient(create_app(service, settings, Access(settings)), "http://localhost") as http,
+    ):
+        http.post("/v1/models/larger/predict", content=body, headers=headers).raise_for_status()
+    # Once for each of the pieces, and so before the first.
+    assert sum(size > 4 * 4 * image.size for size in held) == len(pieces) > 1
 
 
 def test_drawings(client):
