@@ -210,7 +210,7 @@ def test_ultralytics_detectors(service, tmp_path, sides, mode):
     for photograph in (*photographs((sides, mode), 6, 900), *halves):
         predictor, step = model.predictor_and_rest(given)[0], Prediction.of(model, given, photograph.shape, True).step
         (node, *_) = step.graph.graph(step.params, ["image"]).nodes
-        params = node.params.model_dump(exclude={"sizing"}) | {"layout": "nchw"}
+        params = node.params.model_dump(exclude={"sizing", "earlier_sizings"}) | {"layout": "nchw"}
         source = service.catalogue.primitives.find("prepare_image").source
         request = Request(source, params, NO_OPTIONS, {"image": TensorSpec.of(photograph)})
         (ours,) = service.run_here(service.accept(request, perf_counter()), {"image": photograph}).outputs["output"]
