@@ -48,12 +48,7 @@ class CutPiece(PrepareImage):
         for axis, start, side in zip((2, 3), inputs["corner"].ravel(), params.input_size, strict=True):
             mirrored = np.concatenate([pixels, np.flip(pixels, axis)], axis)
             pixels = mirrored.take(start + np.arange(side, dtype=np.uint32), axis, mode="wrap")
-        _, means, deviations = np.array(params.levels, np.float32)[..., None, None]
-        values = (pixels - means) / deviations
-        if "int" in params.dtype:
-            values = np.rint(np.clip(values, np.iinfo(params.dtype).min, np.iinfo(params.dtype).max))
-        output: Array = values.astype(params.dtype)
-        return output if params.layout == "nchw" else output.transpose(0, 2, 3, 1)
+        return params.normalised(pixels)
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         params: dict[str, Any]

@@ -84,6 +84,15 @@ class PrepareImageParameters(NetworkInput):
     dtype: _DType = "float32"
     channels: Annotated[Literal[1, 3, 4], Whole] = Field(3, description="Grey, colour, or colour and alpha.")
 
+    def normalised(self, pixels: Array) -> Array:
+        """In NumPy, from [N, C, H, W] levels to the output's values, type and layout."""
+        _, means, deviations = np.array(self.levels, np.float32)[..., None, None]
+        values = (pixels - means) / deviations
+        if "int" in self.dtype:
+            values = np.rint(np.clip(values, np.iinfo(self.dtype).min, np.iinfo(self.dtype).max))
+        output: Array = values.astype(self.dtype)
+        return output if self.layout == "nchw" else output.transpose(0, 2, 3, 1)
+
     def _for_each_channel(self, name: str, values: tuple[float, ...]) -> tuple[float, ...]:
         if len(set(values)) > 1 and len(values) != self.channels:
             advice = "Give one for all, or one for each."
@@ -207,16 +216,12 @@ class PrepareImage(DetectionPrimitive[PrepareImageParameters]):
     def prepared(self, params: PrepareImageParameters, sources: list[tuple[Array, Placement] | None]) -> Array:
         """In NumPy, from each output's planes and their placement. None gives padding."""
         frame = params.input_size
-        padding, means, deviations = np.array(params.levels, np.float32)[..., None, None]
+        padding = np.array(params.levels[0], np.float32)[:, None, None]
         pixels = np.full((len(sources), params.channels, *frame), padding, np.float32)
         for number, source in enumerate(sources):
             if source:
                 pixels[number] = placed(*source, frame, params.resize, padding)
-        values = (pixels - means) / deviations
-        if "int" in params.dtype:
-            values = np.rint(np.clip(values, np.iinfo(params.dtype).min, np.iinfo(params.dtype).max))
-        output: Array = values.astype(params.dtype)
-        return output if params.layout == "nchw" else output.transpose(0, 2, 3, 1)
+        return params.normalised(pixels)
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
         stretched = {"letterbox": "stretch_crop", "crop_fraction": 0.7}
