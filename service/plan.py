@@ -43,6 +43,8 @@ class DeviceTraits(NamedTuple):
     has_half_arithmetic: bool = False
     # A work item has 128 on Intel's GPUs and 64 on Mali, where it has 256 on NVIDIA's and AMD's.
     has_few_registers: bool = False
+    # NVIDIA's Hopper, on which four warps multiply as one.
+    has_warpgroups: bool = False
 
     @property
     def is_familiar(self) -> bool:

@@ -105,6 +105,7 @@ def _describe(index: int, handle: cl.Device) -> Device:
     has_local_memory = handle.local_mem_type == cl.device_local_mem_type.LOCAL or (
         not is_cpu and handle.vendor_id in (_NVIDIA, _AMD, _INTEL)
     )
+    capability = handle.compute_capability_major_nv if "cl_nv_device_attribute_query" in handle.extensions else 0
     return Device(
         index=index,
         name=handle.name.strip(),
@@ -118,10 +119,11 @@ def _describe(index: int, handle: cl.Device) -> Device:
             handle.local_mem_size,
             handle.max_mem_alloc_size,
             is_cpu or bool(handle.host_unified_memory),
-            "cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8,
+            capability >= 8,
             has_local_memory,
             "cl_khr_fp16" in handle.extensions.split(),
             not is_cpu and handle.vendor_id not in (_NVIDIA, _AMD),
+            capability == 9,
         ),
         memory_bytes=handle.global_mem_size,
         handle=handle,

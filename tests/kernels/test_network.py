@@ -21,7 +21,8 @@ from clserve.kernels.network.resize import Resize
 from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
 from clserve.kernels.network.table import NETWORK_OPERATIONS
-from clserve.kernels.network.tiles import DIVISIONS, TILES, WARP_TILES
+from clserve.kernels.network.tensor_cores import WARP_TILES
+from clserve.kernels.network.tiles import DIVISIONS, TILES
 from clserve.kernels.network.typed import COMPARISONS, FUNCTIONS, Combination
 from clserve.kernels.network.window import Epilogue, Window
 from clserve.kernels.network.winograd import WINOGRAD_VARIANTS, Winograd

@@ -4,45 +4,15 @@ from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
 from ..launch import Grid, ceiling, kernel
-from ..variant import GeneralVariant, Tuning, Variant
+from ..variant import GeneralVariant, Tuning
 from .convolution import Convolution
-from .functions import CODES
-from .strided import Strided
-from .tiles import DIVISIONS, TILES, WARP_TILES, Item, multiplies_halves, tiles_by_time, warp_tiles_by_time, work_groups
-from .window import Window, dispatch_by_vectors
+from .convolution_constants import alignments, fixed_constants
+from .tensor_cores import SpecialisedTensorCores, TensorCores
+from .tiles import DIVISIONS, TILES, Item, multiplies_halves, tiles_by_time, work_groups
+from .window import dispatch_by_vectors
 
 # Of a chunk's source: under half of a small second-level cache, which a block of weights shares.
 _CHUNK_BYTES = 3 * 2**16
-
-
-def _alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
-    """Which tensors can be read in whole vectors, for convolution.cl."""
-    results = [each for each in (operation.target, operation.residual) if each]
-    return {
-        "aligned_source": operation.depth % source_vector == 0
-        and operation.source.is_aligned(source_vector)
-        and operation.source.runs_along(3),
-        "aligned_results": operation.channels % 4 == 0 and all(each.is_aligned(4) for each in results),
-    }
-
-
-def _fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
-    """What a specialised kernel has compiled in."""
-    window, epilogue = operation.window, operation.epilogue
-    names = "window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x"
-    fixed = {
-        "groups": operation.groups,
-        "source_channels": operation.depth,
-        "channels": operation.channels,
-        **dict(zip(names, (*window.size, *window.strides, *window.dilations), strict=True)),
-        "adds": epilogue.adds,
-        "activation": CODES[epilogue.activation.name],
-        "half_source": operation.source.is_half,
-        "half_target": operation.target.is_half,
-        "half_residual": bool(operation.residual and operation.residual.is_half),
-        **own,
-    }
-    return {"SPECIALISED": 1} | {f"FIXED_{name}": value for name, value in fixed.items()}
 
 
 class General(GeneralVariant[Convolution]):
@@ -58,7 +28,7 @@ class General(GeneralVariant[Convolution]):
 
     def _constants(self, operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
         halves = {"HALVES": 1} if operation.half_weights else {}
-        return halves | (_fixed_constants(operation, own) if self.specialised else {})
+        return halves | (fixed_constants(operation, own) if self.specialised else {})
 
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         source, window, device = operation.source, operation.window, operation.form_for(device)
@@ -76,7 +46,7 @@ class General(GeneralVariant[Convolution]):
             arguments = operation.arguments({"chunk": _chunk(operation, device, tuning["chunk_bytes"]), **own})
             grid, constants = Grid(ceiling(operation.arithmetic, 2**20), 0), self._constants(operation, own)
             return grid.dispatch("network/convolution_rows.cl", device, arguments, **constants)
-        tile, aligned = DIVISIONS[tuning["tile"]], _alignments(operation, 4)
+        tile, aligned = DIVISIONS[tuning["tile"]], alignments(operation, 4)
         constants = {name.upper(): value for name, value in tile._asdict().items()}
         constants |= self._constants(operation, aligned)
         if isinstance(tile, Item):
@@ -108,52 +78,6 @@ class Specialised(General):
     general = False
     specialised = True
     usual_efficiency = 0.6
-
-
-def _is_evenly_spaced(images: Strided) -> bool:
-    count, height, width, _ = images.shape
-    image_step, row_step, step, _ = images.steps
-    return (height == 1 or row_step == width * step) and (count == 1 or image_step == height * width * step)
-
-
-def _spacings(operation: Convolution) -> dict[str, int]:
-    return {
-        "even_results": all(_is_evenly_spaced(each) for each in (operation.target, operation.residual) if each),
-        "is_pointwise": operation.window == Window() and _is_evenly_spaced(operation.source),
-    }
-
-
-class TensorCores(Variant[Convolution]):
-    name = "tensor_cores"
-    summary = "For weights in float16, on NVIDIA's GPUs from Ampere on: a tiled product in PTX, summed in float32."
-    made_for = ("gpu",)
-    general = True
-    usual_efficiency = 0.8
-
-    def refusal(self, operation: Convolution, device: DeviceTraits) -> str | None:
-        if not device.has_tensor_cores:
-            return "it needs NVIDIA's tensor cores"
-        if not operation.half_weights:
-            return "it needs weights in float16"
-        return None if warp_tiles_by_time(operation, device) else "none of its tiles fits in a work-group here"
-
-    def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
-        return {"tile": warp_tiles_by_time(operation, device)}
-
-    def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        tile, own = WARP_TILES[tuning["tile"]], _alignments(operation, 8) | _spacings(operation)
-        constants = {"HALVES": 1} | {name.upper(): value for name, value in tile._asdict().items()}
-        constants |= _fixed_constants(operation, own) if self.specialised else {}
-        spec = kernel("network/convolution_tensor_cores.cl", tile.group_size, **constants)
-        return Dispatch(spec, work_groups(tile, operation), operation.arguments(own))
-
-
-class SpecialisedTensorCores(TensorCores):
-    name = "specialised_tensor_cores"
-    summary = "The same, with the layer's channels, window and activation compiled in."
-    general = False
-    specialised = True
-    usual_efficiency = 0.9
 
 
 CONVOLUTION_VARIANTS = General(), Specialised(), TensorCores(), SpecialisedTensorCores()

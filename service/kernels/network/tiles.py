@@ -1,8 +1,7 @@
 """How the convolutions for GPUs divide their work, and which division suits a layer."""
 
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...plan import DeviceTraits
 from ...tensor import Shape
@@ -51,44 +50,6 @@ _TIMES = {
 TILES = tuple(_TIMES)
 
 
-class WarpTile(NamedTuple):
-    """As in convolution_tensor_cores.cl."""
-
-    tile_pixels: int
-    tile_channels: int
-    warp_pixels: int
-    warp_channels: int
-    slices: int
-    depth: int
-    stages: int
-
-    @property
-    def group_size(self) -> int:
-        return 32 * self.tile_pixels // self.warp_pixels * (self.tile_channels // self.warp_channels) * self.slices
-
-    @property
-    def local_bytes(self) -> int:
-        sums = 16 * self.slices * self.tile_pixels // self.warp_pixels * (self.tile_channels + 8)
-        return max(2 * self.stages * self.depth * (self.tile_pixels + self.tile_channels), 4 * sums)
-
-
-# Microseconds on an H100, in the same terms, fitted to 192 layers of ResNet-50 and YOLOv8n at
-# three sizes of batch. Choosing by these comes within 4% of the best tile, on average.
-_WARP_TIMES = {
-    WarpTile(128, 64, 32, 32, 1, 64, 2): (0.346, 0.261, 2.252, 6.578),
-    WarpTile(128, 96, 64, 32, 1, 32, 3): (0.173, 0.301, 3.639, 7.413),
-    WarpTile(128, 64, 64, 32, 1, 32, 3): (0.151, 0.236, 2.151, 8.361),
-    WarpTile(128, 32, 32, 32, 1, 32, 3): (0.113, 0.223, 1.189, 7.115),
-    WarpTile(128, 16, 32, 16, 1, 32, 3): (0.126, 0.261, 0.692, 7.08),
-    WarpTile(64, 64, 32, 32, 2, 64, 3): (0.215, 0.111, 1.678, 6.105),
-    WarpTile(64, 128, 32, 32, 1, 32, 4): (0.187, 0.116, 2.131, 7.17),
-    WarpTile(32, 32, 16, 32, 2, 64, 4): (0.129, 0.129, 0.475, 6.814),
-    WarpTile(32, 32, 32, 32, 8, 128, 3): (0.188, 0.051, 1.214, 6.534),
-    WarpTile(16, 16, 16, 16, 8, 256, 3): (0.204, 0.028, 0.578, 7.16),
-}
-WARP_TILES = tuple(_WARP_TIMES)
-
-
 class Item(NamedTuple):
     """As in convolution_registers.cl."""
 
@@ -104,7 +65,7 @@ ITEMS = Item(4, 8), Item(1, 4)
 DIVISIONS: tuple[Tile | Item, ...] = (*TILES, *ITEMS)
 
 
-def work_groups(tile: Tile | WarpTile, operation: Convolution) -> int:
+def work_groups(tile: Tile, operation: Convolution) -> int:
     panels = ceiling(operation.channels, tile.tile_channels)
     return operation.groups * ceiling(operation.pixels, tile.tile_pixels) * panels
 
@@ -113,17 +74,12 @@ def _sizes(operation: Convolution) -> Shape:
     return operation.groups, operation.pixels, operation.channels, operation.terms
 
 
-def warp_tiles_by_time(operation: Convolution, device: DeviceTraits) -> tuple[int, ...]:
-    return _by_time(True, _sizes(operation), device)
-
-
 # Each variant asks several times, and a network has many layers alike.
 @lru_cache(1024)
-def _by_time(in_warps: bool, sizes: Shape, device: DeviceTraits) -> tuple[int, ...]:
+def _by_time(sizes: Shape, device: DeviceTraits) -> tuple[int, ...]:
     """The numbers of those that the device can hold."""
     found, (groups, pixels, channels, terms) = [], sizes
-    times: Mapping[Any, tuple[float, ...]] = _WARP_TIMES if in_warps else _TIMES
-    for number, (tile, (both, each_step, each_turn, once)) in enumerate(times.items()):
+    for number, (tile, (both, each_step, each_turn, once)) in enumerate(_TIMES.items()):
         if tile.group_size <= device.max_group_size and tile.local_bytes <= device.local_memory_bytes:
             count = groups * ceiling(pixels, tile.tile_pixels) * ceiling(channels, tile.tile_channels)
             turns, steps = ceiling(count, device.compute_units), ceiling(terms, tile.depth)
@@ -138,7 +94,7 @@ def multiplies_halves(operation: Convolution, device: DeviceTraits) -> bool:
 
 def tiles_by_time(operation: Convolution, device: DeviceTraits) -> tuple[int, ...]:
     """And the items. Those come first where local memory is slow, or where halves double an integrated GPU's rate."""
-    tiles, items = _by_time(False, _sizes(operation), device), tuple(range(len(TILES), len(DIVISIONS)))
+    tiles, items = _by_time(_sizes(operation), device), tuple(range(len(TILES), len(DIVISIONS)))
     if ITEMS[0].count(operation) < 256 * device.compute_units:
         items = items[::-1]
     prefers_items = not device.has_local_memory or (device.shares_host_memory and multiplies_halves(operation, device))

@@ -1,0 +1,36 @@
+"""What the kernels of convolution are told about a layer, as arguments or compiled in."""
+
+from collections.abc import Mapping
+
+from .convolution import Convolution
+from .functions import CODES
+
+
+def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
+    """Which tensors can be read in whole vectors, for convolution.cl."""
+    results = [each for each in (operation.target, operation.residual) if each]
+    return {
+        "aligned_source": operation.depth % source_vector == 0
+        and operation.source.is_aligned(source_vector)
+        and operation.source.runs_along(3),
+        "aligned_results": operation.channels % 4 == 0 and all(each.is_aligned(4) for each in results),
+    }
+
+
+def fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
+    """What a specialised kernel has compiled in."""
+    window, epilogue = operation.window, operation.epilogue
+    names = "window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x"
+    fixed = {
+        "groups": operation.groups,
+        "source_channels": operation.depth,
+        "channels": operation.channels,
+        **dict(zip(names, (*window.size, *window.strides, *window.dilations), strict=True)),
+        "adds": epilogue.adds,
+        "activation": CODES[epilogue.activation.name],
+        "half_source": operation.source.is_half,
+        "half_target": operation.target.is_half,
+        "half_residual": bool(operation.residual and operation.residual.is_half),
+        **own,
+    }
+    return {"SPECIALISED": 1} | {f"FIXED_{name}": value for name, value in fixed.items()}
