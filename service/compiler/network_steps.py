@@ -13,7 +13,8 @@ from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
 from ..kernels.conversion import CAST_VARIANTS, Conversion
 from ..kernels.copy.view import View
-from ..kernels.network.attention import ATTENTION_VARIANTS, Attention, can_attend
+from ..kernels.network.attention import Attention, can_attend
+from ..kernels.network.attention_variants import ATTENTION_VARIANTS
 from ..kernels.network.convolution import Convolution, PackedConvolution
 from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from ..kernels.network.elementwise import Elementwise

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clserve.kernels.network.attention import ATTENTION_VARIANTS, Attention
+from clserve.kernels.network.attention import Attention
+from clserve.kernels.network.attention_variants import ATTENTION_VARIANTS
 from clserve.kernels.network.convolution import Convolution
 from clserve.kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from clserve.kernels.network.elementwise import Elementwise

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..variant import Variant
-from .attention import ATTENTION_VARIANTS, Attention
+from .attention import Attention
+from .attention_variants import ATTENTION_VARIANTS
 from .convolution import Convolution
 from .convolution_variants import CONVOLUTION_VARIANTS
 from .elementwise import Elementwise
