@@ -14,3 +14,11 @@ ZOO_SIDES = {
     "segformer": 512,
     **dict.fromkeys([*_DETECTORS.split(), "yolo11n-seg", "yolo11n-pose"], 640),
 }
+
+TRANSFORMER_SIDES = {"clip-b32": 224, "siglip-b16": 224, "dinov2-small": 224, "depth-anything": 518}
+CONVOLUTIONAL_SIDES = {
+    "arcface": 112,
+    "upscaler": 256,
+    **dict.fromkeys(("convnext_tiny", "efficientnetv2_s", "mobilenetv2_100", "resnext50_32x4d", "resnet101"), 224),
+}
+LARGER_SIDES = TRANSFORMER_SIDES | CONVOLUTIONAL_SIDES

@@ -1,6 +1,20 @@
 // Shared by every kernel. GROUP_SIZE is always defined; WIDTH, where it is, gives the bytes in an element.
 
+// In sequence.cl a kernel is a function. One that can prepare before its inputs are ready says where it needs them.
+#if IN_SEQUENCE
+#define KERNEL PART void
+#define BYTE_OFFSETS const Offsets offsets, const Turn turn
+#define LOCAL_MEMORY(name, size) __local uint4 *name = turn.memory
+#define AWAIT_INPUTS() await_earlier_parts(turn)
+#else
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define BYTE_OFFSETS const Offsets offsets
+#define LOCAL_MEMORY(name, size) DECLARE_LOCAL_MEMORY(name, size)
+#define AWAIT_INPUTS()
+#endif
+// Without this alignment NVIDIA's copies into it are much slower.
+#define DECLARE_LOCAL_MEMORY(name, size) __local uint4 name[((size) + 15) / 16] __attribute__((aligned(128)))
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define JOIN_(left, right) left##right
@@ -11,7 +25,6 @@
 typedef struct {
     uint bytes[16];
 } Offsets;
-#define BYTE_OFFSETS const Offsets offsets
 #define PLACE(position, pointer) pointer = (__global void *)((__global uchar *)pointer + OFFSET_OF(position))
 #if LLVMPIPE
 // It makes a load whose address all work items share even in a short branch that none takes, and so follows null

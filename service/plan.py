@@ -1,6 +1,6 @@
 """Plans: the plain data that passes from the compiler to the executor."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal, NamedTuple
@@ -64,8 +64,12 @@ class KernelSpec(NamedTuple):
     constants: tuple[tuple[str, int], ...]
     # Part of the key because PoCL compiles a kernel anew for each work-group size.
     group_size: int
+    # The kernels that a sequence runs, in order.
+    parts: tuple["KernelSpec", ...] = ()
 
     def __str__(self) -> str:
+        if self.parts:
+            return f"{self.entry}({', '.join(map(str, self.parts))})"
         return f"{self.entry}({', '.join(f'{name}={value}' for name, value in self.constants)})"
 
 
@@ -124,6 +128,16 @@ class Plan:
     places: Mapping[str, Place] = field(default_factory=dict)
     # Runs of launches that are each timed as one. Empty times every launch by itself.
     spans: tuple[range, ...] = ()
+    # By the first of its launches, each sequence that does several of them, within one span.
+    sequences: Mapping[int, Dispatch] = field(default_factory=dict)
+
+    def queued(self) -> Iterator[tuple[range, Dispatch]]:
+        """What the driver is given, with the launches that each does."""
+        first = 0
+        while first < len(self.launches):
+            dispatch = self.sequences.get(first) or self.launches[first].dispatch
+            yield (numbers := range(first, first + (len(dispatch.kernel.parts) or 1))), dispatch
+            first = numbers.stop
 
 
 @dataclass(frozen=True)
@@ -138,7 +152,7 @@ class Trial:
 
     @property
     def kernels(self) -> list[KernelSpec]:
-        return list(dict.fromkeys(launch.dispatch.kernel for launch in self.plan.launches))
+        return list(dict.fromkeys(dispatch.kernel for _, dispatch in self.plan.queued()))
 
     def fault(self, outputs: Mapping[str, Array]) -> str | None:
         for name, expected in self.expected.items():

@@ -13,6 +13,7 @@ from torchvision.models.resnet import BasicBlock
 from torchvision.ops import nms
 
 from benchmarks.peers.networks import export_command, exported, photographs, settled
+from benchmarks.peers.recognisers import arcface, shortcut
 
 # Each network's input, and its side.
 INPUTS = {"scrfd": ("input", 640), "arcface": ("input", 112), "clip": ("image", 224)}
@@ -27,10 +28,6 @@ def _unit(inputs, outputs, stride=1):
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
 
 
-def _shortcut(inputs, outputs):
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm2d(outputs))
-
-
 class Detector(nn.Module):
     """With the stages, the pyramid and the heads of SCRFD-10G."""
 
@@ -39,7 +36,7 @@ class Detector(nn.Module):
         self.stem = nn.Sequential(_unit(3, 28, 2), _unit(28, 28), _unit(28, 56), nn.MaxPool2d(2))
         self.stem.extend(BasicBlock(56, 56) for _ in range(3))
         self.stages = nn.ModuleList(
-            nn.Sequential(BasicBlock(a, b, 2, _shortcut(a, b)), *(BasicBlock(b, b) for _ in range(count - 1)))
+            nn.Sequential(BasicBlock(a, b, 2, shortcut(a, b)), *(BasicBlock(b, b) for _ in range(count - 1)))
             for a, b, count in ((56, 88, 4), (88, 88, 2), (88, 224, 3))
         )
         self.laterals = nn.ModuleList(nn.Conv2d(depth, 56, 1) for depth in (88, 88, 224))
@@ -73,30 +70,6 @@ class Detector(nn.Module):
         return *(each.sigmoid() for each in rows[:3]), *rows[3:]
 
 
-class _Residual(nn.Module):
-    def __init__(self, inputs, outputs, stride):
-        super().__init__()
-        first, second = (
-            nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False),
-            nn.Conv2d(outputs, outputs, 3, stride, 1, bias=False),
-        )
-        self.body = nn.Sequential(
-            nn.BatchNorm2d(inputs), first, nn.BatchNorm2d(outputs), nn.PReLU(outputs), second, nn.BatchNorm2d(outputs)
-        )
-        self.shortcut = _shortcut(inputs, outputs) if stride > 1 else nn.Identity()
-
-    def forward(self, features):
-        return self.body(features) + self.shortcut(features)
-
-
-def _recogniser():
-    """ArcFace's ResNet-50."""
-    network = nn.Sequential(nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.BatchNorm2d(64), nn.PReLU(64))
-    for inputs, outputs, count in (64, 64, 3), (64, 128, 4), (128, 256, 14), (256, 512, 3):
-        network.extend([_Residual(inputs, outputs, 2), *(_Residual(outputs, outputs, 1) for _ in range(count - 1))])
-    return network.extend([nn.BatchNorm2d(512), nn.Flatten(), nn.Linear(512 * 7 * 7, 512)])
-
-
 class _Tower(nn.Module):
     """CLIP's ViT-B/32."""
 
@@ -112,7 +85,7 @@ class _Tower(nn.Module):
 
 def module_of(name):
     torch.manual_seed(0)
-    network = {"scrfd": Detector, "arcface": _recogniser, "clip": _Tower}[name]()
+    network = {"scrfd": Detector, "arcface": arcface, "clip": _Tower}[name]()
     return settled(network, INPUTS[name][1], images=lambda side: photographs(side) * 2 - 1)
 
 

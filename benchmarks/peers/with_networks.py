@@ -10,7 +10,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from benchmarks.peers import networks, zoo
+from benchmarks.peers import larger, networks, zoo
 from benchmarks.peers.with_torch_calls import Call
 
 # Its checks of shapes read the device's memory, which a graph cannot.
@@ -87,9 +87,10 @@ def _prepared(work: Work, device: str, tf32: bool = False) -> tuple[torch.nn.Mod
     collection, name, trained, images, precision = work
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = tf32, False
-    network = (
-        zoo.module_of(name, trained, images.shape[3]) if collection == "zoo" else networks.module_of(name, trained)
-    )
+    if collection == "networks":
+        network = networks.module_of(name, trained)
+    else:
+        network = {"zoo": zoo, "larger": larger}[collection].module_of(name, trained, images.shape[3])
     # The zoo has the form that exports, and this one has PyTorch's fused attention.
     for module in network.children():
         if hasattr(module, "set_attn_implementation"):

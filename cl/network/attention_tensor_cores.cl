@@ -1,108 +1,187 @@
 // attention_tensor_cores, for NVIDIA's GPUs from Ampere on: attention's two products in halves, summed in floats.
-// A work-group takes 16 queries. Its warps share the keys, 16 at a time, and read them straight into registers.
-// Both depths are at most 16 * STEPS. The queries and keys are whole, aligned pairs along theirs.
+// A warp keeps 16 queries in its registers, and DOWN warps make a tile. Keys and values pass through local memory, where
+// each of SLICES such tiles of warps takes BLOCK of them at a time. Both depths are at most COLUMNS.
+// IN_CHUNKS says that the queries, the keys and the values are all halves, in whole and aligned chunks.
 
 #include "network/attention_arguments.cl"
+#include "network/tensor_cores.cl"
 
-#define WARPS (GROUP_SIZE / 32)
-#define SUM_ROW (16 * STEPS + 2)
-#define EACH_OF(index, count) UNROLL for (int index = 0; index < (count); index++)
+#define STEPS (COLUMNS / 16)
+#define DOWN (GROUP_SIZE / 32 / SLICES)
+#define KEYS (SLICES * BLOCK)
+// In chunks: a block of 16 columns, and then all of the keys or all of the values.
+#define PANEL (2 * KEYS)
+#define TENSOR (STEPS * PANEL)
+#define LOG2_E 1.44269504f
 
-INLINE uint load_pair(__global const float *base, int index, bool is_there, bool is_half) {
-    if (is_half) return is_there ? *(__global const uint *)((__global const half *)base + index) : 0;
-    return narrowed(is_there ? *(__global const float2 *)(base + index) : (float2)0.0f);
+INLINE uint load_pair(__global const float *base, int index, int step, int count, bool is_half) {
+    if (IN_CHUNKS) return count > 0 ? *(__global const uint *)((__global const half *)base + index) : 0;
+    return paired(count > 0 ? load_one(base, index, is_half) : 0.0f, count > 1 ? load_one(base, index + step, is_half) : 0.0f);
 }
 
-INLINE uint load_apart(__global const float *base, int one, int other, bool is_half) {
-    if (is_half) return ((__global const ushort *)base)[one] | (uint)((__global const ushort *)base)[other] << 16;
-    return narrowed((float2)(base[one], base[other]));
+// Zeros stand for what lies past either end. Eight neighbours fill all the banks, and a warp reads whole lines.
+INLINE void fetch(__local uint4 *chunks, __global const float *base, int start, int key_step, int step, int keys, int columns,
+                  bool is_half) {
+    _Pragma("unroll 4") for (uint first = 0; first < TENSOR; first += GROUP_SIZE) {
+        const uint index = first + LANE, block = index / 8 % STEPS, key = index / (8 * STEPS) * 4 + index / 2 % 4;
+        const int column = 16 * block + index % 2 * 8, place = start + key * key_step + column * (IN_CHUNKS ? 1 : step);
+        const int count = (int)key < keys ? columns - column : 0;
+        __local uint4 *chunk = chunks + block * PANEL + SWIZZLED(2 * key + index % 2);
+        if (TENSOR % GROUP_SIZE && index >= TENSOR) break;
+        if (IN_CHUNKS) start_copy(address_of(chunk), (__global const half *)base + place, count > 0);
+        else EACH_OF(pair, 4) ((__local uint *)chunk)[pair] = load_pair(base, place + 2 * pair * step, step, count - 2 * pair, is_half);
+    }
 }
 
-INLINE float from_lane(float value, int mask) {
-    float other;
-    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(mask));
-    return other;
-}
+#define FETCH(first, stage) { \
+        if ((first) < length) { \
+            fetch(shared + (stage) * 2 * TENSOR, keys, PLACE_IN(keys, 0, first), arguments.keys.column_step, \
+                  arguments.keys.access.step, length - (first), depth, arguments.keys.is_half); \
+            fetch(shared + ((stage) * 2 + 1) * TENSOR, values, PLACE_IN(values, first, 0), arguments.values.access.step, \
+                  arguments.values.column_step, length - (first), value_depth, arguments.values.is_half); \
+        } \
+        END_STAGE(); \
+    }
+
+// Hidden keys have no weight, even while every key so far has been hidden.
+INLINE float finite_peak(float largest) { return largest == -INFINITY ? 0.0f : largest; }
 
 KERNEL attention_tensor_cores(__global const float *restrict queries, __global const float *restrict keys,
                               __global const float *restrict values, __global const float *restrict bias,
                               __global float *restrict target, const Attention arguments, BYTE_OFFSETS) {
     PLACE(0, queries); PLACE(1, keys); PLACE(2, values); PLACE(3, bias); PLACE(4, target);
-    // For each warp and query: its sums, its largest score, and its total weight.
-    __local float shared[WARPS][16][SUM_ROW];
+    LOCAL_MEMORY(shared, LOCAL_BYTES);
     const int count = arguments.count, length = arguments.length;
     const int depth = arguments.depth, value_depth = arguments.value_depth;
-    const uint tiles = (count + 15) / 16;
-    // A lane has rows `line` and `line` + 8 of each fragment, and the columns `pair` and `pair` + 1.
-    const int top = GROUP % tiles * 16, warp = LANE / 32, line = LANE % 32 / 4, pair = LANE % 4 * 2;
+    const uint tiles = (count + 16 * DOWN - 1) / (16 * DOWN), warp = uniform(LANE / 32), lane = LANE % 32;
+    // A lane has the rows `top` and `top` + 8 of each fragment, and the columns `pair` and `pair` + 1.
+    const int top = (GROUP % tiles * DOWN + warp % DOWN) * 16 + lane / 4, pair = lane % 4 * 2, slice = SLICES > 1 ? warp / DOWN : 0;
     const Indices indices = indices_of(GROUP / tiles, arguments.outer);
     const int START_OF(queries), START_OF(keys), START_OF(values), START_OF(bias), START_OF(target);
-    const int own[2] = {LEAST(top + line, count - 1), LEAST(top + line + 8, count - 1)};
+    const int own[2] = {LEAST(top, count - 1), LEAST(top + 8, count - 1)};
+    // With no bias, scores are scaled only as they become weights. A mask's numbers would overflow there.
+    const float gain = BIASED ? LOG2_E : LOG2_E * arguments.scale;
 
+    AWAIT_INPUTS();
+    _Pragma("nounroll") for (int stage = 0; stage < STAGES - 1; stage++) FETCH(stage * KEYS, stage)
     uint asking[STEPS][4];
-    float sums[2 * STEPS][4] = {{0.0f}}, largest[2] = {-INFINITY, -INFINITY}, total[2] = {0.0f, 0.0f};
+    float sums[2 * STEPS][4], largest[2] = {-INFINITY, -INFINITY}, total[2] = {0.0f, 0.0f};
+    EACH_OF(eight, 2 * STEPS) EACH_OF(part, 4) sums[eight][part] = 0.0f;
     EACH_OF(step, STEPS) EACH_OF(part, 4) {
         const int term = 16 * step + part / 2 * 8 + pair;
-        asking[step][part] = load_pair(queries, queries_start + own[part % 2] * arguments.queries.access.step + term, term < depth, HALF_QUERIES);
+        asking[step][part] = load_pair(queries, PLACE_IN(queries, own[part % 2], term), arguments.queries.column_step, depth - term,
+                                       arguments.queries.is_half);
     }
-    _Pragma("nounroll") for (int first = 16 * warp; first < length; first += 16 * WARPS) {
-        // Keys past the end repeat the last, and get no weight.
-        uint factors[2][STEPS][2], worths[2 * STEPS][2];
-        float scores[2][4] = {{0.0f}}, added[2][4];
-        EACH_OF(eight, 2) {
-            const int key = keys_start + LEAST(first + 8 * eight + line, length - 1) * arguments.keys.column_step, near = first + 8 * eight + pair;
-            EACH_OF(step, STEPS) EACH_OF(part, 2) {
-                const int term = 16 * step + 8 * part + pair;
-                factors[eight][step][part] = load_pair(keys, key + term, term < depth, HALF_KEYS);
-            }
-            EACH_OF(part, 2 * STEPS) {
-                const int column = LEAST(8 * part + line, value_depth - 1);
-                worths[part][eight] = load_apart(values, PLACE_IN(values, LEAST(near, length - 1), column),
-                                                 PLACE_IN(values, LEAST(near + 1, length - 1), column), HALF_VALUES);
-            }
-            EACH_OF(part, 4) {
-                added[eight][part] = near + part % 2 < length ? 0.0f : -INFINITY;
-                if (arguments.has_bias && near + part % 2 < length) added[eight][part] = bias[PLACE_IN(bias, own[part / 2], near + part % 2)];
-            }
-        }
-        EACH_OF(step, STEPS) EACH_OF(eight, 2) MULTIPLY(scores[eight], asking[step], factors[eight][step][0], factors[eight][step][1]);
 
-        uint weights[4];
+    _Pragma("nounroll") for (int done = 0, reading = 0, filling = STAGES - 1; done < length; done += KEYS) {
+        const int first = done + slice * BLOCK;
+        const uint ready = address_of(shared) + 16 * (reading * 2 * TENSOR + 2 * slice * BLOCK);
+        float scores[BLOCK / 8][4];
+        EACH_OF(eight, BLOCK / 8) EACH_OF(part, 4) scores[eight][part] = 0.0f;
+        AWAIT_STAGES(STAGES - 2);
+#if WARPGROUPS
+        if (!IN_CHUNKS) SHOW_STORES_TO_PRODUCTS();
+        barrier(CLK_LOCAL_MEM_FENCE);
+        PIN(scores, BLOCK / 8);
+        BEGIN_PRODUCTS();
+        EACH_OF(step, STEPS) MULTIPLY_HELD(BLOCK, scores, asking[step], descriptor(ready + 16 * step * PANEL, 32, 16), 0);
+        COMMIT_PRODUCTS();
+        FETCH(done + (STAGES - 1) * KEYS, filling)
+        AWAIT_PRODUCTS(0);
+        PIN(scores, BLOCK / 8);
+#else
+        barrier(CLK_LOCAL_MEM_FENCE);
+        FETCH(done + (STAGES - 1) * KEYS, filling)
+        EACH_OF(step, STEPS) EACH_OF(sixteen, BLOCK / 16) {
+            const uint chunk = 2 * (16 * sixteen + lane / 16 * 8 + lane % 8) + lane / 8 % 2;
+            uint factors[4];
+            LOAD_FRAGMENT("", factors, ready + 16 * (step * PANEL + SWIZZLED(chunk)));
+            MULTIPLY(scores[2 * sixteen], asking[step], factors[0], factors[1]);
+            MULTIPLY(scores[2 * sixteen + 1], asking[step], factors[2], factors[3]);
+        }
+#endif
+        if (BIASED) EACH_OF(eight, BLOCK / 8) EACH_OF(part, 4) {
+            const int key = LEAST(first + 8 * eight + pair + part % 2, length - 1);
+            scores[eight][part] = scores[eight][part] * arguments.scale + (arguments.has_bias ? bias[PLACE_IN(bias, own[part / 2], key)] : 0.0f);
+        }
+        if (first + BLOCK > length) EACH_OF(eight, BLOCK / 8) EACH_OF(part, 4)
+            if (8 * eight + part % 2 >= length - first - pair) scores[eight][part] = -INFINITY;
+
+        uint weights[BLOCK / 16][4];
         EACH_OF(row, 2) {
             float peak = largest[row];
-            EACH_OF(eight, 2) EACH_OF(side, 2) {
-                const int part = 2 * row + side;
-                peak = fmax(peak, scores[eight][part] = scores[eight][part] * arguments.scale + added[eight][part]);
-            }
+            EACH_OF(eight, BLOCK / 8) peak = fmax(peak, fmax(scores[eight][2 * row], scores[eight][2 * row + 1]));
             peak = fmax(peak, from_lane(peak, 1));
             peak = fmax(peak, from_lane(peak, 2));
-            const float kept = WEIGHT(largest[row], peak);
+            const float level = finite_peak(peak), kept = power_of_two((largest[row] - level) * gain);
             largest[row] = peak, total[row] *= kept;
-            EACH_OF(part, 2 * STEPS) EACH_OF(side, 2) sums[part][2 * row + side] *= kept;
-            EACH_OF(eight, 2) {
-                const float2 both = (float2)(WEIGHT(scores[eight][2 * row], peak), WEIGHT(scores[eight][2 * row + 1], peak));
-                total[row] += both.x + both.y;
-                weights[2 * eight + row] = narrowed(both);
+            EACH_OF(eight, 2 * STEPS) EACH_OF(side, 2) sums[eight][2 * row + side] *= kept;
+            EACH_OF(eight, BLOCK / 8) {
+                float both[2];
+                EACH_OF(side, 2) both[side] = power_of_two((scores[eight][2 * row + side] - level) * gain);
+                total[row] += both[0] + both[1];
+                weights[eight / 2][eight % 2 * 2 + row] = paired(both[0], both[1]);
             }
         }
-        EACH_OF(part, 2 * STEPS) MULTIPLY(sums[part], weights, worths[part][0], worths[part][1]);
+
+#if WARPGROUPS
+        PIN(sums, 2 * STEPS);
+        EACH_OF(sixteen, BLOCK / 16) EACH_OF(part, 4) asm volatile("" : "+r"(weights[sixteen][part]));
+        BEGIN_PRODUCTS();
+        EACH_OF(sixteen, BLOCK / 16)
+            MULTIPLY_HELD(COLUMNS, sums, weights[sixteen], descriptor(ready + 16 * (TENSOR + 32 * sixteen), 32, 16 * PANEL), 1);
+        COMMIT_PRODUCTS();
+        AWAIT_PRODUCTS(0);
+        PIN(sums, 2 * STEPS);
+#else
+        EACH_OF(sixteen, BLOCK / 16) EACH_OF(step, STEPS) {
+            const uint chunk = 2 * (16 * sixteen + lane % 16) + lane / 16;
+            uint factors[4];
+            LOAD_FRAGMENT(".trans", factors, ready + 16 * (TENSOR + step * PANEL + SWIZZLED(chunk)));
+            MULTIPLY(sums[2 * step], weights[sixteen], factors[0], factors[1]);
+            MULTIPLY(sums[2 * step + 1], weights[sixteen], factors[2], factors[3]);
+        }
+#endif
+        filling = reading;
+        reading = reading + 1 == STAGES ? 0 : reading + 1;
     }
 
-    EACH_OF(row, 2) {
-        __local float *kept = shared[warp][line + 8 * row];
-        total[row] += from_lane(total[row], 1);
-        total[row] += from_lane(total[row], 2);
-        EACH_OF(part, 2 * STEPS) EACH_OF(side, 2) kept[8 * part + pair + side] = sums[part][2 * row + side];
-        if (!pair) kept[SUM_ROW - 2] = largest[row], kept[SUM_ROW - 1] = total[row];
+#if SLICES == 2
+    __local float4 *other = (__local float4 *)shared + LANE % (32 * DOWN);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (slice) {
+        other[0] = (float4)(largest[0], largest[1], total[0], total[1]);
+        EACH_OF(eight, 2 * STEPS) other[(eight + 1) * 32 * DOWN] = (float4)(sums[eight][0], sums[eight][1], sums[eight][2], sums[eight][3]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    const int row = LANE / (2 * WARPS);
-    float peak = -INFINITY, shares[WARPS], whole = 0.0f;
-    EACH_OF(other, WARPS) peak = fmax(peak, shared[other][row][SUM_ROW - 2]);
-    EACH_OF(other, WARPS) whole += (shares[other] = WEIGHT(shared[other][row][SUM_ROW - 2], peak)) * shared[other][row][SUM_ROW - 1];
-    for (int column = LANE % (2 * WARPS); column < value_depth && top + row < count; column += 2 * WARPS) {
-        float sum = 0.0f;
-        EACH_OF(other, WARPS) sum += shares[other] * shared[other][row][column];
-        store_one(sum / whole, target, PLACE_IN(target, top + row, column), arguments.target.is_half);
+    if (slice) return;
+    EACH_OF(row, 2) {
+        const float peak = row ? other[0].y : other[0].x, level = finite_peak(fmax(peak, largest[row]));
+        const float kept = power_of_two((largest[row] - level) * gain), taken = power_of_two((peak - level) * gain);
+        total[row] = total[row] * kept + (row ? other[0].w : other[0].z) * taken;
+        EACH_OF(eight, 2 * STEPS) {
+            const float2 added = row ? other[(eight + 1) * 32 * DOWN].hi : other[(eight + 1) * 32 * DOWN].lo;
+            sums[eight][2 * row] = sums[eight][2 * row] * kept + added.x * taken;
+            sums[eight][2 * row + 1] = sums[eight][2 * row + 1] * kept + added.y * taken;
+        }
+    }
+#endif
+    EACH_OF(row, 2) {
+        total[row] += from_lane(total[row], 1);
+        total[row] += from_lane(total[row], 2);
+    }
+    EACH_OF(row, 2) if (top + 8 * row < count) {
+        const float share = reciprocal(total[row]);
+        EACH_OF(eight, 2 * STEPS) {
+            const int column = 8 * eight + pair, place = PLACE_IN(target, top + 8 * row, column);
+            const float low = sums[eight][2 * row] * share, high = sums[eight][2 * row + 1] * share;
+            if (column >= value_depth) continue;
+            if (arguments.target.is_half && arguments.target.is_aligned) {
+                *(__global uint *)((__global half *)target + place) = paired(low, high);
+                continue;
+            }
+            store_one(low, target, place, arguments.target.is_half);
+            if (column + 1 < value_depth) store_one(high, target, place + arguments.target.column_step, arguments.target.is_half);
+        }
     }
 }

@@ -50,10 +50,7 @@ INLINE float4 activated_quad(float4 values, uint function, float alpha, float be
 
 #define FINISH_WITH(biased, residual_quad, pixel, channel) { \
         const float4 added = residual_quad; \
-        float4 result = biased; \
-        if (SHAPE(adds) == 1) result += added; \
-        result = activated_quad(result, SHAPE(activation), arguments.alpha, arguments.beta); \
-        if (SHAPE(adds) == 2) result += added; \
+        const float4 result = WITH_EPILOGUE(activated_quad, biased, added); \
         store_quad(result, target, AT(arguments.target, pixel) + group * channels + (channel), 1, channels - (channel), \
                    SHAPE(aligned_results), SHAPE(half_target)); \
     }

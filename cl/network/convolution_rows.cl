@@ -145,10 +145,8 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
             _Pragma("nounroll") for (int place = 0; place < LEAST(end - tile, PIXELS); place++) {
                 EACH_PART {
                     const int count = channels % PANEL ? channels - first_channel - part * LANES : LANES;
-                    Floats result = results[place][part];
-                    if (SHAPE(adds) == 1) result += load_some(residual + added[place] + part * LANES, 1, count, 0.0f);
-                    result = activated(result, SHAPE(activation), arguments.alpha, arguments.beta);
-                    if (SHAPE(adds) == 2) result += load_some(residual + added[place] + part * LANES, 1, count, 0.0f);
+                    const Floats other = SHAPE(adds) ? load_some(residual + added[place] + part * LANES, 1, count, 0.0f) : 0.0f;
+                    const Floats result = WITH_EPILOGUE(activated, results[place][part], other);
                     store_some(result, target + outputs[place] + part * LANES, 1, count);
                 }
             }

@@ -1,107 +1,118 @@
 // convolution_tensor_cores, for NVIDIA's GPUs from Ampere on: the product of convolution_tiles in halves, summed in floats.
-// Its OpenCL has no halves, but takes PTX. A work-group takes TILE_PIXELS by TILE_CHANNELS, and a warp WARP_PIXELS by
-// WARP_CHANNELS. DEPTH terms at a time pass through local memory, with STAGES - 1 such steps on their way. With
-// SLICES > 1, that many warps share each sum.
-// A chunk is 8 halves. Chunks are shuffled within local memory, so that a fragment's rows lie on different banks.
-// `even_results` says that the pixels of the target and the residual are evenly spaced. `is_pointwise` says that the
-// source's are too, and that each is the whole of its window.
+// A work-group takes TILE_PIXELS by TILE_CHANNELS, and a warp WARP_PIXELS by WARP_CHANNELS. DEPTH terms at a time pass
+// through one of STAGES parts of local memory. With SLICES > 1, that many warps share each sum.
+// With RUNNING, a warpgroup leaves one step's products running while it starts the next.
+// `aligned_results` is about whole chunks here. `even_results` says that the pixels of the target and the residual are
+// evenly spaced. `is_pointwise` says that the source's are too, and that each is the whole of its window.
 
 #define OWN_ARGUMENTS aligned_source, aligned_results, even_results, is_pointwise
 #include "network/convolution.cl"
+#include "network/tensor_cores.cl"
 
 #define CHUNKS (DEPTH / 8)
 #define ACROSS (TILE_CHANNELS / WARP_CHANNELS)
 #define DOWN (TILE_PIXELS / WARP_PIXELS)
 #define FRAGMENTS (WARP_PIXELS / 16)
 #define BLOCKS (WARP_CHANNELS / 16)
+#define IN_WARPGROUPS (WARPGROUPS && DOWN % 4 == 0)
+#define AHEAD (STAGES - 1 - RUNNING)
 #define VALUE_CHUNKS (TILE_PIXELS * CHUNKS)
 #define WEIGHT_CHUNKS (TILE_CHANNELS * CHUNKS)
 #define STAGE (VALUE_CHUNKS + WEIGHT_CHUNKS)
 #define VALUE_LOADS ((VALUE_CHUNKS + GROUP_SIZE - 1) / GROUP_SIZE)
 #define WEIGHT_LOADS ((WEIGHT_CHUNKS + GROUP_SIZE - 1) / GROUP_SIZE)
-#define VALUE_AT(pixel, chunk) ((pixel) * CHUNKS + ((chunk) ^ (CHUNKS < 8 ? (pixel) / 2 % 4 : (pixel) % 8)))
-// In a block of 16 channels, each term has two chunks.
-#define WEIGHT_AT(index) (VALUE_CHUNKS + ((index) ^ ((index) / 8 % 2)))
-// The sums leave through local memory, one fragment of each warp at a time, so that stores are whole.
-#define TILE_QUADS (TILE_CHANNELS / 4)
-#define SUM_ROW (TILE_QUADS + 2)
-#define PASS_QUADS (16 * DOWN * TILE_QUADS)
-#define PASS_LOADS ((PASS_QUADS + GROUP_SIZE - 1) / GROUP_SIZE)
+// Up to 8 chunks of each pixel lie together, swizzled so that a fragment's rows lie on different banks.
+#define ROW_CHUNKS LEAST(CHUNKS, 8)
+#define VALUE_AT(pixel, chunk) \
+    (((chunk) / 8 * TILE_PIXELS + (pixel)) * ROW_CHUNKS + ((chunk) % 8 ^ (CHUNKS < 8 ? (pixel) / 2 % 4 : (pixel) % 8)))
 
-// A pointer to local memory, cut to 32 bits, is what PTX calls a shared address.
-INLINE uint address_of(__local const uint4 *chunk) { return (uint)(ulong)chunk; }
-
-// Or fills it with zeros, and then `from` may point anywhere. Going through the first-level cache is no faster.
-INLINE void start_copy(uint to, __global const void *from, bool is_present) {
-    const uint bytes = is_present ? 16 : 0;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-}
-
-#define LOAD_FRAGMENT(form, parts, address) \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3]) : "r"(address) : "memory")
-
-#define EACH_VALUE_LOAD \
-    UNROLL for (uint load = 0; load < VALUE_LOADS; load++) if (FITS(LANE + load * GROUP_SIZE, VALUE_CHUNKS))
-#define OWN_CHUNK(load) (stage + VALUE_AT((LANE + (load) * GROUP_SIZE) / CHUNKS, LANE % CHUNKS))
+// A work item fetches one chunk of several pixels. Where it must read them singly, its neighbours have the next pixels.
+#define FETCHERS (GROUP_SIZE / CHUNKS)
+#define BY_PIXELS (!SHAPE(aligned_source) && SHAPE(stride_x) <= 4)
+#define OWN_PIXEL(load) (own_pixel + (load) * FETCHERS)
+#define EACH_VALUE_LOAD EACH_OF(load, VALUE_LOADS) if (TILE_PIXELS % FETCHERS == 0 || OWN_PIXEL(load) < TILE_PIXELS)
+#define OWN_CHUNK(load) (stage + VALUE_AT(OWN_PIXEL(load), own_chunk))
 
 #ifdef SPECIALISED
 #define PAIRS_LOOP UNROLL
+// All work items then fetch from the same tap, which is found once for each warp.
+#define STEPS_IN_TAPS (FIXED_source_channels % DEPTH == 0)
 #define HAS_MASKS (FIXED_window_height * FIXED_window_width < 32)
 #else
 #define PAIRS_LOOP _Pragma("nounroll")
+#define STEPS_IN_TAPS 0
 #define HAS_MASKS 0
 #endif
 
 // Finding addresses takes as long as multiplying, so a small window has a bit for each tap that lies on the source.
 #define IS_THERE(term, load) \
-    (SHAPE(is_pointwise) ? (term) < terms : HAS_MASKS ? (masks[load] >> LEAST(tap, 31u) & 1) != 0 : PRESENT(term, load))
+    (SHAPE(is_pointwise) ? terms % DEPTH == 0 || (term) < terms : HAS_MASKS ? (masks[load] >> LEAST(tap, 31u) & 1) != 0 : PRESENT(term, load))
 
-// Past the last step it fetches zeros, which spares the loop a branch.
-#define FETCH(step, stage_number) { \
-        const uint first_term = (step) * DEPTH, term = first_term + 8 * (LANE % CHUNKS), stage = (stage_number) * STAGE; \
-        UNROLL for (uint load = 0; load < WEIGHT_LOADS; load++) { \
-            const uint index = LANE + load * GROUP_SIZE, block = index / (2 * DEPTH), chunk = index % (2 * DEPTH); \
-            const int left = 16 * block < spare ? (int)(2 * terms) - (int)chunk : 0; \
-            if (FITS(index, WEIGHT_CHUNKS)) \
-                start_copy(base + 16 * (stage + WEIGHT_AT(index)), blocks + (block * 2 * terms + chunk) + 2 * first_term, \
-                           (int)(2 * first_term) < left); \
-        } \
+#define FETCH_WEIGHTS(step, stage_number) \
+    EACH_OF(load, WEIGHT_LOADS) { \
+        const uint index = LANE + load * GROUP_SIZE, block = index / (2 * DEPTH), chunk = index % (2 * DEPTH); \
+        const bool is_present = (padded % TILE_CHANNELS == 0 || 16 * block < spare) && \
+                                (terms % DEPTH == 0 || 2 * DEPTH * (step) + chunk < 2 * terms); \
+        if (FITS(index, WEIGHT_CHUNKS)) \
+            start_copy(base + 16 * ((stage_number) * STAGE + VALUE_CHUNKS + SWIZZLED(index)), \
+                       blocks + (block * 2 * terms + chunk) + 2 * DEPTH * (step), is_present); \
+    }
+
+#define FETCH_VALUES(step, stage_number) { \
+        const uint term = (step) * DEPTH + 8 * own_chunk, stage = (stage_number) * STAGE; \
         if (SHAPE(aligned_source) && SHAPE(half_source)) { \
-            LOCATE(term); \
+            const uint skipped = STEPS_IN_TAPS ? 8 * own_chunk : 0; \
+            LOCATE(STEPS_IN_TAPS ? (step) * DEPTH : term); \
             EACH_VALUE_LOAD start_copy(base + 16 * OWN_CHUNK(load), \
-                                       (__global const half *)source + (corners[load] + from_corner), IS_THERE(term, load)); \
+                                       (__global const half *)source + (corners[load] + (int)skipped + from_corner), IS_THERE(term, load)); \
         } else if (SHAPE(aligned_source)) { \
             LOCATE(term); \
-            EACH_VALUE_LOAD { \
-                float8 values = 0.0f; \
-                if (IS_THERE(term, load)) \
-                    values = (float8)(load_four(source, corners[load] + from_corner, false), \
-                                      load_four(source, corners[load] + from_corner + 4, false)); \
-                shared[OWN_CHUNK(load)] = \
-                    (uint4)(narrowed(values.s01), narrowed(values.s23), narrowed(values.s45), narrowed(values.s67)); \
-            } \
-        } else if (first_term < terms) { \
+            float4 values[VALUE_LOADS][2]; \
+            EACH_VALUE_LOAD EACH_OF(part, 2) values[load][part] = \
+                IS_THERE(term, load) ? load_four(source, corners[load] + from_corner + 4 * part, false) : (float4)0.0f; \
+            EACH_VALUE_LOAD shared[OWN_CHUNK(load)] = chunk_of(values[load][0], values[load][1]); \
+        } else { \
+            uint4 chunks[VALUE_LOADS] = {0}; \
             PAIRS_LOOP for (uint pair = 0; pair < 4; pair++) { \
                 float values[VALUE_LOADS][2]; \
-                UNROLL for (uint part = 0; part < 2; part++) { \
+                EACH_OF(part, 2) { \
                     const uint own = term + 2 * pair + part; \
                     LOCATE(own); \
                     EACH_VALUE_LOAD values[load][part] = \
                         IS_THERE(own, load) ? load_one(source, corners[load] + from_corner, SHAPE(half_source)) : 0.0f; \
                 } \
-                EACH_VALUE_LOAD((__local uint *)(shared + OWN_CHUNK(load)))[pair] = \
-                    narrowed((float2)(values[load][0], values[load][1])); \
+                EACH_VALUE_LOAD chunks[load] = (uint4)(chunks[load].yzw, paired(values[load][0], values[load][1])); \
             } \
+            EACH_VALUE_LOAD shared[OWN_CHUNK(load)] = chunks[load]; \
         } \
     }
+
+// The sums leave through local memory, one fragment of each warp at a time, so that a work item stores whole chunks.
+// A row there has the first quad of each chunk, and then the second. The gaps keep those on different banks.
+#define TILE_CHUNKS (TILE_CHANNELS / 8)
+#define SUM_ROW (2 * TILE_CHUNKS + 2)
+#define PASS_ROWS (16 * DOWN)
+#define ROWS_AT_ONCE (GROUP_SIZE / TILE_CHUNKS)
+#define BATCH LEAST((PASS_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE, 4)
+
+// SiLU, and GELU to within 3e-5, which is for a target of halves. Their usual forms take twice the instructions.
+INLINE float gated(float value, bool is_gelu) {
+    const float square = fmin(value * value, 36.0f);
+    const float slope = is_gelu ? -2.3011008f + square * (-0.10679439f + square * 1.0172954e-3f) : -1.44269504f;
+    return value * reciprocal(1.0f + power_of_two(value * slope));
+}
+
+INLINE float4 quickly_activated(float4 values, const Window arguments) {
+    const bool is_gelu = SHAPE(activation) == GELU && SHAPE(half_target);
+    if (!is_gelu && SHAPE(activation) != SILU) return activated_quad(values, SHAPE(activation), arguments.alpha, arguments.beta);
+    return (float4)(gated(values.x, is_gelu), gated(values.y, is_gelu), gated(values.z, is_gelu), gated(values.w, is_gelu));
+}
 
 KERNEL convolution_tensor_cores(__global const float *restrict source, __global const float *restrict weights,
                                 __global const float *restrict residual, __global float *restrict target,
                                 const Window arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, weights); PLACE(2, residual); PLACE(3, target);
-    // Without this alignment the copies into it are much slower.
-    __local uint4 shared[GREATEST(STAGES * STAGE, SLICES * 16 * DOWN * SUM_ROW)] __attribute__((aligned(128)));
+    LOCAL_MEMORY(shared, LOCAL_BYTES);
     const uint channels = SHAPE(channels), groups = SHAPE(groups), padded = (channels + 31) & ~31u;
     const uint terms = SHAPE(window_height) * SHAPE(window_width) * SHAPE(source_channels);
     const uint panels = (channels + TILE_CHANNELS - 1) / TILE_CHANNELS, rest = GROUP / panels;
@@ -110,93 +121,160 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
     const uint steps = (terms + DEPTH - 1) / DEPTH, base = address_of(shared);
     __global const uint4 *blocks = (__global const uint4 *)(weights + (group * padded + first_channel) / 2 * terms);
     __global const float *biases = weights + groups * padded / 2 * terms + group * padded;
-    FIND_CORNERS(VALUE_LOADS, CHUNKS)
+
+    // The weights need not wait for earlier layers. The tiles of a panel share the job of asking for the rest of them.
+    _Pragma("nounroll") for (uint step = 0; step < LEAST(AHEAD, steps); step++) FETCH_WEIGHTS(step, step)
+    const uint lines = LEAST(spare, TILE_CHANNELS) * terms / 64, tiles = (arguments.pixels + TILE_PIXELS - 1) / TILE_PIXELS;
+    if (steps > AHEAD && PREFETCHES)
+        _Pragma("nounroll") for (uint line = rest / groups * GROUP_SIZE + LANE; line < lines; line += tiles * GROUP_SIZE)
+            prefetch_line(blocks + 8 * line);
+    if (32 * LANE < LEAST(spare, TILE_CHANNELS)) prefetch_line(biases + first_channel + 32 * LANE);
+
+    const uint own_chunk = BY_PIXELS ? LANE / FETCHERS : LANE % CHUNKS, own_pixel = BY_PIXELS ? LANE % FETCHERS : LANE / CHUNKS;
+    int tops[VALUE_LOADS], lefts[VALUE_LOADS], corners[VALUE_LOADS];
     uint masks[VALUE_LOADS];
-    UNROLL for (uint load = 0; load < VALUE_LOADS; load++) {
-        const uint number = LEAST(first_pixel + (LANE + load * GROUP_SIZE) / CHUNKS, arguments.pixels - 1);
-        if (SHAPE(is_pointwise)) corners[load] = POSITION(arguments.source, 0, 0, number) + group * SHAPE(source_channels);
+    EACH_OF(load, VALUE_LOADS) {
+        const uint number = LEAST(first_pixel + OWN_PIXEL(load), arguments.pixels - 1);
+        const Pixel pixel = SHAPE(is_pointwise) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
+        tops[load] = SHAPE(is_pointwise) ? 0 : pixel.y * SHAPE(stride_y) - arguments.top;
+        lefts[load] = SHAPE(is_pointwise) ? number : pixel.x * SHAPE(stride_x) - arguments.left;
+        corners[load] = POSITION(arguments.source, pixel.image, tops[load], lefts[load]) + group * SHAPE(source_channels);
         masks[load] = 0;
 #if HAS_MASKS
         uint in_row = 0;
-        UNROLL for (int column = 0; column < FIXED_window_width; column++)
+        EACH_OF(column, FIXED_window_width)
             in_row |= ((uint)(lefts[load] + column * FIXED_dilation_x) < (uint)arguments.source_width) << column;
-        UNROLL for (int row = 0; row < FIXED_window_height; row++)
+        EACH_OF(row, FIXED_window_height)
             if ((uint)(tops[load] + row * FIXED_dilation_y) < (uint)arguments.source_height)
                 masks[load] |= in_row << row * FIXED_window_width;
 #endif
     }
-
-    const uint warp = LANE / 32, lane = LANE % 32;
-    const uint column = warp % ACROSS, line = warp / ACROSS % DOWN, slice = warp / (ACROSS * DOWN);
+    const uint warp = uniform(LANE / 32), lane = LANE % 32;
+    const uint line = warp % DOWN, column = warp / DOWN % ACROSS, slice = SLICES > 1 ? warp / (DOWN * ACROSS) : 0;
     float sums[FRAGMENTS][2 * BLOCKS][4];
-    UNROLL for (uint fragment = 0; fragment < FRAGMENTS; fragment++)
-        UNROLL for (uint eight = 0; eight < 2 * BLOCKS; eight++)
-            UNROLL for (uint part = 0; part < 4; part++) sums[fragment][eight][part] = 0.0f;
+    EACH_OF(fragment, FRAGMENTS) EACH_OF(eight, 2 * BLOCKS) EACH_OF(part, 4) sums[fragment][eight][part] = 0.0f;
 
-    _Pragma("nounroll") for (uint step = 0; step < STAGES - 1; step++) {
-        FETCH(step, step)
-        asm volatile("cp.async.commit_group;" ::: "memory");
+    AWAIT_INPUTS();
+    _Pragma("nounroll") for (uint step = 0; step < AHEAD; step++) {
+        if (step < steps) FETCH_VALUES(step, step)
+        END_STAGE();
     }
-    _Pragma("nounroll") for (uint step = 0, reading = 0, filling = STAGES - 1; step < steps; step++) {
-        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-        barrier(CLK_LOCAL_MEM_FENCE);
+    if (SHAPE(adds) && SHAPE(even_results)) {
+        const uint in_line = SHAPE(half_residual) ? 64 : 32, across = (TILE_CHANNELS + in_line - 1) / in_line;
+        for (uint index = LANE; index < TILE_PIXELS * across; index += GROUP_SIZE) {
+            const uint number = first_pixel + index / across, channel = first_channel + index % across * in_line;
+            const int place = POSITION(arguments.residual, 0, 0, number) + group * channels + channel;
+            if (number < arguments.pixels && channel < channels) prefetch_line(residual + (place >> SHAPE(half_residual)));
+        }
+    }
+
+#define FETCH_AHEAD() { \
+        if (step + AHEAD < steps) { \
+            FETCH_WEIGHTS(step + AHEAD, filling) \
+            FETCH_VALUES(step + AHEAD, filling) \
+        } \
+        END_STAGE(); \
+    }
+#if IN_WARPGROUPS
+    EACH_OF(fragment, FRAGMENTS) PIN(sums[fragment], 2 * BLOCKS);
+#endif
+    _Pragma("nounroll") for (uint step = 0, reading = 0, filling = AHEAD; step < steps; step++) {
         const uint ready = base + reading * (16 * STAGE);
-        UNROLL for (uint turn = 0; turn < DEPTH / 16 / SLICES; turn++) {
+        AWAIT_STAGES(AHEAD - 1);
+#if IN_WARPGROUPS
+        if (!(SHAPE(aligned_source) && SHAPE(half_source))) SHOW_STORES_TO_PRODUCTS();
+        barrier(CLK_LOCAL_MEM_FENCE);
+        BEGIN_PRODUCTS();
+        EACH_OF(turn, DEPTH / 16 / SLICES) EACH_OF(fragment, FRAGMENTS) {
+            const uint sixteen = turn * SLICES + slice, pixel = fragment * PASS_ROWS + line / 4 * 64;
+            const uint values = ready + 16 * VALUE_AT(pixel, 2 * sixteen);
+            const uint factors = ready + 16 * VALUE_CHUNKS + 32 * (column * BLOCKS * DEPTH + 16 * sixteen);
+            MULTIPLY_STORED(WARP_CHANNELS, sums[fragment], descriptor(values, 16 * ROW_CHUNKS, 16), descriptor(factors, 32, 32 * DEPTH));
+            if (INTERLEAVES && turn == 0 && fragment == 0 && step + AHEAD < steps) FETCH_WEIGHTS(step + AHEAD, filling)
+            if (INTERLEAVES && turn * FRAGMENTS + fragment == LEAST(DEPTH / 16 / SLICES * FRAGMENTS / 2, 1) && step + AHEAD < steps) FETCH_VALUES(step + AHEAD, filling)
+        }
+        COMMIT_PRODUCTS();
+        if (INTERLEAVES) END_STAGE();
+        else FETCH_AHEAD()
+        AWAIT_PRODUCTS(RUNNING);
+#else
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_OF(turn, DEPTH / 16 / SLICES) {
             const uint sixteen = turn * SLICES + slice;
             uint values[FRAGMENTS][4], factors[BLOCKS][4];
-            UNROLL for (uint fragment = 0; fragment < FRAGMENTS; fragment++) {
-                const uint pixel = line * WARP_PIXELS + 16 * fragment + lane % 16;
+            EACH_OF(fragment, FRAGMENTS) {
+                const uint pixel = fragment * PASS_ROWS + 16 * line + lane % 16;
                 LOAD_FRAGMENT("", values[fragment], ready + 16 * VALUE_AT(pixel, 2 * sixteen + lane / 16));
             }
-            UNROLL for (uint block = 0; block < BLOCKS; block++) {
+            EACH_OF(block, BLOCKS) {
                 const uint index = 2 * ((column * BLOCKS + block) * DEPTH + 16 * sixteen + lane % 16) + lane / 16;
-                LOAD_FRAGMENT(".trans", factors[block], ready + 16 * WEIGHT_AT(index));
+                LOAD_FRAGMENT(".trans", factors[block], ready + 16 * (VALUE_CHUNKS + SWIZZLED(index)));
             }
-            if (turn == 0) {
-                FETCH(step + STAGES - 1, filling)
-                asm volatile("cp.async.commit_group;" ::: "memory");
-            }
-            UNROLL for (uint fragment = 0; fragment < FRAGMENTS; fragment++) {
-                UNROLL for (uint block = 0; block < BLOCKS; block++) {
-                    MULTIPLY(sums[fragment][2 * block], values[fragment], factors[block][0], factors[block][1]);
-                    MULTIPLY(sums[fragment][2 * block + 1], values[fragment], factors[block][2], factors[block][3]);
-                }
+            if (turn == 0) FETCH_AHEAD()
+            EACH_OF(fragment, FRAGMENTS) EACH_OF(block, BLOCKS) {
+                MULTIPLY(sums[fragment][2 * block], values[fragment], factors[block][0], factors[block][1]);
+                MULTIPLY(sums[fragment][2 * block + 1], values[fragment], factors[block][2], factors[block][3]);
             }
         }
-        filling = reading;
+#endif
+        filling = filling + 1 == STAGES ? 0 : filling + 1;
         reading = reading + 1 == STAGES ? 0 : reading + 1;
     }
-    asm volatile("cp.async.wait_all;" ::: "memory");
+#if IN_WARPGROUPS
+    AWAIT_PRODUCTS(0);
+    EACH_OF(fragment, FRAGMENTS) PIN(sums[fragment], 2 * BLOCKS);
+#endif
 
     __local float4 *quads = (__local float4 *)shared;
-    const uint channel = first_channel + 4 * (LANE % TILE_QUADS);
-    const float4 bias = channel < channels ? *(__global const float4 *)(biases + channel) : (float4)0.0f;
-    UNROLL for (uint fragment = 0; fragment < FRAGMENTS; fragment++) {
-        Pixel pixels[PASS_LOADS];
-        float4 residuals[PASS_LOADS];
-        bool is_wanted[PASS_LOADS];
-        UNROLL for (uint load = 0; load < PASS_LOADS; load++) {
-            const uint index = LANE + load * GROUP_SIZE, row = index / TILE_QUADS;
-            const uint number = first_pixel + row / 16 * WARP_PIXELS + 16 * fragment + row % 16;
-            pixels[load] = SHAPE(even_results) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
-            is_wanted[load] = FITS(index, PASS_QUADS) && number < arguments.pixels && channel < channels;
-            residuals[load] = is_wanted[load] ? RESIDUAL(pixels[load], channel) : (float4)0.0f;
-        }
+    const uint own_row = LANE / TILE_CHUNKS, chunk = LANE % TILE_CHUNKS, channel = first_channel + 8 * chunk;
+    const bool is_used = channel < channels && own_row < ROWS_AT_ONCE;
+    float4 bias[2];
+    EACH_OF(part, 2) bias[part] = is_used ? *(__global const float4 *)(biases + channel + 4 * part) : (float4)0.0f;
+    EACH_OF(fragment, FRAGMENTS) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (uint eight = 0; eight < 2 * BLOCKS; eight++) {
-            __local float2 *pair = (__local float2 *)(quads + ((slice * DOWN + line) * 16 + lane / 4) * SUM_ROW) +
-                                   column * (WARP_CHANNELS / 2) + 4 * eight + lane % 4;
-            pair[0] = (float2)(sums[fragment][eight][0], sums[fragment][eight][1]);
-            pair[16 * SUM_ROW] = (float2)(sums[fragment][eight][2], sums[fragment][eight][3]);
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (uint load = 0; load < PASS_LOADS; load++) {
-            if (!is_wanted[load]) continue;
-            const uint row = (LANE + load * GROUP_SIZE) / TILE_QUADS;
-            float4 sum = bias;
-            UNROLL for (uint other = 0; other < SLICES; other++)
-                sum += quads[(other * DOWN * 16 + row) * SUM_ROW + LANE % TILE_QUADS];
-            FINISH_WITH(sum, residuals[load], pixels[load], channel)
+        __local float4 *own = quads + ((slice * DOWN + line) * 16 + lane / 4) * SUM_ROW + lane / 2 % 2 * (TILE_CHUNKS + 1);
+        EACH_OF(eight, 2 * BLOCKS) EACH_OF(lower, 2)
+            ((__local float2 *)(own + 8 * lower * SUM_ROW + column * 2 * BLOCKS + eight))[lane % 2] =
+                (float2)(sums[fragment][eight][2 * lower], sums[fragment][eight][2 * lower + 1]);
+
+        _Pragma("nounroll") for (uint first_row = 0; first_row < PASS_ROWS; first_row += BATCH * ROWS_AT_ONCE) {
+            int places[BATCH];
+            bool is_wanted[BATCH];
+            uint4 stored[BATCH][2];
+            EACH_OF(turn, BATCH) {
+                const uint row = first_row + turn * ROWS_AT_ONCE + own_row, number = first_pixel + fragment * PASS_ROWS + row;
+                const Pixel pixel = SHAPE(even_results) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
+                const int place = AT(arguments.residual, pixel) + group * channels + channel;
+                places[turn] = AT(arguments.target, pixel) + group * channels + channel;
+                is_wanted[turn] = is_used && row < PASS_ROWS && number < arguments.pixels;
+                stored[turn][0] = stored[turn][1] = 0;
+                if (!SHAPE(adds) || !is_wanted[turn]) continue;
+                // Halves are widened only when they are used, so that all of the batch's loads are on their way at once.
+                if (SHAPE(aligned_results) && SHAPE(half_residual))
+                    stored[turn][0] = *(__global const uint4 *)((__global const half *)residual + place);
+                else EACH_OF(part, 2) if (SHAPE(aligned_results) || channel + 4 * part < channels)
+                    stored[turn][part] = as_uint4(load_quad(residual, place + 4 * part, 1, channels - channel - 4 * part,
+                                                            SHAPE(aligned_results), SHAPE(half_residual)));
+            }
+            if (first_row == 0) barrier(CLK_LOCAL_MEM_FENCE);
+            EACH_OF(turn, BATCH) {
+                if (!is_wanted[turn]) continue;
+                float4 results[2];
+                EACH_OF(part, 2) {
+                    const uint2 halves = part ? stored[turn][0].hi : stored[turn][0].lo;
+                    const float4 added = SHAPE(aligned_results) && SHAPE(half_residual) ? (float4)(widened(halves.x), widened(halves.y))
+                                                                                        : as_float4(stored[turn][part]);
+                    float4 sum = bias[part];
+                    EACH_OF(other, SLICES)
+                        sum += quads[(other * PASS_ROWS + first_row + turn * ROWS_AT_ONCE + own_row) * SUM_ROW + part * (TILE_CHUNKS + 1) + chunk];
+                    results[part] = AFTER_ACTIVATION(quickly_activated(BEFORE_ACTIVATION(sum, added), arguments), added);
+                }
+                if (SHAPE(aligned_results) && SHAPE(half_target))
+                    *(__global uint4 *)((__global half *)target + places[turn]) = chunk_of(results[0], results[1]);
+                else EACH_OF(part, 2) if (SHAPE(aligned_results) || channel + 4 * part < channels)
+                    store_quad(results[part], target, places[turn] + 4 * part, 1, channels - channel - 4 * part,
+                               SHAPE(aligned_results), SHAPE(half_target));
+            }
         }
     }
 }

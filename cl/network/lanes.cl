@@ -3,6 +3,7 @@
 // bundled build miscompiles those on 512 bits.
 
 #include "group.cl"
+#include "nvidia.cl"
 
 // A network's sums are held to a tolerance, and not to NumPy's rounding.
 #pragma OPENCL FP_CONTRACT ON
@@ -111,12 +112,6 @@ INLINE uint narrowed(float2 values) {
         : "=r"(pair) : "f"(values.x), "f"(values.y));
     return pair;
 }
-
-// On tensor cores, from Ampere on: a warp's 16 by 16 halves times 16 by 8, added to floats.
-#define MULTIPLY(sums, values, low, high) \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-        : "r"(values[0]), "r"(values[1]), "r"(values[2]), "r"(values[3]), "r"(low), "r"(high))
 
 INLINE float4 load_four_halves(__global const half *address) {
     const uint2 pairs = *(__global const uint2 *)address;

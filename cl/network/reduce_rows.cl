@@ -28,6 +28,8 @@ INLINE Floats of_row(Floats values, bool largest, bool across) {
 }
 #define OF_ROW(values, largest) of_row(values, largest, across)
 #else
+#define LOCAL_BYTES (4 * GROUP_SIZE)
+
 // The whole group must call it.
 INLINE float of_team(__local float *shared, float value, bool largest, uint member, uint team, uint spacing) {
     shared[LANE] = value;
@@ -73,7 +75,8 @@ KERNEL reduce_rows(__global const float *restrict source, __global const float *
         if (across) indices.along[0] *= LANES;
         const int length = arguments.length, width = across ? arguments.side - indices.along[0] : 1;
 #else
-    __local float shared[GROUP_SIZE];
+    LOCAL_MEMORY(memory, LOCAL_BYTES);
+    __local float *shared = (__local float *)memory;
     const uint team = arguments.team, teams = GROUP_SIZE / team, member = across ? LANE / teams : LANE % team;
     const int advance = team, width = 1;
     for (uint first = GROUP * teams; first < arguments.rows; first += GROUPS * teams) {

@@ -3,6 +3,9 @@
 
 #include "network/activation.cl"
 
+// What is done with the residual, as in window.py.
+enum { NO_RESIDUAL, ADDED_BEFORE, ADDED_AFTER, AS_SLOPES };
+
 typedef struct {
     int start, image_step, row_step, column_step;
 } Images;
@@ -17,7 +20,6 @@ typedef struct {
     Divisor depth, window_columns;
     int groups, source_channels, channels;
     int window_height, window_width, stride_y, stride_x, dilation_y, dilation_x;
-    // The residual is absent (0), or is added before the activation (1) or after it (2).
     int adds, activation;
     float alpha, beta;
     int half_source, half_target, half_residual;
@@ -27,6 +29,16 @@ typedef struct {
     int OWN_ARGUMENTS;
 #endif
 } Window;
+
+#define BEFORE_ACTIVATION(sums, residuals) with_residuals(sums, residuals, SHAPE(adds) == ADDED_AFTER ? NO_RESIDUAL : SHAPE(adds))
+#define AFTER_ACTIVATION(values, residuals) with_residuals(values, residuals, SHAPE(adds) == ADDED_AFTER)
+#define WITH_EPILOGUE(activate, sums, residuals) \
+    AFTER_ACTIVATION(activate(BEFORE_ACTIVATION(sums, residuals), SHAPE(activation), arguments.alpha, arguments.beta), residuals)
+
+INLINE Floats with_residuals(Floats values, Floats residuals, int use) {
+    if (use == AS_SLOPES) return values < 0.0f ? values * residuals : values;
+    return use == NO_RESIDUAL ? values : values + residuals;
+}
 
 #define READ(tensor, index, count) load_at(tensor, index, 1, count, 0.0f, SHAPE(half_##tensor))
 #define WRITE(values, index, count) store_at(values, target, index, 1, count, SHAPE(half_target))

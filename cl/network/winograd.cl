@@ -128,9 +128,7 @@ KERNEL winograd(__global const float *restrict source, __global const float *res
                             Floats result = patch[6 * y + x] + LOAD(biases + channel), added = 0.0f;
                             if (arguments.adds)
                                 added = LOAD(residual + POSITION(arguments.residual, pixel.image, pixel.y + y, pixel.x + x) + channel);
-                            if (arguments.adds == 1) result += added;
-                            result = activated(result, arguments.activation, arguments.alpha, arguments.beta);
-                            if (arguments.adds == 2) result += added;
+                            result = WITH_EPILOGUE(activated, result, added);
                             STORE(target + POSITION(arguments.target, pixel.image, pixel.y + y, pixel.x + x) + channel) = result;
                         }
                     }

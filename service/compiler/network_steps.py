@@ -22,6 +22,7 @@ from ..kernels.network.functions import Function
 from ..kernels.network.grid_sample import GridSample
 from ..kernels.network.indexing import Gather, Scatter
 from ..kernels.network.matrix_product import MatrixProduct
+from ..kernels.network.normalisation import REDUCTION_VARIANTS
 from ..kernels.network.operation import GENERAL, SingleKernel
 from ..kernels.network.pool import Pool
 from ..kernels.network.range_check import RangeCheck, findings_for
@@ -140,7 +141,10 @@ class _Lowering:
         # So few channels are read one at a time, wherever they lie.
         is_read_singly = layer.window and layer.groups == 1 and given.shape[1] < 4
         sources = [self._read(given, order) if is_read_singly else self._running(given, order)]
-        sources += [self._running(each, order) for each in added]
+        sources += [
+            Location(buffer, layout.broadcast(value.shape))
+            for buffer, layout in (self._running(each, order) for each in added)
+        ]
         images = [each.layout.transposed(order) for each in (target, *sources)]
         if layer.window is None:
             rows = merged([each.leading() for each in images])
@@ -237,7 +241,13 @@ class _Lowering:
                 rows = source.layout.transposed(turned), written.transposed(turned)
                 if isinstance(layer, layers.Reducing):
                     factors = map(self._whole, value.inputs[1:])
-                    self._add(Reduction(*rows, layer.mode, layer.number), target, source, *factors)
+                    self._add(
+                        Reduction(*rows, layer.mode, layer.number),
+                        target,
+                        source,
+                        *factors,
+                        variants=REDUCTION_VARIANTS,
+                    )
                 elif isinstance(layer, typed_layers.Scanning):
                     self._add(Scan(*rows, layer.function, layer.gives), target, source)
                 else:

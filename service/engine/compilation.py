@@ -14,6 +14,7 @@ from ..compiler.lower import lower
 from ..compiler.network import Network
 from ..compiler.program import Typed
 from ..compiler.schedule import Schedule, Timing, schedule
+from ..compiler.sequences import Sequences
 from ..errors import ServiceError, invalid
 from ..graph.nodes import Node, SingleNode, Source
 from ..kernels import PRIMITIVES
@@ -121,6 +122,7 @@ class Compilation:
         self._changes: dict[bytes, Changes] = {}
         self._bound: dict[bytes, _Bound] = {}
         self._awaited: dict[KernelSpec, Pending] = {}
+        self._sequences: Sequences | None = None
         self._next_look: float | None = 0.0
 
     def changes(self, request: Request, specs: Specs, scalars: Sequence[str]) -> Changes:
@@ -206,9 +208,7 @@ class Compilation:
         choices = self._choices(cache, held)
         candidates = [choice.serving for choice in choices]
         if not all(map(is_, candidates, selection.candidates)):
-            better = self._selection_of(candidates, held)
-            better.load(executor)
-            self.selection = better
+            selection, self._sequences = self._selection_of(candidates, held), None
         self._awaited = {
             spec: cache.prefetch(spec, wanted.trial, serving.cost_ms - wanted.cost_ms)
             for serving, wanted in choices
@@ -216,7 +216,33 @@ class Compilation:
             for spec in wanted.kernels
         }
         is_best = all(each is ranking.candidates[0] for each, ranking in zip(candidates, self.rankings, strict=True))
+        if self.has_network and self.runs < RUNS_BEFORE_SPECIALISING:
+            is_best = False
+        elif self.has_network and not self._awaited:
+            selection = self._with_sequences(selection, cache, held)
+            is_best &= not self._awaited
+        if selection is not self.selection:
+            selection.load(executor)
+            self.selection = selection
         self._next_look = None if is_best else monotonic() + _PAUSE_SECONDS
+
+    def _with_sequences(
+        self, selection: Selection, cache: KernelCache, held: Mapping[KernelSpec, Program | None]
+    ) -> Selection:
+        """Once their parts are settled. The parts of one that has failed are launched by themselves."""
+        self._sequences = sequences = self._sequences or Sequences(
+            self.program, selection.schedule, selection.candidates
+        )
+        built = {spec: program for spec in sequences.trials if (program := held.get(spec) or cache.get(spec))}
+        self._awaited = {
+            spec: cache.prefetch(spec, trial, 0.0)
+            for spec, trial in sequences.trials.items()
+            if spec not in built and cache.state(spec) != "set aside"
+        }
+        if built.keys() <= selection.programs.keys():
+            return selection
+        schedule = selection.schedule._replace(plan=sequences.plan_with(built.get))
+        return Selection(self.program, selection.candidates, {**selection.programs, **built}, schedule)
 
     def rank_again(self, measurements: Measurements) -> None:
         """What serves now goes on serving until its betters are built."""

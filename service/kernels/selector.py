@@ -96,7 +96,11 @@ class Candidate:
         ]
 
     def trial(self, kernel: KernelSpec) -> Trial:
-        """A known answer for one of its kernels, on a small case of the operation wherever that compiles the same."""
+        """A known answer for one of its kernels."""
+        return trial_of(self.small_cases(kernel))
+
+    def small_cases(self, kernel: KernelSpec) -> list["Candidate"]:
+        """Those of the operation that compile to this kernel too, or else itself."""
         # Streaming stores are an argument, not a constant, and would otherwise be left to large outputs.
         tuning = {**self.tuning, "streams": 1}
         # Spread over many cores, a small case would leave each work item too little to go round its loops.
@@ -109,7 +113,7 @@ class Candidate:
                 cases.append(case)
                 if not (self.variant.general and small_case.has_modes):
                     break
-        return trial_of(cases or [self])
+        return cases or [self]
 
 
 def trial_of(cases: Sequence[Candidate]) -> Trial:

@@ -136,6 +136,10 @@ class Variant(ABC, Generic[OperationType]):
     def tolerance(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> float:
         return operation.tolerance
 
+    def joins_sequences(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> bool:
+        """Whether its kernel can be a part of sequence.cl, and keeps its speed in a sequence's share of a GPU."""
+        return False
+
     def default_tuning(self, operation: OperationType, device: DeviceTraits) -> Tuning:
         return {name: values[0] for name, values in self.tunables(operation, device).items()}
 

@@ -1,12 +1,12 @@
 """A plan whose kernels are bound, so that running it is little more than a loop of launches."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import pyopencl as cl
 
-from ..plan import RESULTS, Dispatch, KernelSpec, Plan
+from ..plan import RESULTS, Dispatch, KernelSpec, Launch, Plan
 from ..tensor import Array, TensorSpec
 from .block import Block
 from .memory import STANDING_BYTES
@@ -19,6 +19,8 @@ Slot = int | str
 Scalars = Mapping[int, Dispatch]
 
 NO_SCALARS: Scalars = {}
+# What the parts of a sequence count with. Each queue has its own.
+COUNTERS: Slot = -1
 # Of `Offsets` in common.cl, whose last entry must be zero.
 _MAX_BUFFERS = 15
 _OFFSETS = struct.Struct(f"<{_MAX_BUFFERS}I4x")
@@ -74,27 +76,51 @@ class Executable:
         self.large = [each for each in results if each.slot != RESULTS]
         # Of the counts and the small results, in the memory that they were last downloaded to.
         self.views: tuple[Array | None, Mapping[str, Array]] = None, {}
-        self.spans = plan.spans or tuple(range(number, number + 1) for number in range(len(plan.launches)))
 
         self.launches: list[BoundLaunch] = []
         self._uses: dict[Slot, list[tuple[cl.Kernel, int]]] = {}
-        for dispatch, names in plan.launches:
-            program = programs[dispatch.kernel]
-            kernel, offsets = program.kernel(), [0] * _MAX_BUFFERS
-            self._owned.append((program, kernel))
-            for position, argument in enumerate(names):
-                if argument in self._places:
-                    slot, offsets[position] = self._places[argument]
-                    self._uses.setdefault(slot, []).append((kernel, position))
-                else:
-                    kernel.set_arg(position, None)
-            kernel.set_arg(len(names), dispatch.arguments)
-            kernel.set_arg(len(names) + 1, _OFFSETS.pack(*offsets))
+        self._tables: list[cl.Buffer] = []
+        # For each of the plan's launches, the one here that does it.
+        self._numbers: list[int] = []
+        for numbers, dispatch in plan.queued():
+            self._numbers += [len(self.launches)] * len(numbers)
+            kernel = self._kernel(programs[dispatch.kernel], dispatch, plan.launches[numbers.start : numbers.stop])
             self.launches.append((kernel, (dispatch.global_size,), (dispatch.kernel.group_size,)))
+        spans = [range(self._numbers[span[0]], self._numbers[span[-1]] + 1) for span in plan.spans]
+        self.spans = spans or [range(number, number + 1) for number in range(len(self.launches))]
         self.natives = list(map(native, self.launches))
         self._bound: dict[Slot, int] = {}
         self._scalars = NO_SCALARS
         self.bind(constants, NO_SCALARS)
+
+    def _kernel(self, program: Program, dispatch: Dispatch, launches: Sequence[Launch]) -> cl.Kernel:
+        """With its arguments, but for the buffers that `bind` gives it."""
+        self._owned.append((program, kernel := program.kernel()))
+        position, structs = 0, []
+        for own, names in launches:
+            offsets = [0] * _MAX_BUFFERS
+            for place, name in enumerate(names):
+                if name in self._places:
+                    slot, offsets[place] = self._places[name]
+                    self._uses.setdefault(slot, []).append((kernel, position + place))
+                else:
+                    kernel.set_arg(position + place, None)
+            position += len(names)
+            structs += own.arguments, _OFFSETS.pack(*offsets)
+        if not dispatch.kernel.parts:
+            kernel.set_arg(position, structs[0])
+            kernel.set_arg(position + 1, structs[1])
+            return kernel
+        self._uses.setdefault(COUNTERS, []).append((kernel, position))
+        table = b"".join([dispatch.arguments, *structs])
+        if dispatch.kernel.group_size > 1:
+            kernel.set_arg(position + 1, table)
+        else:
+            # A CPU's driver need not take so many bytes as an argument.
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            self._tables.append(cl.Buffer(kernel.context, flags, hostbuf=table))
+            kernel.set_arg(position + 1, self._tables[-1])
+        return kernel
 
     def _result(self, name: str) -> Result:
         return Result(name, self.plan.buffers[name], *self._places.get(name, (name, 0)), self.plan.counted.get(name))
@@ -112,7 +138,8 @@ class Executable:
         if scalars is not self._scalars:
             for number in {*scalars, *self._scalars}:
                 own, names = self.plan.launches[number]
-                dispatch, (kernel, _, group) = scalars.get(number, own), self.launches[number]
+                dispatch, number = scalars.get(number, own), self._numbers[number]
+                kernel, _, group = self.launches[number]
                 assert dispatch.kernel == own.kernel
                 kernel.set_arg(len(names), dispatch.arguments)
                 self.launches[number] = kernel, (dispatch.global_size,), group

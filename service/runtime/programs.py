@@ -14,12 +14,15 @@ import pyopencl as cl
 from ..files import write_atomically
 from ..plan import KernelSpec
 from .devices import Device
+from .hopper import with_own_instructions
 from .invokers import share_invokers
+from .sequence_source import with_parts
 
 logger = logging.getLogger("clserve")
 
 SOURCE_FOLDER = files("clserve.cl")
 
+_MAX_REGISTERS = re.compile(r"^#define MAX_REGISTERS (\d+)$", re.MULTILINE)
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 # Drivers remark on successful builds, and pyopencl turns any remark into a warning.
@@ -73,7 +76,8 @@ def _expanded(file: str) -> str:
 
 def source_of(spec: KernelSpec) -> str:
     constants = (("GROUP_SIZE", spec.group_size), *spec.constants)
-    return "".join(f"#define {name} {value:d}\n" for name, value in constants) + _expanded(spec.file)
+    source = "".join(f"#define {name} {value:d}\n" for name, value in constants) + _expanded(spec.file)
+    return with_parts(source, spec, source_of) if spec.parts else source
 
 
 @cache
@@ -93,10 +97,11 @@ def build(context: cl.Context, device: Device, source: str, binaries: Path | Non
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     if "cl_nv_device_attribute_query" in device.handle.extensions:
         options.append(f"-DCOMPUTE_CAPABILITY={device.handle.compute_capability_major_nv:d}")
+        options += [f"-cl-nv-maxrregcount={count}" for count in _MAX_REGISTERS.findall(source)[:1]]
     if device.is_software_gpu:
         options.append("-DLLVMPIPE=1")
     if binaries is None:
-        return _built(cl.Program(context, source), options)
+        return _from_source(context, device, source, options)
 
     path = binaries / hashlib.sha256(f"{device}{options}{source}".encode()).hexdigest()
     if binary := _read_binary(path):
@@ -104,12 +109,19 @@ def build(context: cl.Context, device: Device, source: str, binaries: Path | Non
             return _built(cl.Program(context, [device.handle], [binary]), options)
         except cl.Error as error:
             logger.warning("The driver rejects a stored build, which is built again: %s", error)
-    program = _built(cl.Program(context, source), options)
+    program = _from_source(context, device, source, options)
     try:
         binary = program.binaries[0]
         write_atomically(path, hashlib.sha256(binary).digest() + binary)
     except OSError as error:
         logger.warning("A built kernel cannot be stored: %s", error)
+    return program
+
+
+def _from_source(context: cl.Context, device: Device, source: str, options: list[str]) -> cl.Program:
+    program = _built(cl.Program(context, source), options)
+    if device.traits.has_warpgroups and (binary := with_own_instructions(program.binaries[0])):
+        return _built(cl.Program(context, [device.handle], [binary]), options)
     return program
 
 

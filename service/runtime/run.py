@@ -11,7 +11,7 @@ import pyopencl as cl
 from ..plan import POISON, RESULTS
 from ..tensor import DTYPES, Array, as_bytes
 from .block import NOTHING, Block
-from .executable import Executable, Scalars, Slot
+from .executable import COUNTERS, Executable, Scalars, Slot
 from .memory import Memory, SmallArenas
 from .replay import replay
 
@@ -39,13 +39,15 @@ class Outcome(NamedTuple):
 class Run:
     """It holds all the memory that its commands use, so it must be finished, not dropped."""
 
-    def __init__(self, executable: Executable, queue: cl.CommandQueue, memory: Memory, submission: int) -> None:
+    def __init__(
+        self, executable: Executable, queue: cl.CommandQueue, counters: Block, memory: Memory, submission: int
+    ) -> None:
         """`submission` is the most launches of a network that the driver is left to gather into one job."""
         self._submission = submission
         self._executable = executable
         self.queue = queue
         self._memory = memory
-        self._blocks: dict[Slot, Block] = {}
+        self._blocks: dict[Slot, Block] = {COUNTERS: counters} if executable.plan.sequences else {}
         self._arrays: dict[Slot, Array] = {}
         self._before: dict[Slot, Array] = {}
         # A transfer's event is kept until it ends, or its destructor would wait with the GIL held.

@@ -81,7 +81,7 @@ def convolution(
     (window, source), (groups, depth, channels) = windowed(random), pick(random, *kinds)
     window = pick(random, window, window, window, Window())
     target = (source[0], *window.sides(source[1:]), groups * channels)
-    epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2))
+    epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2, 3))
     residual = images(random, target) if epilogue.adds else None
     layout = pick(random, images, anyhow) if (groups, depth) == (1, 3) else images
     return Convolution(
@@ -356,7 +356,7 @@ def test_winograd_however_the_cores_share_it(harness):
             pick(random, 16, 48, 96),
         )
         target = (source[0], *window.sides(source[1:3]), pick(random, 16, 32, 80))
-        epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2))
+        epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2, 3))
         residual = images(random, target) if epilogue.adds else None
         operation = Winograd(images(random, source), images(random, target), window, 1, epilogue, residual)
         cores = device._replace(compute_units=pick(random, 1, 2, 3, 16))

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from functools import reduce
 
+from ...graph.expressions import reshape
 from ...graph.layers import Chain, Convolving, Reshaping, Transposing
 from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.network.elementwise import MAX_LINKS
-from ...kernels.network.functions import ACTIVATIONS, IDENTITY
-from ...kernels.network.window import Epilogue
+from ...kernels.network.functions import ACTIVATIONS, IDENTITY, Function
+from ...kernels.network.window import ADDED_AFTER, ADDED_BEFORE, AS_SLOPES, NO_EPILOGUE, Epilogue
 from .patterns import only_function
 
 
@@ -25,6 +26,18 @@ def _before_views(value: Value, readers: Readers) -> Value | None:
     return reduce(lambda earlier, view: apply(view, earlier), reversed(views), moved)
 
 
+def _with_slopes(value: Value, function: Function, layer: Convolving) -> Value | None:
+    """A PReLU with a constant slope for each channel takes the place of a residual."""
+    if function != Function("prelu", has_tensor=True):
+        return None
+    (source, slopes), axis = value.inputs, layer.channel_axis % value.rank
+    shape = tuple(length if each == axis else 1 for each, length in enumerate(source.shape))
+    if not slopes.is_constant or (1,) * (value.rank - slopes.rank) + slopes.shape != shape:
+        return None
+    fused = Convolving(layer.window, layer.groups, Epilogue(IDENTITY, AS_SLOPES))
+    return source.computed_by(fused, (*source.inputs, reshape(slopes, shape)))
+
+
 def _epilogue(value: Value, readers: Readers) -> Value | None:
     if not (function := only_function(value)):
         return None
@@ -34,9 +47,15 @@ def _epilogue(value: Value, readers: Readers) -> Value | None:
         activation, adds = layer.epilogue
         if function.name in ACTIVATIONS and activation == IDENTITY:
             return source.computed_by(Convolving(layer.window, layer.groups, Epilogue(function, adds)), source.inputs)
+        if not place and layer.epilogue == NO_EPILOGUE and (sloped := _with_slopes(value, function, layer)):
+            return sloped
         is_sum = function.name == "add" and function.has_tensor
         if is_sum and not adds and all(each.shape == value.shape for each in value.inputs):
-            fused = Convolving(layer.window, layer.groups, Epilogue(activation, 1 if activation == IDENTITY else 2))
+            fused = Convolving(
+                layer.window,
+                layer.groups,
+                Epilogue(activation, ADDED_BEFORE if activation == IDENTITY else ADDED_AFTER),
+            )
             return source.computed_by(fused, (*source.inputs, value.inputs[1 - place]))
     return None
 

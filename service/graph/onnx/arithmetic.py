@@ -50,6 +50,8 @@ def mean(*values: Value) -> Value:
 @operator("PRelu", variables=2)
 def prelu(value: Value, slope: Value) -> Value:
     if "float" in value.spec.dtype:
+        if slope.is_constant and slope.spec.size == 1 and slope.rank <= value.rank and value.spec.dtype == "float32":
+            return unary("leaky_relu", value, slope.known.item())
         return binary("prelu", value, slope)
     return where(compared("less", value, number_like(value, 0)), binary("multiply", value, slope), value)
 

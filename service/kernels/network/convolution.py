@@ -14,7 +14,7 @@ from ..variant import WorstCase
 from .functions import ACTIVATIONS, Function
 from .operation import NetworkOperation, in_halves
 from .strided import Strided
-from .window import NO_EPILOGUE, Epilogue, Window, window_arguments
+from .window import AS_SLOPES, NO_EPILOGUE, Epilogue, Window, window_arguments
 
 # Channels are padded to whole pairs of blocks, which the widest vectors take at once.
 _BLOCK = 16
@@ -203,7 +203,10 @@ Convolution.samples = (
     _sample((1, 4, 9, 43), 43, _PADDED, 43, 0, Epilogue(Function("relu"), 1)),
     _sample((2, 6, 4, 8), 8, _UNEVEN, 8, 1, Epilogue(Function("hard_swish"), 2)),
     _sample((1, 4, 5, 12), 12, _PADDED, 12, 4, Epilogue(Function("silu"), 1)),
-    replace(_sample((2, 5, 6, 3), 16, _PADDED, 1, 0, NO_EPILOGUE), source=Strided.dense((2, 5, 6, 3), (0, 3, 1, 2))),
+    replace(
+        _sample((2, 5, 6, 3), 16, _PADDED, 1, 0, Epilogue(adds=AS_SLOPES)),
+        source=Strided.dense((2, 5, 6, 3), (0, 3, 1, 2)),
+    ),
     *(
         _sample((1, 1, 3, channels), channels, Window(), groups, 0, Epilogue(Function(name, 0.2, 0.6)))
         for name in ACTIVATIONS

@@ -6,14 +6,15 @@ from .convolution import Convolution
 from .functions import CODES
 
 
-def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
+def alignments(operation: Convolution, source_vector: int, result_vector: int = 4) -> dict[str, int]:
     """Which tensors can be read in whole vectors, for convolution.cl."""
     results = [each for each in (operation.target, operation.residual) if each]
     return {
         "aligned_source": operation.depth % source_vector == 0
         and operation.source.is_aligned(source_vector)
         and operation.source.runs_along(3),
-        "aligned_results": operation.channels % 4 == 0 and all(each.is_aligned(4) for each in results),
+        "aligned_results": operation.channels % result_vector == 0
+        and all(each.is_aligned(result_vector) for each in results),
     }
 
 

@@ -7,9 +7,9 @@ from ..launch import Grid, ceiling, kernel
 from ..variant import GeneralVariant, Tuning
 from .convolution import Convolution
 from .convolution_constants import alignments, fixed_constants
+from .depthwise import depthwise_dispatch
 from .tensor_cores import SpecialisedTensorCores, TensorCores
 from .tiles import DIVISIONS, TILES, Item, multiplies_halves, tiles_by_time, work_groups
-from .window import dispatch_by_vectors
 
 # Of a chunk's source: under half of a small second-level cache, which a block of weights shares.
 _CHUNK_BYTES = 3 * 2**16
@@ -26,6 +26,9 @@ class General(GeneralVariant[Convolution]):
             return {"chunk_bytes": (_CHUNK_BYTES, _CHUNK_BYTES // 4, _CHUNK_BYTES * 4)}
         return {"tile": tiles_by_time(operation, device)}
 
+    def joins_sequences(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> bool:
+        return operation.is_depthwise or device.kind == "cpu"
+
     def _constants(self, operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
         halves = {"HALVES": 1} if operation.half_weights else {}
         return halves | (fixed_constants(operation, own) if self.specialised else {})
@@ -33,10 +36,7 @@ class General(GeneralVariant[Convolution]):
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         source, window, device = operation.source, operation.window, operation.form_for(device)
         if operation.is_depthwise:
-            tensors, constants = (operation.target, source, operation.residual), self._constants(operation, {})
-            return dispatch_by_vectors(
-                "network/depthwise.cl", device, operation.arguments({}), window.taps, tensors, **constants
-            )
+            return depthwise_dispatch(operation, device, self._constants(operation, {}))
         if device.kind == "cpu":
             is_planar = not source.runs_along(3)
             own = {

@@ -12,6 +12,9 @@ from ...tensor import Array, TensorSpec
 from ..variant import GeneralVariant, Operation, Stages, Tuning, WorstCase
 from .strided import Strided
 
+_IN_SEQUENCES = "elementwise", "reduction", "pool", "resize", "grid_sample", "combination", "gather_elements"
+_IN_SEQUENCES_ON_CPUS = "attention", "matrix_product"
+
 
 @dataclass(frozen=True)
 class NetworkOperation(Operation):
@@ -102,6 +105,9 @@ class SingleKernel(NetworkOperation):
     def refusal(self, device: DeviceTraits) -> str | None:
         return None
 
+    def joins_sequences(self, device: DeviceTraits) -> bool:
+        return self.name in _IN_SEQUENCES or (device.kind == "cpu" and self.name in _IN_SEQUENCES_ON_CPUS)
+
     @abstractmethod
     def dispatch(self, device: DeviceTraits) -> Dispatch | Stages: ...
 
@@ -112,6 +118,9 @@ class General(GeneralVariant[SingleKernel]):
 
     def refusal(self, operation: SingleKernel, device: DeviceTraits) -> str | None:
         return operation.refusal(device)
+
+    def joins_sequences(self, operation: SingleKernel, device: DeviceTraits, tuning: Tuning) -> bool:
+        return operation.joins_sequences(device)
 
     def dispatch(self, operation: SingleKernel, device: DeviceTraits, tuning: Tuning) -> Dispatch | Stages:
         return operation.dispatch(operation.form_for(device))

@@ -14,6 +14,9 @@ from .strided import Strided
 
 Pair = tuple[int, int]
 
+# What is done with a residual, before or after the activation. A PReLU's slopes take its place.
+NO_RESIDUAL, ADDED_BEFORE, ADDED_AFTER, AS_SLOPES = range(4)
+
 
 class Window(NamedTuple):
     """Each pair is down, and across."""
@@ -58,12 +61,13 @@ class Epilogue(NamedTuple):
     """What follows a convolution's bias in the same launch."""
 
     activation: Function = IDENTITY
-    # A residual is absent (0), or is added before the activation (1) or after it (2).
-    adds: int = 0
+    adds: int = NO_RESIDUAL
 
     def apply(self, sums: Array, residual: Array | float = 0.0) -> Array:
-        activated = self.activation.apply(sums + residual if self.adds == 1 else sums)
-        return activated + residual if self.adds == 2 else activated
+        if self.adds == AS_SLOPES:
+            sums = np.where(sums < 0, sums * residual, sums)
+        activated = self.activation.apply(sums + residual if self.adds == ADDED_BEFORE else sums)
+        return activated + residual if self.adds == ADDED_AFTER else activated
 
 
 NO_EPILOGUE = Epilogue()
@@ -115,12 +119,25 @@ def grid_of_vectors(target: Strided, taps: int, lanes: int = 1) -> Grid:
 
 
 def dispatch_by_vectors(
-    file: str, device: DeviceTraits, arguments: bytes, taps: int, tensors: Sequence[Strided | None], **constants: int
+    file: str,
+    device: DeviceTraits,
+    arguments: bytes,
+    taps: int,
+    tensors: Sequence[Strided | None],
+    strip: int = 1,
+    **constants: int,
 ) -> Dispatch:
-    """For such a kernel that also takes halves, and four lanes. The first of the tensors is its target."""
+    """For such a kernel that also takes halves, and four lanes. The first of the tensors is its target.
+
+    A work item takes a `strip` of pixels.
+    """
     target, *_ = given = [each for each in tensors if each]
     if device.kind == "gpu" and target.shape[3] % 4 == 0 and all(each.is_aligned(4) for each in given):
         constants["LANES"] = 4
     if any(each.is_half for each in given):
         constants["HALVES"] = 1
-    return grid_of_vectors(target, taps, constants.get("LANES", 1)).dispatch(file, device, arguments, **constants)
+    count, height, width, channels = target.shape
+    target = target._replace(shape=(count, height, strip * ceiling(width, strip), channels))
+    return grid_of_vectors(target, taps, strip * constants.get("LANES", 1)).dispatch(
+        file, device, arguments, **constants
+    )
