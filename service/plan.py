@@ -45,6 +45,10 @@ class DeviceTraits(NamedTuple):
     has_few_registers: bool = False
     # NVIDIA's Hopper, on which four warps multiply as one.
     has_warpgroups: bool = False
+    # OpenCL's own, of whatever size the driver picks.
+    has_sub_groups: bool = False
+    # Intel's, of words and of shorts, by sub-groups of a size that the kernel states.
+    has_block_reads: bool = False
 
     @property
     def is_familiar(self) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import re
 from dataclasses import dataclass
 
 import pyopencl as cl
@@ -18,6 +19,7 @@ logger = logging.getLogger("clserve")
 _SOFTWARE_GPU = "llvmpipe"
 
 _NVIDIA, _AMD, _INTEL = 0x10DE, 0x1002, 0x8086
+_BLOCK_READS = frozenset({"cl_intel_subgroups", "cl_intel_subgroups_short", "cl_intel_required_subgroup_size"})
 
 EVERY_GPU = "gpus"
 NO_DEVICE = (
@@ -73,6 +75,11 @@ class Device:
         """
         return not self.driver.startswith("NVIDIA")
 
+    @property
+    def sub_groups_language(self) -> str:
+        """Unless it is told, a driver compiles OpenCL C 1.2, which has none."""
+        return f"CL{min(_major_version(self.handle), 3)}.0"
+
     def require_room(self, name: str, spec: TensorSpec) -> None:
         if spec.nbytes > (largest := self.traits.max_buffer_bytes):
             message = f"{name}, {spec}, takes {spec.nbytes} bytes, and the device's largest buffer is {largest}."
@@ -93,6 +100,21 @@ def list_devices() -> list[Device]:
         except cl.Error as error:
             logger.debug("%s offers no device: %s", platform.name, error)
     return [_describe(index, handle) for index, handle in enumerate(handles)]
+
+
+def _major_version(handle: cl.Device) -> int:
+    return int(match[1]) if (match := re.match(r"OpenCL (\d+)", handle.version)) else 1
+
+
+def _has_sub_groups(handle: cl.Device) -> bool:
+    """They are an extension in OpenCL 2, and in OpenCL 3 a feature that need not be listed as one."""
+    if _major_version(handle) < 3:
+        return _major_version(handle) == 2 and "cl_khr_subgroups" in handle.extensions.split()
+    try:
+        return any(feature.name == "__opencl_c_subgroups" for feature in handle.opencl_c_features)
+    except (cl.Error, AttributeError):
+        # pyopencl lacks the query where it was built for an older OpenCL.
+        return False
 
 
 def _describe(index: int, handle: cl.Device) -> Device:
@@ -124,6 +146,8 @@ def _describe(index: int, handle: cl.Device) -> Device:
             "cl_khr_fp16" in handle.extensions.split(),
             not is_cpu and handle.vendor_id not in (_NVIDIA, _AMD),
             capability == 9,
+            has_sub_groups := _has_sub_groups(handle),
+            has_sub_groups and _BLOCK_READS.issubset(handle.extensions.split()),
         ),
         memory_bytes=handle.global_mem_size,
         handle=handle,
