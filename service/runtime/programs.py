@@ -86,6 +86,10 @@ def kernel_files() -> list[str]:
     return [f"{folder.name}/{file.name}" for folder in folders for file in folder.iterdir() if file.name[-3:] == ".cl"]
 
 
+def uses_sub_groups(source: str) -> bool:
+    return "get_sub_group_local_id" in source
+
+
 def build(context: cl.Context, device: Device, source: str, binaries: Path | None) -> cl.Program:
     """`binaries` is where to keep programs across restarts. NVIDIA's own cache takes ten times as long to find one."""
     options = ["-w"]
@@ -95,6 +99,8 @@ def build(context: cl.Context, device: Device, source: str, binaries: Path | Non
         options.append(f"-DCOMPUTE_CAPABILITY={device.handle.compute_capability_major_nv:d}")
     if device.is_software_gpu:
         options.append("-DLLVMPIPE=1")
+    if uses_sub_groups(source):
+        options.append(f"-cl-std={device.sub_groups_language}")
     if binaries is None:
         return _built(cl.Program(context, source), options)
 
