@@ -49,6 +49,9 @@ test-drivers: $(VENV)/.test $(VENV)/drivers
 	.ci/drivers intel -m pytest -n 2 tests/devices/test_as_gpus.py -k "yolo or doctor and not 128" $(ARGS)
 	POCL_WORK_GROUP_METHOD=cbs .ci/drivers pocl7 -m pytest -n 2 tests/devices/test_as_gpus.py \
 		-k "(yolo or doctor) and integrated" $(ARGS)
+	.ci/drivers intel -m pytest tests/devices/sub_groups.py $(ARGS)
+	.ci/drivers pocl7 -m pytest tests/devices/sub_groups.py -k "not any_size" $(ARGS)
+	.ci/drivers rusticl -m pytest tests/devices/sub_groups.py -k standard $(ARGS)
 	CLSERVE_DEVICE=bundled SECOND_DEVICE=debian $(BIN)/pytest tests/engine/test_several_devices.py $(ARGS)
 	$(BIN)/python -m tests.devices.offline_compilers
 

@@ -20,7 +20,7 @@ from clserve.kernels.measurements import Measurements
 from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.kernels.selector import rank
 from clserve.plan import DeviceTraits
-from clserve.runtime.programs import source_of
+from clserve.runtime.programs import source_of, uses_sub_groups
 from tests.harness import EVERY_PRIMITIVE
 
 TOOL = [Path(__file__).parents[2] / ".ci" / "drivers", "tool"]
@@ -33,26 +33,31 @@ def _run(*arguments):
     return ended.stdout + ended.stderr
 
 
-def intel(file):
+def intel(model, file):
     """Gives the registers that spilled."""
-    said = _run("ocloc", "compile", "-file", file, "-device", "adl-n", "-out_dir", file.parent)
+    language = ("-options", "-cl-std=CL3.0") if uses_sub_groups(file.read_text()) else ()
+    said = _run("ocloc", "compile", "-file", file, "-device", model, "-out_dir", file.parent, *language)
     return sum(map(int, re.findall(r"spilled around (\d+)", said)))
 
 
-def amd(file):
-    flags = "--target=amdgcn-amd-amdhsa", "-mcpu=gfx1035", "-nogpulib", "-O3", "-S", "-o", "-"
+def amd(model, file):
+    flags = "--target=amdgcn-amd-amdhsa", f"-mcpu={model}", "-nogpulib", "-O3", "-S", "-o", "-"
+    flags += ("-include", Path(__file__).with_name("amd_built_ins.cl"))
+    flags += ("-cl-std=CL2.0",) if uses_sub_groups(file.read_text()) else ()
     (library,) = Path(sys.prefix).glob("drivers/testing/tree/usr/lib/clc/amdgcn--amdhsa.bc")
     (headers,) = library.parents[1].glob("llvm-*/lib/clang/*")
     linking = "-resource-dir", headers, "-Xclang", "-mlink-builtin-bitcode", "-Xclang", library
     return sum(map(int, re.findall(r"vgpr_spill_count: +(\d+)", _run("clang", *flags, *linking, file))))
 
 
-# An N100's UHD Graphics, and a Radeon 680M.
+_RADEON = DeviceTraits("gpu", 12, 256, 2**16, shares_host_memory=True, has_half_arithmetic=True, has_sub_groups=True)
+_UHD = _RADEON._replace(compute_units=24, max_group_size=512, has_few_registers=True, has_block_reads=True)
+# An N100's UHD Graphics, an Arc A770, a Radeon 680M, and a Ryzen's Vega, whose sub-groups have 64 lanes.
 TARGETS = {
-    intel: DeviceTraits(
-        "gpu", 24, 512, 2**16, shares_host_memory=True, has_half_arithmetic=True, has_few_registers=True
-    ),
-    amd: DeviceTraits("gpu", 12, 256, 2**16, shares_host_memory=True, has_half_arithmetic=True),
+    (intel, "adl-n"): _UHD,
+    (intel, "dg2-g10"): _UHD._replace(compute_units=512, max_group_size=1024, shares_host_memory=False),
+    (amd, "gfx1035"): _RADEON,
+    (amd, "gfx90c"): _RADEON._replace(compute_units=8),
 }
 
 
@@ -68,16 +73,17 @@ def kernels_for(device, models):
     return list(dict.fromkeys(spec for each in chosen for spec in each.kernels))
 
 
-def fault_of(compile_for, spec):
+def fault_of(target, spec):
+    compile_for, model = target
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "kernel.cl")).write_text(source_of(spec))
         try:
-            spilled = compile_for(file)
+            spilled = compile_for(model, file)
         except RuntimeError as error:
-            return f"{spec} does not compile for {compile_for.__name__}: {error}"
+            return f"{spec} does not compile for {model}: {error}"
     return (
-        f"{spec} spills {spilled} registers for {compile_for.__name__}"
-        if spilled and re.search("convolution|depthwise", spec.entry)
+        f"{spec} spills {spilled} registers for {model}"
+        if spilled and re.search("convolution|depthwise|winograd", spec.entry)
         else None
     )
 

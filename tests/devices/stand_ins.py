@@ -12,7 +12,12 @@ DISCRETE = DeviceTraits("gpu", 2, 256, 2**16)
 
 
 def pretend(monkeypatch, context, traits):
-    traits = traits._replace(has_half_arithmetic=context.device.traits.has_half_arithmetic)
+    own = context.device.traits
+    traits = traits._replace(
+        has_half_arithmetic=own.has_half_arithmetic,
+        has_sub_groups=own.has_sub_groups,
+        has_block_reads=own.has_block_reads and traits.has_local_memory,
+    )
     device = replace(context.device, traits=traits)
     monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [device])
     return device

@@ -23,7 +23,7 @@ from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
 from clserve.kernels.network.table import NETWORK_OPERATIONS
 from clserve.kernels.network.tensor_cores import WARP_TILES
-from clserve.kernels.network.tiles import DIVISIONS, TILES
+from clserve.kernels.network.tiles import ITEMS, TILES
 from clserve.kernels.network.typed import COMPARISONS, FUNCTIONS, Combination
 from clserve.kernels.network.window import Epilogue, Window
 from clserve.kernels.network.winograd import WINOGRAD_VARIANTS, Winograd
@@ -298,7 +298,7 @@ def test_half_weights_on_the_best_variants_that_the_device_has(harness, tile):
         assert harness.fault(Candidate.of(operation, variant, device, tuning)) is None, operation
 
 
-@pytest.mark.parametrize("tile", range(len(DIVISIONS)))
+@pytest.mark.parametrize("tile", range(len(TILES + ITEMS)))
 def test_every_tile(harness, tile):
     random, device = np.random.default_rng(tile), harness.device._replace(kind="gpu")
     for _ in range(2 if harness.simulated else 20):
@@ -308,7 +308,7 @@ def test_every_tile(harness, tile):
         )
 
 
-@pytest.mark.parametrize("tile", range(len(TILES), len(DIVISIONS)))
+@pytest.mark.parametrize("tile", range(len(TILES), len(TILES + ITEMS)))
 def test_halves_in_registers_and_their_sums_beyond_a_half(harness, tile):
     random, device = np.random.default_rng(tile), harness.device._replace(kind="gpu")
     for _ in range(2 if harness.simulated else 20):

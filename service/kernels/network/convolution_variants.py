@@ -7,8 +7,9 @@ from ..launch import Grid, ceiling, kernel
 from ..variant import GeneralVariant, Tuning
 from .convolution import Convolution
 from .convolution_constants import alignments, fixed_constants
+from .sub_groups import SubGroupTile, fetching
 from .tensor_cores import SpecialisedTensorCores, TensorCores
-from .tiles import DIVISIONS, TILES, Item, multiplies_halves, tiles_by_time, work_groups
+from .tiles import DIVISIONS, TILES, Item, Tile, multiplies_halves, tiles_by_time, work_groups
 from .window import dispatch_by_vectors
 
 # Of a chunk's source: under half of a small second-level cache, which a block of weights shares.
@@ -16,7 +17,7 @@ _CHUNK_BYTES = 3 * 2**16
 
 
 class General(GeneralVariant[Convolution]):
-    summary = "Any layer: direct in registers on a CPU, and on a GPU as a tiled matrix product or in registers."
+    summary = "Any layer: direct in registers on a CPU, and on a GPU in tiles, on sub-groups or in registers."
     usual_efficiency = 0.5
 
     def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
@@ -47,14 +48,18 @@ class General(GeneralVariant[Convolution]):
             grid, constants = Grid(ceiling(operation.arithmetic, 2**20), 0), self._constants(operation, own)
             return grid.dispatch("network/convolution_rows.cl", device, arguments, **constants)
         tile, aligned = DIVISIONS[tuning["tile"]], alignments(operation, 4)
+        if isinstance(tile, SubGroupTile):
+            aligned |= fetching(operation, aligned["aligned_source"])
         constants = {name.upper(): value for name, value in tile._asdict().items()}
         constants |= self._constants(operation, aligned)
         if isinstance(tile, Item):
             name, group_size = "convolution_registers", min(64, device.max_group_size)
             groups = ceiling(tile.count(operation), group_size)
-            constants["HALF_ARITHMETIC"] = device.has_half_arithmetic and operation.half_weights
         else:
-            name, group_size, groups = "convolution_tiles", tile.group_size, work_groups(tile, operation)
+            name = "convolution_tiles" if isinstance(tile, Tile) else "convolution_sub_groups"
+            group_size, groups = tile.group_size, work_groups(tile, operation)
+        if not isinstance(tile, Tile):
+            constants["HALF_ARITHMETIC"] = device.has_half_arithmetic and operation.half_weights
         spec = kernel(f"network/{name}.cl", group_size, **constants)
         return Dispatch(spec, groups, operation.arguments(aligned))
 

@@ -1,12 +1,14 @@
 """How the convolutions for GPUs divide their work, and which division suits a layer."""
 
 from functools import lru_cache
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from ...plan import DeviceTraits
 from ...tensor import Shape
 from ..launch import ceiling
 from .convolution import Convolution
+from .sub_groups import SUB_GROUP_TILES, SubGroupTile, sub_group_tiles
 
 
 class Tile(NamedTuple):
@@ -62,10 +64,12 @@ class Item(NamedTuple):
 
 
 ITEMS = Item(4, 8), Item(1, 4)
-DIVISIONS: tuple[Tile | Item, ...] = (*TILES, *ITEMS)
+# Users' tuning stores hold places in this, so a new one goes at the end.
+DIVISIONS: tuple[Tile | Item | SubGroupTile, ...] = (*TILES, *ITEMS, *SUB_GROUP_TILES)
+_ITEM_NUMBERS = tuple(map(DIVISIONS.index, ITEMS))
 
 
-def work_groups(tile: Tile, operation: Convolution) -> int:
+def work_groups(tile: Tile | SubGroupTile, operation: Convolution) -> int:
     panels = ceiling(operation.channels, tile.tile_channels)
     return operation.groups * ceiling(operation.pixels, tile.tile_pixels) * panels
 
@@ -88,13 +92,17 @@ def _by_time(sizes: Shape, device: DeviceTraits) -> tuple[int, ...]:
 
 
 def multiplies_halves(operation: Convolution, device: DeviceTraits) -> bool:
-    """When it runs in registers."""
+    """When it runs in registers or on sub-groups."""
     return device.has_half_arithmetic and operation.half_weights and operation.source.is_half
 
 
 def tiles_by_time(operation: Convolution, device: DeviceTraits) -> tuple[int, ...]:
-    """And the items. Those come first where local memory is slow, or where halves double an integrated GPU's rate."""
-    tiles, items = _by_time(_sizes(operation), device), tuple(range(len(TILES), len(DIVISIONS)))
+    """And the other divisions. Tuning tries the first five, which must hold every kind.
+
+    Items come first where local memory is slow, or where halves double an integrated GPU's rate. Sub-groups come first
+    where they have block reads, as in Intel's own engine, unless the layer has too few pixels to fill their tile.
+    """
+    tiles, items = _by_time(_sizes(operation), device), _ITEM_NUMBERS
     if ITEMS[0].count(operation) < 256 * device.compute_units:
         items = items[::-1]
     prefers_items = not device.has_local_memory or (device.shares_host_memory and multiplies_halves(operation, device))
@@ -103,5 +111,9 @@ def tiles_by_time(operation: Convolution, device: DeviceTraits) -> tuple[int, ..
         if device.has_local_memory and operation.half_weights:
             # Intel's compiler spills the larger item then, and the smaller one reuses too little to come first.
             items, prefers_items = (max(items),), False
-    # Tuning tries the first five, which must hold both kinds.
-    return items + tiles if prefers_items else tiles[:4] + items + tiles[4:]
+    shared = tuple(map(DIVISIONS.index, sub_group_tiles(operation.channels, device)))
+    if not shared:
+        return items + tiles if prefers_items else tiles[:4] + items + tiles[4:]
+    usual, other = (items, tiles) if prefers_items else (tiles, items)
+    kinds = (shared, usual, other) if device.has_block_reads and operation.pixels >= 32 else (usual, shared, other)
+    return tuple([number for number in chain(*zip_longest(*kinds)) if number is not None])
