@@ -97,6 +97,9 @@ class Candidate:
 
     def trial(self, kernel: KernelSpec) -> Trial:
         """A known answer for one of its kernels, on a small case of the operation wherever that compiles the same."""
+        for operation, variant, own in self.variant.parts(self.operation, self.device, self.tuning):
+            if kernel in (part := Candidate.of(operation, variant, self.device, own)).kernels:
+                return part.trial(kernel)
         # Streaming stores are an argument, not a constant, and would otherwise be left to large outputs.
         tuning = {**self.tuning, "streams": 1}
         # Spread over many cores, a small case would leave each work item too little to go round its loops.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -132,6 +132,12 @@ class Variant(ABC, Generic[OperationType]):
     @abstractmethod
     def dispatch(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> Dispatch | Stages:
         """A lone dispatch takes the operation's inputs and then its outputs."""
+
+    def parts(
+        self, operation: OperationType, device: DeviceTraits, tuning: Tuning
+    ) -> Iterator[tuple[Operation, "Variant[Any]", Tuning]]:
+        """Other work that has some of its kernels. Those are checked as that work, and not as this."""
+        return iter(())
 
     def tolerance(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> float:
         return operation.tolerance
