@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 DEMO = examples/output/detr
-KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_maps.py tests/kernels/test_network.py tests/graph/test_onnx_mutants.py::test_mutants
+KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_maps.py tests/kernels/test_network.py tests/kernels/test_staged_winograd.py tests/graph/test_onnx_mutants.py::test_mutants
 
 .PHONY: demo serve test lint oclgrind test-docs test-peers test-drivers test-lowest check-wheels benchmarks benchmark-networks fuzz
 
@@ -46,7 +46,7 @@ test-peers: $(VENV)/.test $(VENV)/.peers
 test-drivers: $(VENV)/.test $(VENV)/drivers
 	for driver in rusticl intel pocl7; do .ci/drivers $$driver -m clserve doctor $(DOCTOR) || exit; done
 	.ci/drivers rusticl -m pytest -n 2 tests/devices/test_as_gpus.py -k "not doctor" $(ARGS)
-	.ci/drivers intel -m pytest -n 2 tests/devices/test_as_gpus.py -k "yolo or doctor and not 128" $(ARGS)
+	.ci/drivers intel -m pytest -n 2 tests/devices/test_as_gpus.py -k "yolo or winograd or doctor and not 128" $(ARGS)
 	POCL_WORK_GROUP_METHOD=cbs .ci/drivers pocl7 -m pytest -n 2 tests/devices/test_as_gpus.py \
 		-k "(yolo or doctor) and integrated" $(ARGS)
 	.ci/drivers intel -m pytest tests/devices/sub_groups.py $(ARGS)

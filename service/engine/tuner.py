@@ -11,6 +11,7 @@ from ..errors import SetupError, as_setup_error
 from ..kernels import PRIMITIVES
 from ..kernels.measurements import Measurement
 from ..kernels.network.convolution import Convolution
+from ..kernels.network.staged_winograd import StagedWinograd
 from ..kernels.primitive import Step
 from ..kernels.selector import Candidate, rank
 from ..models.model import Model
@@ -42,7 +43,8 @@ class Outcome(NamedTuple):
 
 
 def has_choice(step: Step) -> bool:
-    return isinstance(step.operation, Convolution) and not step.operation.is_depthwise
+    operation = step.operation
+    return isinstance(operation, StagedWinograd) or (isinstance(operation, Convolution) and not operation.is_depthwise)
 
 
 class Tuner:

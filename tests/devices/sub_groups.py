@@ -61,7 +61,8 @@ def test_any_size_that_the_compiler_can_be_told(harness, device, monkeypatch, la
     stated = f"#define WIDTH_ATTRIBUTE __attribute__((intel_reqd_sub_group_size({lanes})))\n"
 
     def build(spec):
-        assert "#define WIDTH_ATTRIBUTE\n" in (source := source_of(spec))
+        source = source_of(spec)
+        assert "#define WIDTH_ATTRIBUTE\n" in source
         return harness.context.build(spec, source.replace("#define WIDTH_ATTRIBUTE\n", stated))
 
     monkeypatch.setattr(harness, "build", cache(build))

@@ -254,7 +254,8 @@ def test_samples(harness, name):
         for candidate in {
             each.kernels[0]: each for each in (Candidate.of(sample, variants[0], device) for sample in samples)
         }.values():
-            assert harness.executor.fault(candidate.trial(*candidate.kernels), harness.programs([candidate])) is None
+            trial = candidate.trial(candidate.kernels[0])
+            assert harness.executor.fault(trial, {spec: harness.build(spec) for spec in trial.kernels}) is None
 
 
 @pytest.mark.parametrize("draw", DRAWS)

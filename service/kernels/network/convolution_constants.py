@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from .convolution import Convolution
+from .convolution import Convolution, PackedConvolution
 from .functions import CODES
 
 
-def alignments(operation: Convolution, source_vector: int) -> dict[str, int]:
+def alignments(operation: PackedConvolution, source_vector: int) -> dict[str, int]:
     """Which tensors can be read in whole vectors, for convolution.cl."""
     results = [each for each in (operation.target, operation.residual) if each]
     return {

@@ -18,6 +18,7 @@ from .range_check import RangeCheck
 from .reduction import Reduction
 from .resize import Resize
 from .scans import Scan, TopK
+from .staged_winograd import STAGED_WINOGRAD_VARIANTS, StagedWinograd
 from .typed import Combination
 from .winograd import WINOGRAD_VARIANTS, Winograd
 
@@ -27,12 +28,14 @@ _OF_ANY_TYPE = Combination, Gather, Scatter, RangeCheck, Scan, TopK
 SINGLE_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
     "convolution": (Convolution.samples[:7], CONVOLUTION_VARIANTS),
     "winograd": (Winograd.samples, WINOGRAD_VARIANTS),
+    "staged_winograd": (StagedWinograd.samples, STAGED_WINOGRAD_VARIANTS),
     **{each.name: (each.samples, GENERAL) for each in (*_OF_FLOATS, *_OF_ANY_TYPE)},
 }
 # These are built when a model in float16 first needs them.
 HALF_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
     "convolution in float16": ([Convolution.half_samples[place] for place in (0, 7, 10, 12)], CONVOLUTION_VARIANTS),
     **{f"{each.name} in float16": (each.half_samples[:2], GENERAL) for each in (Pool, Resize, Elementwise)},
+    "staged_winograd in float16": (StagedWinograd.half_samples[:1], STAGED_WINOGRAD_VARIANTS),
     "attention in float16": (Attention.half_samples, ATTENTION_VARIANTS),
     "reduction in float16": (Reduction.half_samples[:1], GENERAL),
 }
