@@ -28,6 +28,7 @@ from ..kernels.network.range_check import RangeCheck, findings_for
 from ..kernels.network.reduction import Reduction
 from ..kernels.network.resize import Resize
 from ..kernels.network.scans import Scan, TopK
+from ..kernels.network.staged_winograd import STAGED_WINOGRAD_VARIANTS, StagedWinograd, staged_winograd_pays
 from ..kernels.network.strided import OUTER_AXES, Strided, merged
 from ..kernels.network.typed import Combination
 from ..kernels.network.window import Window
@@ -158,6 +159,8 @@ class _Lowering:
         variants: Variants = CONVOLUTION_VARIANTS
         if winograd_pays(direct, self._device):
             operation, variants = Winograd(*fields), WINOGRAD_VARIANTS
+        elif staged_winograd_pays(direct, self._device, self._half_weights):
+            operation, variants = StagedWinograd(*fields), STAGED_WINOGRAD_VARIANTS
         elif self._half_weights and not direct.is_depthwise and _fit_halves(weights, scales):
             operation = replace(direct, half_weights=True)
         packed = self._constant(

@@ -199,3 +199,21 @@ def test_an_unfamiliar_gpu_times_its_layers_and_keeps_the_winners(monkeypatch, c
     with Client.local(models=path) as client:
         tuning = client._backend._service.health()["tuning"]
         assert (tuning["classes"], tuning["shipped_measurements"]) == (1, False)
+
+
+@GPUS
+@pytest.mark.parametrize("precision", ["model", "float16"])
+def test_wide_layers_go_by_winograd_also_from_a_stored_plan(monkeypatch, context, tmp_path, traits, precision):
+    pretend(monkeypatch, context, traits)
+    build = building.Builder()
+    first = build.Relu(build.conv(build.input("x", [1, 4, 22, 23]), 4, 128))
+    second = build.Relu(build.Add(first, build.conv(first, 128, 128, 3)))
+    model = build.model({"y": build.conv(second, 128, 8)})
+    inputs, path = inputs_for(model), saved(model, tmp_path / "wide.onnx")
+    for _ in range(2):
+        with Client.local(models=path, precision=precision) as client:
+            result = client.model("wide", inputs, explain=True)
+            assert_close(result.outputs, answers(model, inputs), tolerance=1e-4 if precision == "model" else 0.005)
+            halves = "HALVES=1" * (precision == "float16")
+            assert f"winograd_target({halves})" in [each["kernel"] for each in result.plan["launches"]]
+            assert faults(client) == []
