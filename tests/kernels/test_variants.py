@@ -71,7 +71,8 @@ def test_long_thin_boxes_on_both_sides_of_what_the_tables_hold(harness, layout):
 
 
 def test_the_samples_that_doctor_checks_reach_every_kernel(context):
-    devices = [context.device.traits._replace(kind=kind, has_tensor_cores=kind == "gpu") for kind in ("cpu", "gpu")]
+    own = context.device.traits._replace(has_sub_groups=True)
+    devices = [own._replace(kind=kind, has_tensor_cores=kind == "gpu") for kind in ("cpu", "gpu")]
     candidates = [each for device in devices for name in EVERY_PRIMITIVE for each in sample_candidates(name, device)]
     candidates += [each for device in devices for each in candidates_for(network_steps(*NETWORK_OPERATIONS), device)]
     reached = {spec.entry for each in candidates for spec in each.kernels}
