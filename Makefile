@@ -51,7 +51,7 @@ test-drivers: $(VENV)/.test $(VENV)/drivers
 		-k "(yolo or doctor) and integrated" $(ARGS)
 	.ci/drivers intel -m pytest tests/devices/sub_groups.py $(ARGS)
 	.ci/drivers pocl7 -m pytest tests/devices/sub_groups.py -k "not any_size" $(ARGS)
-	.ci/drivers rusticl -m pytest tests/devices/sub_groups.py -k standard $(ARGS)
+	.ci/drivers rusticl -m pytest tests/devices/sub_groups.py -k "standard or tuning" $(ARGS)
 	CLSERVE_DEVICE=bundled SECOND_DEVICE=debian $(BIN)/pytest tests/engine/test_several_devices.py $(ARGS)
 	$(BIN)/python -m tests.devices.offline_compilers
 
