@@ -70,7 +70,12 @@ class Selection:
     def explanation(self, rankings: Sequence[Ranking], state: Callable[[KernelSpec], KernelState]) -> dict[str, Any]:
         (plan, origins, memory), steps = self.schedule, self._program.steps
         selection = [
-            {"node": steps[number].layer or "+".join(steps[number].nodes), "launch": origins.index(number), **entry}
+            {
+                "node": steps[number].layer or "+".join(steps[number].nodes),
+                "launch": origins.index(number),
+                "shape_class": steps[number].operation.shape_class,
+                **entry,
+            }
             for number, ranking in enumerate(rankings)
             for entry in explain(
                 ranking, self.candidates[number], lambda spec: "built" if spec in self.programs else state(spec)
