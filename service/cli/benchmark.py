@@ -13,10 +13,11 @@ import numpy as np
 from PIL import Image
 from rich.console import Console
 
-from ..client import Client, SetupError
+from ..client import Client, ServiceError, SetupError
 from ..client.in_order import in_flight
 from ..settings import PipelineSettings
 from .clients import open_client, prediction_parameters, with_model
+from .profiles import profile_of
 from .reports import printable, report
 
 _STAGES = {"decoding": "decode_ms", "upload": "upload_ms", "network": "kernel_ms"}
@@ -42,13 +43,13 @@ def _made_up_photograph() -> bytes:
 
 
 def _warm_up(client: Client, work: Callable[[], object]) -> bool:
-    """Whether it ended with no kernel left to build."""
+    """Whether it ended with no kernel left to build or to time."""
     began = quiet_since = perf_counter()
     while perf_counter() - quiet_since < _QUIET_SECONDS:
         work()
         if perf_counter() - began > _MOST_WARMING_SECONDS:
             return False
-        if client.health()["cache"]["building"]:
+        if (health := client.health())["cache"]["building"] or health["tuning"]["networks_being_timed"]:
             quiet_since = perf_counter()
     return True
 
@@ -101,6 +102,26 @@ def _table(result: dict[str, Any], source: str) -> str:
     return "\n".join(lines)
 
 
+def _bug_report(client: Client, name: str, settings: PipelineSettings, is_here: bool, is_warm: bool) -> dict[str, Any]:
+    """Of a server, it has only what the server tells."""
+    from ..engine.device_setup import open_context
+    from ..engine.peaks import measure_peaks
+    from ..runtime.devices import list_devices
+    from .bug_report import anonymous, layer_facts, machine_facts, serving_facts
+
+    try:
+        layers = layer_facts(profile_of(client, client.describe_model(name), _MOST_WARMING_SECONDS * is_warm))
+    except (ServiceError, SetupError):
+        # The cause would name the model's own tensors.
+        layers = {"problem": "The network cannot be profiled by itself. `clserve inspect --profile` says why."}
+    health = client.health()
+    facts = machine_facts(list_devices()) if is_here else {"versions": {"clserve": health["version"]}}
+    facts |= serving_facts(health)
+    if is_here:
+        facts["speeds"] = measure_peaks(open_context(settings))._asdict()
+    return anonymous(facts | layers, settings.cache_dir)
+
+
 def benchmark(
     settings: PipelineSettings,
     model: str,
@@ -118,4 +139,6 @@ def benchmark(
     settings, name = with_model(settings, model, url)
     with open_client(settings, url, api_key) as client, Console(stderr=True).status("Building kernels and timing"):
         result = _measure(client, name, photograph, prediction_parameters(params), seconds)
+        if wants_json:
+            result["report"] = _bug_report(client, name, settings, url is None, result["is_warm"])
     report(json.dumps(result) if wants_json else _table(result, str(image or "A made-up JPEG")))

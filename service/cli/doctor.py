@@ -1,9 +1,6 @@
 """`clserve doctor`."""
 
 import json
-import os
-import platform
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +14,10 @@ from ..engine.doctor import Finding, examine
 from ..engine.peaks import measure_peaks
 from ..errors import SetupError
 from ..runtime.context import DeviceContext
-from ..runtime.devices import Device, list_devices
+from ..runtime.devices import list_devices
 from ..runtime.disk import prepare_cache_folder
-from ..runtime.missing_drivers import missing_drivers
 from ..settings import DeviceSettings
-from ..version import __version__
-
-_DRIVERS_VARIABLES = ("OCL_ICD_", "RUSTICL_", "HSA_OVERRIDE_", "POCL_CPU_", "POCL_MAX_")
-
-
-def _described(device: Device) -> dict[str, Any]:
-    handle = device.handle
-    own = {"name": device.name, "driver": device.driver, "version": handle.version, "memory_bytes": device.memory_bytes}
-    return own | device.traits._asdict() | {"extensions": handle.extensions}
+from .bug_report import anonymous, machine_facts
 
 
 def _table(findings: list[Finding]) -> Table:
@@ -69,14 +57,7 @@ def _check(settings: DeviceSettings, is_full: bool, wants_speeds: bool, facts: d
 def doctor(settings: DeviceSettings, is_full: bool, report: Path | None) -> bool:
     """Whether each chosen device passed every check. The report is written even if no device can be opened."""
     prepare_cache_folder(settings.cache_dir, settings.max_cache_bytes)
-    devices = list_devices()
-    facts: dict[str, Any] = {
-        "versions": {"clserve": __version__, "python": platform.python_version(), "pyopencl": version("pyopencl")},
-        "system": platform.platform(),
-        "variables": {name: value for name, value in os.environ.items() if name.startswith(_DRIVERS_VARIABLES)},
-        "devices": list(map(_described, devices)),
-        "advice": missing_drivers(devices),
-    }
+    facts = machine_facts(list_devices())
     try:
         return _check(settings, is_full, report is not None, facts)
     except SetupError as error:
@@ -87,6 +68,6 @@ def doctor(settings: DeviceSettings, is_full: bool, report: Path | None) -> bool
             typer.echo(advice, err=True)
         if report:
             try:
-                report.expanduser().write_text(json.dumps(facts, indent=1) + "\n")
+                report.expanduser().write_text(json.dumps(anonymous(facts, settings.cache_dir), indent=1) + "\n")
             except OSError as error:
                 raise SetupError(f"The report cannot be written: {error}") from None

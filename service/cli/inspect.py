@@ -3,11 +3,8 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
-from statistics import median
-from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -15,13 +12,12 @@ from rich.text import Text
 from ..client import Client
 from ..errors import SetupError, unknown_name
 from ..settings import PipelineSettings
-from ..tensor import DTYPES
 from .clients import open_client, with_model
+from .profiles import profile_of
 
 if TYPE_CHECKING:
     from ..engine.peaks import Peaks
 
-_PROFILED_RUNS = 5
 _SPECIALISING_SECONDS = 120
 
 
@@ -78,28 +74,18 @@ def _rates(launch: Mapping[str, Any], ms: float, peaks: "Peaks | None") -> tuple
 
 
 def _profile(console: Console, client: Client, entry: Mapping[str, Any], peaks: "Peaks | None") -> None:
-    if "launches" not in entry["memory"]:
-        raise SetupError("--profile needs a model that runs, and whose inputs have known shapes.")
-    random, shapes = np.random.default_rng(0), entry["memory"]["shapes"]
-    inputs = {
-        port["name"]: random.random(shapes[port["name"]]).astype(DTYPES[port["bare_dtype"]]) for port in entry["inputs"]
-    }
-    deadline = monotonic() + _SPECIALISING_SECONDS
     with console.status("Building the kernels that would serve"):
-        while monotonic() < deadline and any(
-            each["reason"] == "it is not built yet"
-            for each in client.model(entry["name"], inputs, profile=True, explain=True).selection or ()
-        ):
-            sleep(0.1)
-    runs = [client.model(entry["name"], inputs, profile=True) for _ in range(_PROFILED_RUNS)]
-    times = [median(launch["ms"] for launch in each) for each in zip(*(run.kernels for run in runs), strict=True)]
-    total = sum(times)
-    rows = [
-        (each["node"], each["variant"], f"{ms:.3f}", f"{ms / (total or 1):.1%}", *_rates(each, ms, peaks))
-        for each, ms in zip(runs[-1].kernels, times, strict=True)
-    ]
+        profile = profile_of(client, entry, _SPECIALISING_SECONDS)
+    total, rows = sum(each["ms"] for each in profile.launches), []
+    for _, launches in profile.steps():
+        # Only a whole step's work is known, so its launches share one rate.
+        rates = _rates(launches[0], sum(each["ms"] for each in launches), peaks)
+        for each in launches:
+            rows.append(
+                (each["node"], each["variant"], f"{each['ms']:.3f}", f"{each['ms'] / (total or 1):.1%}", *rates)
+            )
     _table(("Launch", "Variant", "ms", "Share", "GFLOP/s", "GB/s", "Of peak"), rows)
-    console.print(Text(f"{len(rows)} launches take {total:.2f} ms on {runs[-1].device}."))
+    console.print(Text(f"{len(rows)} launches take {total:.2f} ms on {profile.device}."))
     if peaks:
         halves = f", {most / 1e6:.0f} on tensor cores," if (most := peaks.tensor_core_operations) else ""
         measured = f"{peaks.operations / 1e6:.0f} GFLOP/s{halves} and {peaks.bytes / 1e6:.0f} GB/s"
