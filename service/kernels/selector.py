@@ -97,6 +97,9 @@ class Candidate:
 
     def trial(self, kernel: KernelSpec) -> Trial:
         """A known answer for one of its kernels."""
+        for operation, variant, own in self.variant.parts(self.operation, self.device, self.tuning):
+            if kernel in (part := Candidate.of(operation, variant, self.device, own)).kernels:
+                return part.trial(kernel)
         return trial_of(self.small_cases(kernel))
 
     def small_cases(self, kernel: KernelSpec) -> list["Candidate"]:
