@@ -98,7 +98,7 @@ KERNEL attention(__global const float *restrict queries, __global const float *r
         }
         EACH_PART {
             const Floats share = 1.0f / total[part];
-            for (int column = 0; column < value_depth; column++) store_some(sums[column][part] * share, OF_QUERIES(target, column));
+            for (int column = 0; column < value_depth; column++) store_some(GUARDED(sums[column][part] * share, total[part]), OF_QUERIES(target, column));
         }
 #else
         const int x = LANE % 16, y = LANE / 16, shift = SHIFT_FOR(depth), value_shift = SHIFT_FOR(value_depth);
@@ -153,7 +153,7 @@ KERNEL attention(__global const float *restrict queries, __global const float *r
             float whole = 0.0f;
             for (int part = 0; part < parts; part++) whole += ((__local float *)weights)[4 * (y * ROW + (part << value_shift)) + column];
             if (top + y < count)
-                store_one(whole / (four.x + four.y + four.z + four.w), target, PLACE_IN(target, top + y, column), arguments.target.is_half);
+                store_one(GUARDED(whole / (four.x + four.y + four.z + four.w), four.x + four.y + four.z + four.w), target, PLACE_IN(target, top + y, column), arguments.target.is_half);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 #endif

@@ -13,10 +13,17 @@ typedef struct {
     Outer outer;
     int batches, count, length, depth, value_depth;
     float scale;
+    // 0 without one, and otherwise its guard.
     int has_bias;
     Matrices queries, keys, values, bias, target;
 } Attention;
 
+enum { UNGUARDED = 1, GUARDS_HIDDEN, GUARDS_NAN };
+
+// A query's result, or zero where the total of its weights makes the guard say so.
+#define GUARDED(result, total) \
+    (arguments.has_bias == GUARDS_NAN ? ((total) > 0.0f ? (result) : (Floats)0.0f) \
+     : arguments.has_bias == GUARDS_HIDDEN ? ((total) == 0.0f ? (Floats)0.0f : (result)) : (result))
 #define PLACE_IN(tensor, row, column) \
     (tensor##_start + (row) * arguments.tensor.access.step + (column) * arguments.tensor.column_step)
 #define LARGER(one, other) ((other) > (one) ? (other) : (one))

@@ -19,19 +19,29 @@ from ..tensor import Shape, TensorSpec
 from .builder import Builder, Names
 from .network_steps import add_layers
 from .passes.assertions import add_assertions
+from .passes.attention import recognise_attention
 from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
 from .passes.layouts import choose_layouts
 from .passes.patterns import recognise_patterns
+from .passes.positions import fold_positions
+from .passes.repeats import merge_repeats
+from .passes.rotations import recognise_rotations
 from .passes.siblings import merge_siblings
+from .passes.views import simplify_views
 from .passes.weights import fold_into_weights
 
 # Constants are folded before these, as the file is translated, and memory is planned after them, for the whole graph.
 PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
     recognise_patterns,
+    recognise_attention,
+    recognise_rotations,
     fold_into_weights,
+    simplify_views,
+    merge_repeats,
     fuse,
     merge_siblings,
+    fold_positions,
     rejoin_slices,
     nest_joins,
     choose_layouts,

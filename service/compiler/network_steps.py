@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import invalid
-from ..graph import layers, typed_layers
+from ..graph import fused_layers, layers, typed_layers
+from ..graph.expressions import filled
 from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
 from ..kernels.conversion import CAST_VARIANTS, Conversion
 from ..kernels.copy.view import View
-from ..kernels.network.attention import Attention, can_attend
+from ..kernels.network.attention import Attention, Guard, can_attend
 from ..kernels.network.attention_variants import ATTENTION_VARIANTS
 from ..kernels.network.convolution import Convolution, PackedConvolution
 from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
@@ -27,6 +28,7 @@ from ..kernels.network.pool import Pool
 from ..kernels.network.range_check import RangeCheck, findings_for
 from ..kernels.network.reduction import Reduction
 from ..kernels.network.resize import Resize
+from ..kernels.network.rotation import Rotation
 from ..kernels.network.scans import Scan, TopK
 from ..kernels.network.strided import OUTER_AXES, Strided, merged
 from ..kernels.network.typed import Combination
@@ -39,7 +41,6 @@ from ..plan import Constant
 from ..tensor import Array, Shape, TensorSpec
 from .builder import Builder, Names, moving
 from .passes.copies import parts_of
-from .passes.layouts import copied_order
 
 Variants = tuple[Variant[Any], ...]
 
@@ -182,7 +183,9 @@ class _Lowering:
             sources = [*map(self._read, (queries, keys, values)), *map(self._read, biases, orders)]
             left, middle, right = (_matrices(each, target) for each in sources[:3])
             bias = sources[3].layout.broadcast((*value.shape[:-2], *spec.shape[-2:])) if biases else None
-            operation = Attention(left, target.layout, middle, right, bias, layer.scale, self._half_weights)
+            operation = Attention(
+                left, target.layout, middle, right, bias, layer.scale, self._half_weights, layer.guard
+            )
             self._add(operation, target, *sources, variants=ATTENTION_VARIANTS)
             return
         spec.require_within_limits(f"The result of {self._layer!r}")
@@ -193,7 +196,35 @@ class _Lowering:
             self._chain(functions, [scores, self._read(added)], biased := self._new(spec))
             scores, scale = biased, 1.0
         self._add(Reduction(scores.layout, weights.layout, "softmax", scale), weights, scores)
-        self._product(weights, values, target)
+        self._product(weights if layer.guard == "none" else self._guarded(layer.guard, scores, weights), values, target)
+
+    def _combination(self, function: str, dtype: str, *operands: Location) -> Location:
+        shape = layers.broadcast_shapes(*(each.layout.shape for each in operands))
+        (left, *others), target = (
+            (each.layout.broadcast(shape) for each in operands),
+            self._new(TensorSpec(dtype, shape)),
+        )
+        self._add(Combination(left, target.layout, function, tuple(others)), target, *operands)
+        return target
+
+    def _guarded(self, guard: Guard, scores: Location, weights: Location) -> Location:
+        zero = self._read(filled((), 0))
+        if guard == "nan":
+            return self._combination(
+                "where", "float32", weights, zero, self._combination("equal", "bool", weights, weights)
+            )
+        most = self._new(TensorSpec("float32", (*scores.layout.shape[:-1], 1)))
+        self._add(Reduction(scores.layout, most.layout, "max"), most, scores)
+        is_hidden = self._combination("equal", "bool", most, self._read(filled((), -np.inf)))
+        return self._combination("where", "float32", zero, weights, is_hidden)
+
+    def _rotation(self, value: Value, layer: fused_layers.Rotating, target: Location) -> None:
+        cosines, sines, *sources = (self._running(each, tuple(range(each.rank))) for each in value.inputs)
+        tables = cosines.layout.broadcast(value.shape[1:]), sines.layout.broadcast(value.shape[1:])
+        second = sources[1].layout if sources[1:] else None
+        self._add(
+            Rotation(sources[0].layout, target.layout, second, *tables, layer.span), target, *sources, cosines, sines
+        )
 
     def add(self, value: Value) -> None:
         layer, first, self._layer = value.layer, value.inputs[0], value.name or "cast"
@@ -201,7 +232,7 @@ class _Lowering:
         if isinstance(layer, layers.ViewLayer):
             source = self._read(first)
             if (layout := layer.view(source.layout)) is None:
-                source = self._dense(first, copied_order(value, source.layout))
+                source = self._dense(first, self._graph.orders.get(value, tuple(range(first.rank))))
             self._located[value] = Location(source.buffer, layout or layer.view(source.layout) or source.layout)
             if isinstance(layer, typed_layers.Asserting):
                 self._assertion(value, layer)
@@ -246,6 +277,8 @@ class _Lowering:
                 self._product(self._read(first), value.inputs[1], target)
             case layers.Attending():
                 self._attention(value, layer, target)
+            case fused_layers.Rotating():
+                self._rotation(value, layer, target)
             case layers.Casting():
                 conversion = Conversion(first.spec.dtype, layer.dtype, value.spec.size)
                 self._step(conversion, (self._dense(first, self._graph.orders[value]).buffer,), target, CAST_VARIANTS)

@@ -34,3 +34,8 @@ def spend(size: int, overhead: int = _LEAST_BYTES) -> None:
             limit = f"{_FREE_BYTES >> 20} MiB and {_TIMES_THE_WEIGHTS} times its weights"
             raise ServiceError(Code.TOO_LARGE, f"Working out the network's constants takes more than {limit}.")
         _left.set(left - size - overhead)
+
+
+def can_spare(size: int) -> bool:
+    """For work that only makes a network faster, and so must never be why it is refused."""
+    return (left := _left.get()) is None or left - size > _FREE_BYTES // 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernels.conversion import convert
 from ..kernels.launch import ceiling
-from ..kernels.network.attention import attend
+from ..kernels.network.attention import Guard, attend
 from ..kernels.network.convolution import convolve
 from ..kernels.network.elementwise import apply_chain
 from ..kernels.network.functions import Function
@@ -307,9 +307,10 @@ class Attending(Layer):
     """softmax(scale * queries @ keys + bias) @ values, where the keys are in columns and the bias may be absent."""
 
     scale: float
+    guard: Guard = "none"
 
     def infer(self, *specs: TensorSpec) -> TensorSpec:
         return Multiplying().infer(Multiplying().infer(*specs[:2]), specs[2])
 
     def define(self, *arrays: Array) -> Array:
-        return attend(self.scale, *arrays)
+        return attend(self.scale, self.guard, *arrays)

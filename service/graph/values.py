@@ -145,6 +145,7 @@ Readers = Counter[Value]
 
 class LayerGraph:
     # Once layouts are chosen: for each computed value, its axes from the outermost in memory to the innermost.
+    # For a reshape that needs a copy, those of its source.
     orders: Mapping[Value, Shape] = MappingProxyType({})
     # Once copies are removed: the values that are written straight into a part of another, or into an output.
     locations: Mapping[Value, Location] = MappingProxyType({})

@@ -8,7 +8,11 @@ import pytest
 from clserve.compiler import network as module
 from clserve.compiler.lower import lower_primitive
 from clserve.compiler.network import PASSES
+from clserve.compiler.passes.attention import recognise_attention
 from clserve.compiler.passes.copies import remove_copies
+from clserve.compiler.passes.fusion import fuse
+from clserve.compiler.passes.patterns import recognise_patterns
+from clserve.compiler.passes.weights import fold_into_weights
 from tests.compiler.networks import evaluated, layers_of, network_of, random_network, run, specs_of
 from tests.models import building
 from tests.models.building import Builder, answers, assert_close
@@ -29,7 +33,8 @@ def test_random_networks_keep_their_answers_after_each_pass_and_on_the_device(ha
             launches[len(passes)] += len(lower_primitive(network, {}, specs_of(inputs)).steps)
             for guarded, kind in ((True, None), (False, None), (False, "gpu")):
                 assert_close(run(harness, network, inputs, guarded, kind), expected, f"seed {seed}")
-    assert layers[0] > layers[1] > layers[2] > layers[3]
+    for shortening in (recognise_patterns, recognise_attention, fold_into_weights, fuse):
+        assert layers[PASSES.index(shortening) + 1] < layers[PASSES.index(shortening)]
     assert launches[len(PASSES)] < 0.9 * launches[len(PASSES) - 1]
 
 
@@ -41,7 +46,7 @@ def operations(model, inputs, folder):
 @pytest.mark.parametrize(
     ("make", "side", "expected"),
     [
-        (building.yolo, 64, {"Convolution": 17, "Elementwise": 7, "Pool": 1, "Resize": 1, "Reduction": 1}),
+        (building.yolo, 64, {"Convolution": 17, "Elementwise": 6, "Pool": 1, "Resize": 1, "Reduction": 1}),
         (building.classifier, 32, {"Convolution": 5, "Reduction": 2, "Elementwise": 1}),
         (building.detr, 48, {"Convolution": 5, "Elementwise": 1, "Attention": 1, "Reduction": 1}),
     ],
@@ -66,7 +71,8 @@ def test_what_is_left_to_launch(harness, tmp_path, make, side, expected):
             ),
             "gelu_tanh",
         ),
-        (lambda b, x: b.Mul(x, b.Sigmoid(b.Mul(x, 1.702))), "identity"),
+        (lambda b, x: b.Mul(x, b.Sigmoid(b.Mul(x, 1.702))), "silu"),
+        (lambda b, x: b.Mul(x, b.Sigmoid(b.Add(x, 0.01))), "identity"),
         (lambda b, x: b.Mul(x, b.HardSigmoid(x)), "identity"),
     ],
 )

@@ -123,6 +123,10 @@ ON_DEVICE = {
 NEWER = {
     "GroupNormalization": (21, lambda b, x: b.GroupNormalization(x, b.normal(4), b.normal(4), num_groups=2)),
     "RMSNormalization": (23, lambda b, x: b.RMSNormalization(x, b.normal(6, 8), axis=-2)),
+    "RotaryEmbedding": (
+        23,
+        lambda b, x: b.RotaryEmbedding(x, b.normal(2, 6, 2), b.normal(2, 6, 2), rotary_embedding_dim=4),
+    ),
     "Attention": (23, lambda b, x: b.Attention(x, b.Neg(x), b.Relu(x), b.normal(6, 6))),
     "Swish": (24, lambda b, x: b.Swish(x, alpha=0.5)),
 }

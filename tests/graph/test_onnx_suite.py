@@ -128,4 +128,4 @@ def test_none_is_wrong_and_just_the_known_ones_are_refused(harness, tmp_path):
     assert refusals.keys() == expected.keys()
     assert not {name: refusals[name] for name, words in expected.items() if words not in refusals[name]}
     # Cases are chosen by the operators that clserve has, so losing an operator would lose its cases quietly.
-    assert len(cases()) >= 1215
+    assert len(cases()) >= 1223

@@ -19,6 +19,7 @@ from clserve.kernels.network.pool import Pool
 from clserve.kernels.network.range_check import NOT_ZERO, Domain, RangeCheck, RowLayout
 from clserve.kernels.network.reduction import NORMALISATIONS, Reduction
 from clserve.kernels.network.resize import Resize
+from clserve.kernels.network.rotation import Rotation
 from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
 from clserve.kernels.network.table import NETWORK_OPERATIONS
@@ -140,7 +141,18 @@ def attention(random, layout=None):
 
     bias, target = pick(random, None, matrices(count, length)), anyhow(random, (*batch, count, value_depth))
     keys = matrices(length, depth).transposed((*range(len(batch)), -1, -2))
-    return Attention(matrices(count, depth), target, keys, matrices(length, value_depth), bias, 0.2)
+    guard = pick(random, "none", "hidden", "nan") if bias else "none"
+    return Attention(matrices(count, depth), target, keys, matrices(length, value_depth), bias, 0.2, guard=guard)
+
+
+def rotation(random):
+    span, count = pick(random, 1, 1, 3, 4, 16), pick(random, 1, 2)
+    shape = (*lengths(random, random.integers(4), 3), 2 * span * pick(random, 1, 2, 5))
+    tables = (
+        images(random, (*(pick(random, each, 1) for each in shape[:-1]), shape[-1])).broadcast(shape) for _ in range(2)
+    )
+    second = images(random, shape) if count == 2 else None
+    return Rotation(images(random, shape), images(random, (count, *shape)), second, *tables, span)
 
 
 def dense(random, shape, dtype):
@@ -229,6 +241,7 @@ DRAWS = (
     reduction,
     matrix_product,
     attention,
+    rotation,
     combination,
     gather,
     scatter,
@@ -274,7 +287,7 @@ def halved(random, operation):
     return operation.with_types(reads[: len(operation.float_reads)], target)
 
 
-@pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise, attention])
+@pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise, attention, rotation])
 def test_random_operations_on_halves(harness, draw):
     random = np.random.default_rng(1)
     for _ in range(4 if harness.simulated else 60):

@@ -4,19 +4,23 @@ Convolutions, pools and resizing have channels last. Every other layer takes any
 network is converted only at its edges.
 """
 
+from bisect import bisect
 from copy import copy
+from math import prod
 
 from ...graph import layers
+from ...graph.fused_layers import Rotating
 from ...graph.typed_layers import Calling, Combining, Scattering
 from ...graph.values import LayerGraph, Value
-from ...kernels.network.strided import Strided
 from ...tensor import Shape
 
 
 def required_order(value: Value) -> Shape | None:
     """For a layer whose kernel needs the last of these axes to lie side by side, in its source and its target."""
     layer = value.layer
-    if isinstance(layer, Calling | Scattering) or (isinstance(layer, layers.Convolving) and not layer.window):
+    if isinstance(layer, Calling | Scattering | Rotating) or (
+        isinstance(layer, layers.Convolving) and not layer.window
+    ):
         return tuple(range(value.rank))
     takes_images = isinstance(layer, layers.Convolving | layers.Pooling | layers.Resizing | layers.Sampling)
     return layers.CHANNELS_LAST if takes_images else None
@@ -34,21 +38,41 @@ def _leader(value: Value) -> Value | None:
     return max(variables, key=lambda each: each.spec.size, default=None)
 
 
-def copied_order(value: Value, source: Strided) -> Shape:
-    """For the source of a reshape that no view expresses. Images whose channels were last keep them so."""
-    rank = len(source.shape)
-    if value.rank == 4 and source.shape[:1] + source.shape[-2:] == value.shape[:1] + value.shape[2:] and rank > 4:
-        return (0, rank - 2, rank - 1, *range(1, rank - 2)) if source.order[-1] < rank - 2 else tuple(range(rank))
-    return tuple(range(rank))
+def _wanted_orders(graph: LayerGraph) -> dict[Value, Shape]:
+    """How the layers that read a value, or read what follows its layout, would have it lie."""
+    wanted: dict[Value, Shape] = {}
+    for value in reversed(graph.layers()):
+        if not (order := required_order(value) or wanted.get(value)):
+            continue
+        if isinstance(layer := value.layer, layers.Transposing):
+            wanted.setdefault(value.inputs[0], tuple([layer.order[axis] for axis in order]))
+        elif not isinstance(layer, layers.Reshaping):
+            for each in value.inputs[:1] if isinstance(layer, layers.Sampling) else value.inputs:
+                if each.layer and each.rank == value.rank:
+                    wanted.setdefault(each, order)
+    return wanted
+
+
+def _before_reshape(order: Shape, source: Shape, shape: Shape) -> Shape:
+    """An order of the source's axes in which a reshape is a view, and lies as nearly as it can in this order."""
+    # Axes that the reshape mixes stay together, and go where the innermost of those that they become does.
+    starts, source_starts = ([prod(each[:axis]) for axis in range(len(each))] for each in (shape, source))
+    bounds = sorted({*starts} & {*source_starts})
+    places = {bisect(bounds, starts[axis]): place for place, axis in enumerate(order) if shape[axis] > 1}
+    return tuple(sorted(range(len(source)), key=lambda axis: places.get(bisect(bounds, source_starts[axis]), -1)))
 
 
 def choose_layouts(graph: LayerGraph) -> LayerGraph:
     layouts = {value: value.layout() for value in graph.inputs.values()}
     orders: dict[Value, Shape] = {}
+    wanted: dict[Value, Shape] = {}
     for value in graph.layers():
         if isinstance(value.layer, layers.ViewLayer):
             source = layouts[first := value.inputs[0]]
-            viewed = value.layer.view(source) or value.layer.view(first.layout(copied_order(value, source)))
+            if not (viewed := value.layer.view(source)):
+                wanted = wanted or _wanted_orders(graph)
+                orders[value] = _before_reshape(wanted.get(value, tuple(range(value.rank))), first.shape, value.shape)
+                viewed = value.layer.view(first.layout(orders[value]))
             assert viewed
             layouts[value] = viewed
         else:

@@ -1,12 +1,12 @@
-"""Recognises what exporters write out in parts: activations, layer normalisation, attention and expectations."""
+"""Recognises what exporters write out in parts: activations, layer normalisation and expectations."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from ...graph.expressions import binary, broadcast, filled, reshape, transpose, unary
-from ...graph.layers import Attending, Chain, Convolving, Multiplying, Reducing, Reshaping, Transposing
+from ...graph.expressions import binary, filled, reshape, scaled, transpose, unary
+from ...graph.layers import Chain, Convolving, Reducing, Transposing
 from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.network.functions import Function
 from ...kernels.network.window import Window
@@ -17,15 +17,13 @@ _PROBES = np.concatenate([np.linspace(-8, 8, 257), np.geomspace(9, 1e12, 24), -n
 _ACTIVATIONS = {name: Function(name).apply(_PROBES) for name in ("silu", "hard_swish", "gelu", "gelu_tanh", "mish")}
 # GELU by tanh is the longest.
 _MAX_PARTS = 10
-# Elements in a sum of constant biases, which may have to be laid out for every image and head.
-_MAX_BIAS = 2**20
 
 
 def only_function(value: Value) -> Function | None:
     return value.layer.functions[0] if isinstance(value.layer, Chain) and len(value.layer.functions) == 1 else None
 
 
-def _is(value: Value, name: str, has_tensor: bool = False) -> bool:
+def is_function(value: Value, name: str, has_tensor: bool = False) -> bool:
     if (function := only_function(value)) is None:
         return False
     return function.name == name and function.has_tensor == has_tensor and not function.is_reversed
@@ -67,6 +65,16 @@ def recognise_activations(graph: LayerGraph) -> LayerGraph:
     return graph.rewritten(Chain, rule)
 
 
+def _swish(value: Value, readers: Readers) -> Value | None:
+    """x * sigmoid(a * x), which is CLIP's GELU, is SiLU between two scales that the layers around it can take."""
+    for own, gate in (value.inputs, value.inputs[::-1]) if is_function(value, "multiply", True) else ():
+        if is_function(gate, "sigmoid") and is_function(inner := gate.inputs[0], "multiply") and inner.inputs[0] is own:
+            slope = only_function(inner)
+            if slope and 1 < slope.alpha < 4 and readers[gate] == readers[inner] == 1:
+                return scaled(unary("silu", inner), 1 / slope.alpha)
+    return None
+
+
 def _mean_of(value: Value) -> tuple[Value, int] | None:
     layer = value.layer
     return (value.inputs[0], layer.axis) if isinstance(layer, Reducing) and layer.mode == "mean" else None
@@ -76,68 +84,28 @@ def _layer_normalisation(value: Value, readers: Readers) -> Value | None:
     """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon), where the difference may be written twice."""
 
     def centred(apart: Value) -> tuple[Value, int] | None:
-        mean = _mean_of(apart.inputs[1]) if _is(apart, "subtract", True) else None
+        mean = _mean_of(apart.inputs[1]) if is_function(apart, "subtract", True) else None
         return mean if mean and mean[0] is apart.inputs[0] else None
 
-    if not (_is(value, "divide", True) and _is(value.inputs[1], "sqrt") and (found := centred(value.inputs[0]))):
+    if not (
+        is_function(value, "divide", True)
+        and is_function(value.inputs[1], "sqrt")
+        and (found := centred(value.inputs[0]))
+    ):
         return None
     steadied = value.inputs[1].inputs[0]
     epsilon = only_function(steadied)
-    if not (epsilon and _is(steadied, "add") and (variance := _mean_of(steadied.inputs[0]))):
+    if not (epsilon and is_function(steadied, "add") and (variance := _mean_of(steadied.inputs[0]))):
         return None
     (source, axis), (square, along) = found, variance
-    if not (along == axis and _is(square, "multiply", True) and all(centred(each) == found for each in square.inputs)):
+    if not (
+        along == axis
+        and is_function(square, "multiply", True)
+        and all(centred(each) == found for each in square.inputs)
+    ):
         return None
     places = source.shape[axis : axis + 1]
     return apply(Reducing("layer_norm", axis, epsilon.alpha), source, filled(places, 1), filled(places, 0))
-
-
-def _unbiased(scores: Value, readers: Readers) -> tuple[Value, Value | None]:
-    """And the sum of what was added to them. Swin adds a constant mask between two reshapes."""
-    shape, bias = scores.shape, None
-    while readers[scores] == 1:
-        if isinstance(scores.layer, Reshaping):
-            scores = scores.inputs[0]
-            continue
-        if not (_is(scores, "add", True) and scores.inputs[0].shape == scores.shape):
-            break
-        added = scores.inputs[1]
-        if (bias or scores.shape != shape) and not (added.is_constant and scores.spec.size <= _MAX_BIAS):
-            break
-        added = added if scores.shape == shape else reshape(broadcast(added, scores.shape), shape)
-        scores, bias = scores.inputs[0], binary("add", bias, added) if bias else added
-    return scores, bias
-
-
-def _attention(value: Value, readers: Readers) -> Value | None:
-    weights, values = value.inputs
-    turn = Transposing((*range(value.rank - 2), value.rank - 1, value.rank - 2))
-    if values.layer == turn and readers[values] == 1 and weights.rank == value.rank:
-        # Ultralytics has its values in columns, and on the left.
-        turned = _attention(apply(Multiplying(), values.inputs[0], apply(turn, weights)), readers)
-        return turned and apply(turn, turned)
-    if weights.layer != Reducing("softmax", weights.rank - 1, 1.0) or readers[weights] > 1:
-        return None
-
-    def unscaled(scaled: Value, scale: float) -> tuple[Value, float]:
-        if isinstance(scaled.layer, Transposing):
-            source, own = unscaled(scaled.inputs[0], scale)
-            if source is not scaled.inputs[0]:
-                return apply(scaled.layer, source), own
-        while (function := only_function(scaled)) and function.alpha > 0 and readers[scaled] == 1:
-            if not (_is(scaled, "multiply") or _is(scaled, "divide")):
-                break
-            scale = scale * function.alpha if function.name == "multiply" else scale / function.alpha
-            scaled = scaled.inputs[0]
-        return scaled, scale
-
-    scores, bias = _unbiased(weights.inputs[0], readers)
-    scores, scale = unscaled(scores, 1.0)
-    if not isinstance(scores.layer, Multiplying) or readers[scores] > 1 or scores.shape != weights.shape:
-        return None
-    queries, scale = unscaled(scores.inputs[0], scale)
-    keys, scale = unscaled(scores.inputs[1], scale)
-    return apply(Attending(scale), queries, keys, values, *filter(None, [bias])) if 1e-12 < scale < 1e12 else None
 
 
 def _expectation(value: Value, readers: Readers) -> Value | None:
@@ -155,5 +123,5 @@ def _expectation(value: Value, readers: Readers) -> Value | None:
 
 
 def recognise_patterns(graph: LayerGraph) -> LayerGraph:
-    graph = recognise_activations(graph).rewritten(Chain, _layer_normalisation)
-    return graph.rewritten(Multiplying, _attention).rewritten(Convolving, _expectation)
+    graph = recognise_activations(graph).rewritten(Chain, lambda *both: _layer_normalisation(*both) or _swish(*both))
+    return graph.rewritten(Convolving, _expectation)

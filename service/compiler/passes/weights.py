@@ -6,7 +6,7 @@ from ...graph.expressions import binary, broadcast, filled, join, reshape
 from ...graph.layers import Chain, Convolving, Padding, Reducing, spliced
 from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.network.window import NO_EPILOGUE
-from .patterns import only_function
+from .patterns import is_function, only_function
 
 
 def _padding_into_convolution(value: Value, readers: Readers) -> Value | None:
@@ -36,7 +36,7 @@ def _padding_as_joins(value: Value, readers: Readers) -> Value | None:
     return padded
 
 
-def _scales_and_biases(value: Value, readers: Readers) -> Value | None:
+def folded_into_source(value: Value, readers: Readers) -> Value | None:
     function = only_function(value)
     if not function or function.is_reversed or function.name not in ("add", "subtract", "multiply", "divide"):
         return None
@@ -63,7 +63,19 @@ def _scales_and_biases(value: Value, readers: Readers) -> Value | None:
     return folded
 
 
+def _scale_before(value: Value, readers: Readers) -> Value | None:
+    """One far from 1 stays, since it may be what keeps the source or the weights within the range of halves."""
+    source, weights, scales, *rest = value.inputs
+    function = only_function(source)
+    if not (function and is_function(source, function.name) and function.name in ("multiply", "divide")):
+        return None
+    if readers[source] > 1 or not 0.25 <= abs(function.alpha) <= 4:
+        return None
+    scales = binary(function.name, scales, filled((), function.alpha))
+    return value.computed_by(value.layer, (source.inputs[0], weights, scales, *rest))
+
+
 def fold_into_weights(graph: LayerGraph) -> LayerGraph:
     if graph.layers(Padding):
         graph = graph.rewritten(Convolving, _padding_into_convolution).rewritten(Padding, _padding_as_joins)
-    return graph.rewritten(Chain, _scales_and_biases)
+    return graph.rewritten(Chain, folded_into_source).rewritten(Convolving, _scale_before)

@@ -1,4 +1,4 @@
-"""Matrix products, sums of products by Einstein's notation, and attention."""
+"""Matrix products, sums of products by Einstein's notation, attention and rotary embeddings."""
 
 from collections import Counter
 from math import inf, prod
@@ -7,7 +7,9 @@ from typing import NamedTuple
 from ..expressions import (
     binary,
     broadcast,
+    chosen_along,
     compared,
+    join,
     moved_last,
     number_like,
     places,
@@ -117,6 +119,12 @@ def _heads(value: Value, count: int) -> Value:
     return transpose(reshape(value, (batch, length, count, width // count)), (0, 2, 1, 3))
 
 
+def _like(given: Value, heads: Value) -> Value:
+    """With the heads joined again, if they were given so."""
+    batch, count, length, depth = heads.shape
+    return heads if given.rank == 4 else reshape(transpose(heads, (0, 2, 1, 3)), (batch, length, count * depth))
+
+
 @operator(
     "Attention",
     variables=4,
@@ -161,6 +169,38 @@ def attention(
     if mask:
         # A query that may see no key gives zeros.
         mixed = where(compared("equal", reduction("max", mask, range(mask.rank)[-1:]), hidden), zero, mixed)
-    return (
-        mixed if queries.rank == 4 else reshape(transpose(mixed, (0, 2, 1, 3)), (batch, length, heads * mixed.shape[3]))
-    )
+    return _like(queries, mixed)
+
+
+@operator("RotaryEmbedding", variables=4, interleaved=(0, 1))
+def rotary_embedding(
+    value: Value,
+    cosines: Value,
+    sines: Value,
+    positions: Value | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    *leading, depth = (split := _heads(value, num_heads)).shape
+    half, odd = divmod(width := rotary_embedding_dim or depth, 2)
+    require(0 < width <= depth and not odd, f"it cannot turn {width} of a head's {depth} channels in pairs")
+
+    def for_each_head(table: Value) -> Value:
+        table = chosen_along(table, positions, 0) if positions else table
+        require(table.rank == 3 and table.shape[2] == half, f"its angles, {table.spec}, are not for {half} pairs")
+        return reshape(table, (table.shape[0], 1, *table.shape[1:]))
+
+    cosines, sines, turning = for_each_head(cosines), for_each_head(sines), take(split, {3: range(width)})
+    sides = (range(0, width, 2), range(1, width, 2)) if interleaved else (range(half), range(half, width))
+    first, second = (take(turning, {3: each}) for each in sides)
+    parts = [
+        binary("subtract", binary("multiply", first, cosines), binary("multiply", second, sines)),
+        binary("add", binary("multiply", first, sines), binary("multiply", second, cosines)),
+    ]
+    if interleaved:
+        parts = [reshape(join([reshape(each, (*leading, half, 1)) for each in parts], 4), turning.shape)]
+    turned = join([join(parts, 3), take(split, {3: range(width, depth)})], 3)
+    require(turned.shape == split.shape, f"its angles, {cosines.spec}, do not fit {value.spec}")
+    return _like(value, turned)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -18,8 +18,18 @@ from .strided import Strided, row_fields
 _MAX_DEPTH, _TILE_QUERIES, _GROUP_SIZE, _LOCAL_BYTES = 64, 16, 256, 27 * 2**10
 
 
-def attend(scale: float, queries: Array, keys: Array, values: Array, bias: Array | float = 0.0) -> Array:
-    return np.asarray(reduce(queries @ keys * scale + bias, "softmax", (-1,), 1.0) @ values)
+# Which queries give zeros instead of NaN: those whose every key is hidden, or all whose weights are NaN.
+# In the order of attention_arguments.cl.
+Guard = Literal["none", "hidden", "nan"]
+
+
+def attend(scale: float, guard: Guard, queries: Array, keys: Array, values: Array, bias: Array | float = 0.0) -> Array:
+    scores = queries @ keys * scale + bias
+    weights = reduce(scores, "softmax", (-1,), 1.0)
+    if guard == "none":
+        return np.asarray(weights @ values)
+    is_blank = np.isnan(weights) if guard == "nan" else np.isneginf(scores)
+    return np.where(is_blank.all(-1, keepdims=True), 0, weights @ values)
 
 
 def can_attend(device: DeviceTraits, *depths: int) -> bool:
@@ -38,6 +48,8 @@ class Attention(SingleKernel):
     scale: float
     # The network is in float16, so the factors of its products may be rounded to halves.
     may_round: bool = False
+    # Only with a bias.
+    guard: Guard = "none"
 
     @property
     def reads(self) -> Sequence[Strided | None]:
@@ -76,7 +88,8 @@ class Attention(SingleKernel):
         tensors = self.source, self.keys, self.values, self.bias or self.target, self.target
         batch, accesses = row_fields(tensors, -2)
         (count, depth), (length, value_depth) = self.source.shape[-2:], self.values.shape[-2:]
-        fields = [*batch, count, length, depth, value_depth, float(self.scale), self.bias is not None]
+        fields = [*batch, count, length, depth, value_depth, float(self.scale)]
+        fields.append(1 + get_args(Guard).index(self.guard) if self.bias else 0)
         for access, tensor in zip(accesses, tensors, strict=True):
             fields += *access, tensor.steps[-1], tensor.is_half, self.is_in_runs(tensor, 4)
         return pack(*fields)
@@ -95,8 +108,14 @@ class Attention(SingleKernel):
         yield from (each.with_types(reads, self.target.dtype) for each in samples)
         yield from in_halves(Attention.samples[:2]) if self.has_halves else ()
 
+    def random_inputs(self, random: np.random.Generator) -> list[Array | None]:
+        inputs = super().random_inputs(random)
+        if self.bias and self.guard != "none" and (bias := inputs[3]) is not None:
+            self.bias.within(bias)[..., 0, :] = -np.inf
+        return inputs
+
     def define(self, *arrays: Array) -> Array:
-        return attend(self.scale, *arrays)
+        return attend(self.scale, self.guard, *arrays)
 
 
 def _sample(count: int, length: int, depth: int, value_depth: int, is_biased: bool) -> Attention:
@@ -114,7 +133,7 @@ def _sample(count: int, length: int, depth: int, value_depth: int, is_biased: bo
 Attention.samples = (
     _sample(35, 150, 32, 24, False),
     _sample(3, 5, 7, 61, True),
-    _sample(17, 21, 64, 3, True),
-    _sample(2, 9, 18, 5, True),
+    replace(_sample(17, 21, 64, 3, True), guard="nan"),
+    replace(_sample(2, 9, 18, 5, True), guard="hidden"),
 )
 Attention.half_samples = in_halves([replace(each, may_round=True) for each in Attention.samples[:3]])[:3]

@@ -17,11 +17,12 @@ from .pool import Pool
 from .range_check import RangeCheck
 from .reduction import Reduction
 from .resize import Resize
+from .rotation import Rotation
 from .scans import Scan, TopK
 from .typed import Combination
 from .winograd import WINOGRAD_VARIANTS, Winograd
 
-_OF_FLOATS = MatrixProduct, Attention, Pool, Resize, Elementwise, Reduction, GridSample
+_OF_FLOATS = MatrixProduct, Attention, Pool, Resize, Elementwise, Reduction, GridSample, Rotation
 _OF_ANY_TYPE = Combination, Gather, Scatter, RangeCheck, Scan, TopK
 
 SINGLE_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
@@ -32,7 +33,7 @@ SINGLE_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any
 # These are built when a model in float16 first needs them.
 HALF_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
     "convolution in float16": ([Convolution.half_samples[place] for place in (0, 7, 10, 12)], CONVOLUTION_VARIANTS),
-    **{f"{each.name} in float16": (each.half_samples[:2], GENERAL) for each in (Pool, Resize, Elementwise)},
+    **{f"{each.name} in float16": (each.half_samples[:2], GENERAL) for each in (Pool, Resize, Elementwise, Rotation)},
     "attention in float16": (Attention.half_samples, ATTENTION_VARIANTS),
     "reduction in float16": (Reduction.half_samples[:1], GENERAL),
 }
