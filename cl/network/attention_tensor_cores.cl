@@ -103,6 +103,6 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
     for (int column = LANE % (2 * WARPS); column < value_depth && top + row < count; column += 2 * WARPS) {
         float sum = 0.0f;
         EACH_OF(other, WARPS) sum += shares[other] * shared[other][row][column];
-        store_one(sum / whole, target, PLACE_IN(target, top + row, column), arguments.target.is_half);
+        store_one(GUARDED(sum / whole, whole), target, PLACE_IN(target, top + row, column), arguments.target.is_half);
     }
 }
