@@ -118,9 +118,9 @@ def _masked_as_swin(b, x):
 
 
 def _too_deep_to_fuse(b, x):
-    rows = b.Reshape(x, [2, 4, 72])
-    scores = b.Div(b.MatMul(rows, b.Transpose(rows, perm=[0, 2, 1])), 9.0)
-    return b.MatMul(b.Softmax(b.Add(scores, b.normal(4, 4))), rows)
+    rows = b.Reshape(x, [1, 2, 288])
+    scores = b.Div(b.MatMul(rows, b.Transpose(rows, perm=[0, 2, 1])), 17.0)
+    return b.MatMul(b.Softmax(b.Add(scores, b.normal(2, 2))), rows)
 
 
 # Each with its launches. Most of the copies turn the input or the output.

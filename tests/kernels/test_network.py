@@ -133,7 +133,7 @@ def matrix_product(random):
 
 def attention(random, layout=None):
     batch, (count, length) = lengths(random, random.integers(3), 2), (pick(random, 1, 16, 37, 140) for _ in range(2))
-    depth, value_depth = (pick(random, 1, 13, 32, 50, 64) for _ in range(2))
+    depth, value_depth = (pick(random, 1, 13, 32, 50, 64, 64, 72, 104, 128, 256) for _ in range(2))
     layout = layout or pick(random, anyhow, images)
 
     def matrices(*sides):
@@ -354,6 +354,14 @@ def test_attention_on_the_best_variants_that_the_device_has_with_keys_hidden(har
             operation.bias.within(trial.inputs["input 3"])[..., : operation.keys.shape[-1] // 2] = -np.inf
             trial = replace(trial, expected={"output 0": operation.evaluate(list(trial.inputs.values()))})
         assert harness.executor.fault(trial, harness.programs([candidate])) is None, operation
+
+
+@pytest.mark.parametrize("traits", [{"has_tensor_cores": True}, {"max_group_size": 64}], ids=["ahead", "small"])
+def test_attention_in_its_other_forms_for_gpus(harness, traits):
+    random, device = np.random.default_rng(2), harness.device._replace(kind="gpu", **traits)
+    for _ in range(2 if harness.simulated else 30):
+        operation = attention(random)
+        assert harness.fault(Candidate.of(operation, GENERAL[0], device)) is None, operation
 
 
 def test_winograd_however_the_cores_share_it(harness):

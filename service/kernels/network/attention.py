@@ -14,8 +14,8 @@ from .operation import SingleKernel, in_halves
 from .reduction import reduce
 from .strided import Strided, row_fields
 
-# As in attention.cl, with its largest work-group.
-_MAX_DEPTH, _TILE_QUERIES, _GROUP_SIZE, _LOCAL_BYTES = 64, 16, 256, 27 * 2**10
+# As in attention.cl: the depth on a CPU, and on a GPU the local memory for each size of work-group.
+_MAX_DEPTH, _LOCAL_BYTES = 256, {128: 20 * 2**10, 64: 15 * 2**10}
 
 
 # Which queries give zeros instead of NaN: those whose every key is hidden, or all whose weights are NaN.
@@ -32,9 +32,14 @@ def attend(scale: float, guard: Guard, queries: Array, keys: Array, values: Arra
     return np.where(is_blank.all(-1, keepdims=True), 0, weights @ values)
 
 
+def _group_size(device: DeviceTraits) -> int:
+    """On a GPU, or 0 if none fits."""
+    fitting = (size for size, needed in _LOCAL_BYTES.items() if needed <= device.local_memory_bytes)
+    return next((size for size in fitting if size <= device.max_group_size), 0)
+
+
 def can_attend(device: DeviceTraits, *depths: int) -> bool:
-    has_room = device.max_group_size >= _GROUP_SIZE and device.local_memory_bytes >= _LOCAL_BYTES
-    return max(depths) <= _MAX_DEPTH and (device.kind == "cpu" or has_room)
+    return max(depths) <= _MAX_DEPTH and (device.kind == "cpu" or _group_size(device) > 0)
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Attention(SingleKernel):
 
     @property
     def tiles(self) -> int:
-        return self.target.leading(-2).size * ceiling(self.target.shape[-2], _TILE_QUERIES)
+        return self.target.leading(-2).size * ceiling(self.target.shape[-2], 16)
 
     def is_in_runs(self, tensor: Strided, count: int) -> bool:
         """Whether one of its factors can be read this many at a time along the depth."""
@@ -95,12 +100,16 @@ class Attention(SingleKernel):
         return pack(*fields)
 
     def refusal(self, device: DeviceTraits) -> str | None:
-        has_room = device.kind == "cpu" or device.local_memory_bytes >= _LOCAL_BYTES
-        return None if has_room else f"it needs {_LOCAL_BYTES} bytes of local memory"
+        has_room = device.kind == "cpu" or _group_size(device)
+        return None if has_room else f"it needs work-groups of 64, and {_LOCAL_BYTES[64]} bytes of local memory"
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
-        grid = Grid(ceiling(self.arithmetic, 2**20), self.tiles, _GROUP_SIZE)
-        return grid.dispatch("network/attention.cl", device, self.arguments, **self.constants)
+        (count, columns), size, constants = self.target.shape[-2:], _group_size(device) or 64, self.constants
+        if device.kind == "gpu":
+            constants |= {"WIDE": columns > 64, "AHEAD": device.has_tensor_cores}
+        tiles = self.target.leading(-2).size * ceiling(count, size // 4) * ceiling(columns, 128)
+        grid = Grid(ceiling(self.arithmetic, 2**20), tiles, size)
+        return grid.dispatch("network/attention.cl", device, self.arguments, **constants)
 
     def small_cases(self) -> Iterator["Attention"]:
         reads = [each.dtype for each in (self.source, self.keys, self.values)]
@@ -135,5 +144,7 @@ Attention.samples = (
     _sample(3, 5, 7, 61, True),
     replace(_sample(17, 21, 64, 3, True), guard="nan"),
     replace(_sample(2, 9, 18, 5, True), guard="hidden"),
+    replace(_sample(34, 70, 72, 72, True), guard="nan"),
+    _sample(3, 18, 131, 137, False),
 )
 Attention.half_samples = in_halves([replace(each, may_round=True) for each in Attention.samples[:3]])[:3]
