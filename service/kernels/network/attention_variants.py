@@ -19,6 +19,8 @@ class TensorCores(Variant[Attention]):
             return "it needs NVIDIA's tensor cores, and a network in float16"
         if device.max_group_size < 256:
             return f"it needs work-groups of {256}"
+        if max(operation.source.shape[-1], operation.values.shape[-1]) > 64:
+            return "it takes heads up to 64 deep"
         is_paired = operation.is_in_runs(operation.source, 2) and operation.is_in_runs(operation.keys, 2)
         return None if is_paired else "it needs queries and keys whose elements lie in pairs"
 
