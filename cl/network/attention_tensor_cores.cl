@@ -174,7 +174,8 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
         const float share = reciprocal(total[row]);
         EACH_OF(eight, 2 * STEPS) {
             const int column = 8 * eight + pair, place = PLACE_IN(target, top + 8 * row, column);
-            const float low = sums[eight][2 * row] * share, high = sums[eight][2 * row + 1] * share;
+            float low = sums[eight][2 * row] * share, high = sums[eight][2 * row + 1] * share;
+            if (BIASED) low = GUARDED(low, total[row]), high = GUARDED(high, total[row]);
             if (column >= value_depth) continue;
             if (arguments.target.is_half && arguments.target.is_aligned) {
                 *(__global uint *)((__global half *)target + place) = paired(low, high);

@@ -16,6 +16,7 @@
 #define VALUE_ROW (TILE_PIXELS + (QUADS < 8 ? 8 / QUADS : 1))
 #define WEIGHT_BLOCK (4 * DEPTH + 4)
 #define STAGE (QUADS * VALUE_ROW + TILE_CHANNELS / 16 * WEIGHT_BLOCK)
+#define LOCAL_BYTES (16 * GREATEST(STAGES * STAGE, SLICES > 1 ? SLICES * TILE_PIXELS * TILE_QUADS : 0))
 #define VALUE_LOADS ((TILE_PIXELS * QUADS + GROUP_SIZE - 1) / GROUP_SIZE)
 #define WEIGHT_LOADS ((DEPTH * TILE_QUADS + GROUP_SIZE - 1) / GROUP_SIZE)
 
@@ -48,7 +49,8 @@ KERNEL convolution_tiles(__global const float *restrict source, __global const f
                          __global const float *restrict residual, __global float *restrict target,
                          const Window arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, weights); PLACE(2, residual); PLACE(3, target);
-    __local float4 shared[GREATEST(STAGES * STAGE, SLICES > 1 ? SLICES * TILE_PIXELS * TILE_QUADS : 0)];
+    LOCAL_MEMORY(memory, LOCAL_BYTES);
+    __local float4 *shared = (__local float4 *)memory;
     const uint channels = SHAPE(channels), groups = SHAPE(groups), padded = (channels + 31) & ~31u;
     const uint terms = SHAPE(window_height) * SHAPE(window_width) * SHAPE(source_channels);
     const uint panels = (channels + TILE_CHANNELS - 1) / TILE_CHANNELS, rest = GROUP / panels;
@@ -63,6 +65,7 @@ KERNEL convolution_tiles(__global const float *restrict source, __global const f
     UNROLL for (uint pixel = 0; pixel < ITEM_PIXELS; pixel++)
         UNROLL for (uint part = 0; part < ITEM_QUADS; part++) sums[pixel][part] = 0.0f;
 
+    AWAIT_INPUTS();
     FETCH(0)
     _Pragma("nounroll") for (uint done = 0; done < terms; done += DEPTH) {
         __local float4 *tile = shared + done / DEPTH % STAGES * STAGE, *kept_weights = tile + QUADS * VALUE_ROW;

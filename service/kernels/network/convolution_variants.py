@@ -7,7 +7,7 @@ from ..launch import Grid, ceiling, kernel
 from ..variant import GeneralVariant, Tuning
 from .convolution import Convolution
 from .convolution_constants import alignments, fixed_constants
-from .depthwise import depthwise_dispatch
+from .depthwise import depthwise_dispatch, depthwise_tunables
 from .sub_groups import SubGroupTile, fetching
 from .tensor_cores import SpecialisedTensorCores, TensorCores
 from .tiles import DIVISIONS, TILES, Item, Tile, multiplies_halves, tiles_by_time, work_groups
@@ -22,13 +22,15 @@ class General(GeneralVariant[Convolution]):
 
     def tunables(self, operation: Convolution, device: DeviceTraits) -> Mapping[str, tuple[int, ...]]:
         if operation.is_depthwise:
-            return {}
+            return depthwise_tunables(operation, operation.form_for(device), self.specialised)
         if operation.form_for(device).kind == "cpu":
             return {"chunk_bytes": (_CHUNK_BYTES, _CHUNK_BYTES // 4, _CHUNK_BYTES * 4)}
         return {"tile": tiles_by_time(operation, device)}
 
     def joins_sequences(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> bool:
-        return operation.is_depthwise or device.kind == "cpu"
+        if "tile" not in tuning:
+            return True
+        return isinstance(tile := DIVISIONS[tuning["tile"]], Tile) and tile.item_pixels * tile.item_channels <= 32
 
     def _constants(self, operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
         halves = {"HALVES": 1} if operation.half_weights else {}
@@ -37,7 +39,7 @@ class General(GeneralVariant[Convolution]):
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         source, window, device = operation.source, operation.window, operation.form_for(device)
         if operation.is_depthwise:
-            return depthwise_dispatch(operation, device, self._constants(operation, {}))
+            return depthwise_dispatch(operation, device, tuning, self._constants(operation, {}))
         if device.kind == "cpu":
             is_planar = not source.runs_along(3)
             own = {

@@ -3,16 +3,23 @@
 from collections.abc import Mapping
 
 from ...plan import DeviceTraits, Dispatch
+from ..variant import Tunables, Tuning
 from .convolution import Convolution
 from .window import dispatch_by_vectors
 
 
-def depthwise_dispatch(operation: Convolution, device: DeviceTraits, constants: Mapping[str, int]) -> Dispatch:
-    tensors, strip = (operation.target, operation.source, operation.residual), 1
-    if device.kind == "gpu" and "SPECIALISED" in constants and operation.window.dilations[1] == 1:
-        # Neighbouring pixels share most of what they read, but a GPU must have enough work items to hide its latency.
-        quads = operation.target.size // 4
-        strip = next((each for each in (4, 2) if quads >= each * 256 * device.compute_units), 1)
-        constants = {**constants, "STRIP": strip}
+def depthwise_tunables(operation: Convolution, device: DeviceTraits, is_specialised: bool) -> Tunables:
+    """Neighbouring pixels share most of what they read, but a GPU must have enough work items to hide its latency."""
+    if device.kind == "cpu" or not is_specialised:
+        return {}
+    most = max(operation.target.size // (1024 * device.compute_units), 1)
+    return {"strip": tuple(sorted((4, 2, 1), key=lambda strip: strip > most))}
+
+
+def depthwise_dispatch(
+    operation: Convolution, device: DeviceTraits, tuning: Tuning, constants: Mapping[str, int]
+) -> Dispatch:
+    tensors, strip = (operation.target, operation.source, operation.residual), tuning.get("strip", 1)
+    own = {"STRIP": strip} if strip > 1 else {}
     arguments, taps = operation.arguments({}), operation.window.taps
-    return dispatch_by_vectors("network/depthwise.cl", device, arguments, taps, tensors, strip, **constants)
+    return dispatch_by_vectors("network/depthwise.cl", device, arguments, taps, tensors, strip, **constants, **own)

@@ -74,6 +74,9 @@ class General(RowsVariant[Winograd]):
     general = True
     usual_efficiency = 0.5
 
+    def joins_sequences(self, operation: Winograd, device: DeviceTraits, tuning: Tuning) -> bool:
+        return True
+
     def dispatch(self, operation: Winograd, device: DeviceTraits, tuning: Tuning) -> Stages:
         source, target, cores = operation.source, operation.target, device.compute_units
         tiles, depth = tiles_of(target), source.shape[3]
