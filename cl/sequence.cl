@@ -44,7 +44,7 @@ PART void await_earlier_parts(const Turn turn) {
 #include "nvidia.cl"
 
 #define TURN_OF(part) \
-    (Turn){ticket - TABLE.firsts[part], TABLE.counts[part], TABLE.firsts[part], counters, memory}
+    (Turn){ticket - TABLE.firsts[part], TABLE.firsts[part + 1] - TABLE.firsts[part], TABLE.firsts[part], counters, memory}
 
 #if GROUP_SIZE == 1
 // Each core takes tickets until there are none. About a millisecond of waiting means that another core has lost its
@@ -86,13 +86,12 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void sequence(POINTERS, 
         const Turn turn = TURN_OF(part); \
         if (get_local_id(0) >= group_size) return; \
         if (!awaits) AWAIT_INPUTS(); \
-        if (turn.group < turn.groups) call; \
-        else if (awaits) AWAIT_INPUTS(); \
+        call; \
     } else
 
 __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sequence(POINTERS, volatile __global uint *counters,
                                                                                const Table table) {
-    DECLARE_LOCAL_MEMORY(memory, LOCAL_BYTES);
+    DECLARE_LOCAL_MEMORY(memory, GREATEST(LOCAL_BYTES, LEAST_BYTES));
     // Both counts start again from zero after the last.
     const uint last = TABLE.firsts[PARTS] - 1;
     uint ticket;

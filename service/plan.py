@@ -83,6 +83,8 @@ class Dispatch(NamedTuple):
     kernel: KernelSpec
     groups: int
     arguments: bytes
+    # Its kernel loops over its work, and so gives the same result with any number of groups.
+    takes_any_grid: bool = False
 
     @property
     def global_size(self) -> int:

@@ -9,44 +9,21 @@
 #include "network/convolution.cl"
 #include "network/tensor_cores.cl"
 
-#define CHUNKS (DEPTH / 8)
 #define ACROSS (TILE_CHANNELS / WARP_CHANNELS)
 #define DOWN (TILE_PIXELS / WARP_PIXELS)
 #define FRAGMENTS (WARP_PIXELS / 16)
 #define BLOCKS (WARP_CHANNELS / 16)
 #define IN_WARPGROUPS (WARPGROUPS && DOWN % 4 == 0)
 #define AHEAD (STAGES - 1 - RUNNING)
-#define VALUE_CHUNKS (TILE_PIXELS * CHUNKS)
-#define WEIGHT_CHUNKS (TILE_CHANNELS * CHUNKS)
+#define WEIGHT_CHUNKS (TILE_CHANNELS * DEPTH / 8)
 #define STAGE (VALUE_CHUNKS + WEIGHT_CHUNKS)
-#define VALUE_LOADS ((VALUE_CHUNKS + GROUP_SIZE - 1) / GROUP_SIZE)
 #define WEIGHT_LOADS ((WEIGHT_CHUNKS + GROUP_SIZE - 1) / GROUP_SIZE)
-// Up to 8 chunks of each pixel lie together, swizzled so that a fragment's rows lie on different banks.
-#define ROW_CHUNKS LEAST(CHUNKS, 8)
-#define VALUE_AT(pixel, chunk) \
-    (((chunk) / 8 * TILE_PIXELS + (pixel)) * ROW_CHUNKS + ((chunk) % 8 ^ (CHUNKS < 8 ? (pixel) / 2 % 4 : (pixel) % 8)))
 
-// A work item fetches one chunk of several pixels. Where it must read them singly, its neighbours have the next pixels.
-#define FETCHERS (GROUP_SIZE / CHUNKS)
-#define BY_PIXELS (!SHAPE(aligned_source) && SHAPE(stride_x) <= 4)
-#define OWN_PIXEL(load) (own_pixel + (load) * FETCHERS)
-#define EACH_VALUE_LOAD EACH_OF(load, VALUE_LOADS) if (TILE_PIXELS % FETCHERS == 0 || OWN_PIXEL(load) < TILE_PIXELS)
-#define OWN_CHUNK(load) (stage + VALUE_AT(OWN_PIXEL(load), own_chunk))
-
-#ifdef SPECIALISED
-#define PAIRS_LOOP UNROLL
-// All work items then fetch from the same tap, which is found once for each warp.
-#define STEPS_IN_TAPS (FIXED_source_channels % DEPTH == 0)
-#define HAS_MASKS (FIXED_window_height * FIXED_window_width < 32)
+#if PATCH_WIDTH
+#include "network/source_patches.cl"
 #else
-#define PAIRS_LOOP _Pragma("nounroll")
-#define STEPS_IN_TAPS 0
-#define HAS_MASKS 0
+#include "network/source_rows.cl"
 #endif
-
-// Finding addresses takes as long as multiplying, so a small window has a bit for each tap that lies on the source.
-#define IS_THERE(term, load) \
-    (SHAPE(is_pointwise) ? terms % DEPTH == 0 || (term) < terms : HAS_MASKS ? (masks[load] >> LEAST(tap, 31u) & 1) != 0 : PRESENT(term, load))
 
 #define FETCH_WEIGHTS(step, stage_number) \
     EACH_OF(load, WEIGHT_LOADS) { \
@@ -56,35 +33,6 @@
         if (FITS(index, WEIGHT_CHUNKS)) \
             start_copy(base + 16 * ((stage_number) * STAGE + VALUE_CHUNKS + SWIZZLED(index)), \
                        blocks + (block * 2 * terms + chunk) + 2 * DEPTH * (step), is_present); \
-    }
-
-#define FETCH_VALUES(step, stage_number) { \
-        const uint term = (step) * DEPTH + 8 * own_chunk, stage = (stage_number) * STAGE; \
-        if (SHAPE(aligned_source) && SHAPE(half_source)) { \
-            const uint skipped = STEPS_IN_TAPS ? 8 * own_chunk : 0; \
-            LOCATE(STEPS_IN_TAPS ? (step) * DEPTH : term); \
-            EACH_VALUE_LOAD start_copy(base + 16 * OWN_CHUNK(load), \
-                                       (__global const half *)source + (corners[load] + (int)skipped + from_corner), IS_THERE(term, load)); \
-        } else if (SHAPE(aligned_source)) { \
-            LOCATE(term); \
-            float4 values[VALUE_LOADS][2]; \
-            EACH_VALUE_LOAD EACH_OF(part, 2) values[load][part] = \
-                IS_THERE(term, load) ? load_four(source, corners[load] + from_corner + 4 * part, false) : (float4)0.0f; \
-            EACH_VALUE_LOAD shared[OWN_CHUNK(load)] = chunk_of(values[load][0], values[load][1]); \
-        } else { \
-            uint4 chunks[VALUE_LOADS] = {0}; \
-            PAIRS_LOOP for (uint pair = 0; pair < 4; pair++) { \
-                float values[VALUE_LOADS][2]; \
-                EACH_OF(part, 2) { \
-                    const uint own = term + 2 * pair + part; \
-                    LOCATE(own); \
-                    EACH_VALUE_LOAD values[load][part] = \
-                        IS_THERE(own, load) ? load_one(source, corners[load] + from_corner, SHAPE(half_source)) : 0.0f; \
-                } \
-                EACH_VALUE_LOAD chunks[load] = (uint4)(chunks[load].yzw, paired(values[load][0], values[load][1])); \
-            } \
-            EACH_VALUE_LOAD shared[OWN_CHUNK(load)] = chunks[load]; \
-        } \
     }
 
 // The sums leave through local memory, one fragment of each warp at a time, so that a work item stores whole chunks.
@@ -117,54 +65,38 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
     const uint terms = SHAPE(window_height) * SHAPE(window_width) * SHAPE(source_channels);
     const uint panels = (channels + TILE_CHANNELS - 1) / TILE_CHANNELS, rest = GROUP / panels;
     const uint first_channel = (GROUP - rest * panels) * TILE_CHANNELS, spare = padded - first_channel;
-    const uint group = rest % groups, first_pixel = rest / groups * TILE_PIXELS;
-    const uint steps = (terms + DEPTH - 1) / DEPTH, base = address_of(shared);
+    const uint group = rest % groups, tile = rest / groups;
+    const uint steps = (terms + DEPTH - 1) / DEPTH, base = address_of(shared + PATCH_CHUNKS);
     __global const uint4 *blocks = (__global const uint4 *)(weights + (group * padded + first_channel) / 2 * terms);
     __global const float *biases = weights + groups * padded / 2 * terms + group * padded;
 
     // The weights need not wait for earlier layers. The tiles of a panel share the job of asking for the rest of them.
     _Pragma("nounroll") for (uint step = 0; step < LEAST(AHEAD, steps); step++) FETCH_WEIGHTS(step, step)
-    const uint lines = LEAST(spare, TILE_CHANNELS) * terms / 64, tiles = (arguments.pixels + TILE_PIXELS - 1) / TILE_PIXELS;
-    if (steps > AHEAD && PREFETCHES)
-        _Pragma("nounroll") for (uint line = rest / groups * GROUP_SIZE + LANE; line < lines; line += tiles * GROUP_SIZE)
+    const uint lines = LEAST(spare, TILE_CHANNELS) * terms / 64, tiles = GROUPS / (groups * panels);
+    if (steps > AHEAD)
+        _Pragma("nounroll") for (uint line = tile * GROUP_SIZE + LANE; line < lines; line += tiles * GROUP_SIZE)
             prefetch_line(blocks + 8 * line);
     if (32 * LANE < LEAST(spare, TILE_CHANNELS)) prefetch_line(biases + first_channel + 32 * LANE);
 
-    const uint own_chunk = BY_PIXELS ? LANE / FETCHERS : LANE % CHUNKS, own_pixel = BY_PIXELS ? LANE % FETCHERS : LANE / CHUNKS;
-    int tops[VALUE_LOADS], lefts[VALUE_LOADS], corners[VALUE_LOADS];
-    uint masks[VALUE_LOADS];
-    EACH_OF(load, VALUE_LOADS) {
-        const uint number = LEAST(first_pixel + OWN_PIXEL(load), arguments.pixels - 1);
-        const Pixel pixel = SHAPE(is_pointwise) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
-        tops[load] = SHAPE(is_pointwise) ? 0 : pixel.y * SHAPE(stride_y) - arguments.top;
-        lefts[load] = SHAPE(is_pointwise) ? number : pixel.x * SHAPE(stride_x) - arguments.left;
-        corners[load] = POSITION(arguments.source, pixel.image, tops[load], lefts[load]) + group * SHAPE(source_channels);
-        masks[load] = 0;
-#if HAS_MASKS
-        uint in_row = 0;
-        EACH_OF(column, FIXED_window_width)
-            in_row |= ((uint)(lefts[load] + column * FIXED_dilation_x) < (uint)arguments.source_width) << column;
-        EACH_OF(row, FIXED_window_height)
-            if ((uint)(tops[load] + row * FIXED_dilation_y) < (uint)arguments.source_height)
-                masks[load] |= in_row << row * FIXED_window_width;
-#endif
-    }
+    PREPARE_SOURCE()
     const uint warp = uniform(LANE / 32), lane = LANE % 32;
     const uint line = warp % DOWN, column = warp / DOWN % ACROSS, slice = SLICES > 1 ? warp / (DOWN * ACROSS) : 0;
     float sums[FRAGMENTS][2 * BLOCKS][4];
     EACH_OF(fragment, FRAGMENTS) EACH_OF(eight, 2 * BLOCKS) EACH_OF(part, 4) sums[fragment][eight][part] = 0.0f;
 
     AWAIT_INPUTS();
+    FETCH_PATCH()
     _Pragma("nounroll") for (uint step = 0; step < AHEAD; step++) {
         if (step < steps) FETCH_VALUES(step, step)
         END_STAGE();
     }
-    if (SHAPE(adds) && SHAPE(even_results)) {
-        const uint in_line = SHAPE(half_residual) ? 64 : 32, across = (TILE_CHANNELS + in_line - 1) / in_line;
-        for (uint index = LANE; index < TILE_PIXELS * across; index += GROUP_SIZE) {
-            const uint number = first_pixel + index / across, channel = first_channel + index % across * in_line;
-            const int place = POSITION(arguments.residual, 0, 0, number) + group * channels + channel;
-            if (number < arguments.pixels && channel < channels) prefetch_line(residual + (place >> SHAPE(half_residual)));
+    if (SHAPE(adds) == ADDED_BEFORE || SHAPE(adds) == ADDED_AFTER) {
+        const uint in_line = SHAPE(half_residual) ? 64 : 32, in_row = (TILE_CHANNELS + in_line - 1) / in_line;
+        for (uint index = LANE; index < TILE_PIXELS * in_row; index += GROUP_SIZE) {
+            const uint row = index / in_row, channel = first_channel + index % in_row * in_line;
+            const Pixel pixel = PIXEL_OF(row);
+            const int place = AT(arguments.residual, pixel) + group * channels + channel;
+            if (IS_IN_TARGET(row) && channel < channels) prefetch_line(residual + (place >> SHAPE(half_residual)));
         }
     }
 
@@ -187,25 +119,18 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
         BEGIN_PRODUCTS();
         EACH_OF(turn, DEPTH / 16 / SLICES) EACH_OF(fragment, FRAGMENTS) {
             const uint sixteen = turn * SLICES + slice, pixel = fragment * PASS_ROWS + line / 4 * 64;
-            const uint values = ready + 16 * VALUE_AT(pixel, 2 * sixteen);
             const uint factors = ready + 16 * VALUE_CHUNKS + 32 * (column * BLOCKS * DEPTH + 16 * sixteen);
-            MULTIPLY_STORED(WARP_CHANNELS, sums[fragment], descriptor(values, 16 * ROW_CHUNKS, 16), descriptor(factors, 32, 32 * DEPTH));
-            if (INTERLEAVES && turn == 0 && fragment == 0 && step + AHEAD < steps) FETCH_WEIGHTS(step + AHEAD, filling)
-            if (INTERLEAVES && turn * FRAGMENTS + fragment == LEAST(DEPTH / 16 / SLICES * FRAGMENTS / 2, 1) && step + AHEAD < steps) FETCH_VALUES(step + AHEAD, filling)
+            MULTIPLY_STORED(WARP_CHANNELS, sums[fragment], VALUES_OF_WARPGROUP(pixel, sixteen), descriptor(factors, 32, 32 * DEPTH));
         }
         COMMIT_PRODUCTS();
-        if (INTERLEAVES) END_STAGE();
-        else FETCH_AHEAD()
+        FETCH_AHEAD()
         AWAIT_PRODUCTS(RUNNING);
 #else
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_OF(turn, DEPTH / 16 / SLICES) {
             const uint sixteen = turn * SLICES + slice;
             uint values[FRAGMENTS][4], factors[BLOCKS][4];
-            EACH_OF(fragment, FRAGMENTS) {
-                const uint pixel = fragment * PASS_ROWS + 16 * line + lane % 16;
-                LOAD_FRAGMENT("", values[fragment], ready + 16 * VALUE_AT(pixel, 2 * sixteen + lane / 16));
-            }
+            EACH_OF(fragment, FRAGMENTS) LOAD_FRAGMENT("", values[fragment], VALUES_OF_LANE(fragment * PASS_ROWS + 16 * line, sixteen));
             EACH_OF(block, BLOCKS) {
                 const uint index = 2 * ((column * BLOCKS + block) * DEPTH + 16 * sixteen + lane % 16) + lane / 16;
                 LOAD_FRAGMENT(".trans", factors[block], ready + 16 * (VALUE_CHUNKS + SWIZZLED(index)));
@@ -242,11 +167,11 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
             bool is_wanted[BATCH];
             uint4 stored[BATCH][2];
             EACH_OF(turn, BATCH) {
-                const uint row = first_row + turn * ROWS_AT_ONCE + own_row, number = first_pixel + fragment * PASS_ROWS + row;
-                const Pixel pixel = SHAPE(even_results) ? (Pixel){0, 0, number} : pixel_at(number, arguments.height, arguments.width);
+                const uint row = first_row + turn * ROWS_AT_ONCE + own_row;
+                const Pixel pixel = PIXEL_OF(fragment * PASS_ROWS + row);
                 const int place = AT(arguments.residual, pixel) + group * channels + channel;
                 places[turn] = AT(arguments.target, pixel) + group * channels + channel;
-                is_wanted[turn] = is_used && row < PASS_ROWS && number < arguments.pixels;
+                is_wanted[turn] = is_used && row < PASS_ROWS && IS_IN_TARGET(fragment * PASS_ROWS + row);
                 stored[turn][0] = stored[turn][1] = 0;
                 if (!SHAPE(adds) || !is_wanted[turn]) continue;
                 // Halves are widened only when they are used, so that all of the batch's loads are on their way at once.

@@ -15,7 +15,7 @@
 #else
 #define PLACES_LOOP UNROLL
 #endif
-#if !ALONE && SHARES_PIXELS && FIXED_window_height * FIXED_window_width <= (STRIP == 1 && COMPUTE_CAPABILITY ? 49 : 9)
+#if !ALONE && SHARES_PIXELS && FIXED_window_height * FIXED_window_width <= 9
 #define ROWS_LOOP UNROLL
 #elif !ALONE
 #define ROWS_LOOP _Pragma("nounroll")

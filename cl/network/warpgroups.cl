@@ -44,6 +44,11 @@ INLINE ulong descriptor(uint address, uint row_bytes, uint block_bytes) {
     return as_ulong((uint2)(address / 16 + (block_bytes / 16 << 16), row_bytes / 2 | swizzle << 30));
 }
 
+// With no swizzle, in squares of 8 by 8 halves. These bytes lie between neighbouring squares.
+INLINE ulong plain_descriptor(uint address, uint down_bytes, uint across_bytes) {
+    return as_ulong((uint2)(address / 16 + (across_bytes / 16 << 16), down_bytes / 16));
+}
+
 #define START_PRODUCT(columns, sums, left, is_transposed, ...) \
     asm volatile(ON_HOPPER("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" NUMBERS_##columns "}, " \
                            left is_transposed ";") \

@@ -22,6 +22,7 @@ from .passes.assertions import add_assertions
 from .passes.attention import recognise_attention
 from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
+from .passes.groups import widen_groups
 from .passes.layouts import choose_layouts
 from .passes.patterns import recognise_patterns
 from .passes.positions import fold_positions
@@ -39,6 +40,7 @@ PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
     fold_into_weights,
     simplify_views,
     merge_repeats,
+    widen_groups,
     fuse,
     merge_siblings,
     fold_positions,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate, groupby
 
-from ..kernels.launch import ceiling, pack
+from ..kernels.launch import pack
 from ..kernels.selector import Candidate, trial_of
 from ..plan import DeviceTraits, Dispatch, KernelSpec, Launch, Plan, Trial
 from .program import Program
@@ -22,26 +22,27 @@ _LEAST_PERIOD = 5
 # Of a kernel's arguments. NVIDIA takes them all that way, and a CPU only the pointers.
 _MAX_BYTES = {"gpu": 4000, "cpu": 1000}
 _GPU_GROUP_SIZE = 256
-PAD = True
-# Two work-groups then fit on a compute unit, so that one can prepare while the other works.
-_MAX_REGISTERS = 128
-# For each compute unit. A larger layer is faster by itself, with as many work-groups at once as it has room for.
-_MAX_GPU_GROUPS = 4
+# Of Hopper's local memory, so that a compute unit holds one work-group. Two of one part would often meet otherwise,
+# and halve each other's bandwidth while other units idled.
+_OVER_HALF_BYTES = 116 * 2**10
+# How often a kernel that takes any grid may go round its loop. A larger layer is faster by itself.
+_MAX_TURNS = 3
 
 
 def _can_join(candidate: Candidate) -> bool:
     operation, device, dispatches = candidate.operation, candidate.device, candidate.dispatches
     if len(dispatches) > 1 or not candidate.variant.joins_sequences(operation, device, candidate.tuning):
         return False
-    kernel, groups, _ = dispatches[0]
+    dispatch = dispatches[0]
     if device.kind == "cpu":
-        return kernel.group_size == 1
-    is_brief = groups <= _MAX_GPU_GROUPS * device.compute_units and kernel.group_size <= _GPU_GROUP_SIZE
-    return is_brief and device.has_tensor_cores
+        return dispatch.kernel.group_size == 1
+    # Elsewhere work-groups cannot be kept apart, so a part must leave room for chance.
+    most = device.compute_units // (1 if device.has_warpgroups else 2) * (_MAX_TURNS if dispatch.takes_any_grid else 1)
+    return device.has_tensor_cores and dispatch.groups <= most and dispatch.kernel.group_size <= _GPU_GROUP_SIZE
 
 
 def _bytes(launch: Launch, device: DeviceTraits) -> int:
-    return 8 * len(launch.buffers) + (device.kind == "gpu") * (len(launch.dispatch.arguments) + 72)
+    return 8 * len(launch.buffers) + (device.kind == "gpu") * (len(launch.dispatch.arguments) + 68)
 
 
 def _divided(numbers: Sequence[int], launches: Sequence[Launch], device: DeviceTraits) -> Iterator[range]:
@@ -57,16 +58,18 @@ def _divided(numbers: Sequence[int], launches: Sequence[Launch], device: DeviceT
 
 def sequence_of(launches: Sequence[Launch], device: DeviceTraits) -> Dispatch:
     parts = tuple(launch.dispatch.kernel for launch in launches)
-    counts = [launch.dispatch.groups for launch in launches]
+    counts, units = [launch.dispatch.groups for launch in launches], device.compute_units
     if device.kind == "cpu":
-        constants, tickets, group_size, groups = {}, counts, 1, min(device.compute_units, max(counts))
+        constants, group_size, groups = {}, 1, min(units, max(counts))
     else:
-        constants = {"WARPGROUPS": int(device.has_warpgroups), "MAX_REGISTERS": _MAX_REGISTERS}
-        # Idle work-groups hold their places, or two of one part would meet on a compute unit while another had none.
-        tickets = [device.compute_units * ceiling(count, device.compute_units) if PAD else count for count in counts]
-        group_size, groups = _GPU_GROUP_SIZE, sum(tickets)
+        constants = {"WARPGROUPS": 1, "LEAST_BYTES": _OVER_HALF_BYTES} if device.has_warpgroups else {"LEAST_BYTES": 16}
+        counts = [
+            min(each.dispatch.groups, units) if each.dispatch.takes_any_grid else each.dispatch.groups
+            for each in launches
+        ]
+        group_size, groups = _GPU_GROUP_SIZE, sum(counts)
     spec = KernelSpec("sequence.cl", "sequence", tuple(constants.items()), group_size, parts)
-    return Dispatch(spec, groups, pack(*accumulate(tickets, initial=0), *counts))
+    return Dispatch(spec, groups, pack(*accumulate(counts, initial=0)))
 
 
 def sequence_trial(candidates: Sequence[Candidate], _: KernelSpec | None = None) -> Trial:

@@ -85,4 +85,4 @@ class Grid(NamedTuple):
         else:
             group_size = min(self.group_size, 1 << device.max_group_size.bit_length() - 1)
             groups = min(self.on_gpu, 4096 * device.compute_units // group_size)
-        return Dispatch(kernel(file, group_size, **constants), groups, arguments)
+        return Dispatch(kernel(file, group_size, **constants), groups, arguments, takes_any_grid=True)

@@ -143,7 +143,7 @@ class Variant(ABC, Generic[OperationType]):
         return operation.tolerance
 
     def joins_sequences(self, operation: OperationType, device: DeviceTraits, tuning: Tuning) -> bool:
-        """Whether its kernel can be a part of sequence.cl, and keeps its speed in a sequence's share of a GPU."""
+        """Whether its kernel can be a part of sequence.cl."""
         return False
 
     def default_tuning(self, operation: OperationType, device: DeviceTraits) -> Tuning:

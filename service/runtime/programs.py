@@ -101,7 +101,8 @@ def build(context: cl.Context, device: Device, source: str, binaries: Path | Non
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     if "cl_nv_device_attribute_query" in device.handle.extensions:
         options.append(f"-DCOMPUTE_CAPABILITY={device.handle.compute_capability_major_nv:d}")
-        options += [f"-cl-nv-maxrregcount={count}" for count in _MAX_REGISTERS.findall(source)[:1]]
+        # Its own constants come before the first comment, and those of a sequence's parts after it.
+        options += [f"-cl-nv-maxrregcount={count}" for count in _MAX_REGISTERS.findall(source.partition("//")[0])]
     if device.is_software_gpu:
         options.append("-DLLVMPIPE=1")
     if uses_sub_groups(source):

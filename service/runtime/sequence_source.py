@@ -36,7 +36,7 @@ def _function(spec: KernelSpec, source: str, prefix: str) -> _Function:
 
 
 def with_parts(source: str, spec: KernelSpec, source_of: Callable[[KernelSpec], str]) -> str:
-    """The table that it declares is what `Executable` packs: the parts' first tickets, groups and arguments."""
+    """The table that it declares is what `Executable` packs: each part's first ticket, and then their arguments."""
     distinct = enumerate(dict.fromkeys(spec.parts))
     functions = {part: _function(part, source_of(part), f"part{number}_") for number, part in distinct}
     fields, pointers, calls = [], [], []
@@ -55,7 +55,7 @@ def with_parts(source: str, spec: KernelSpec, source_of: Callable[[KernelSpec], 
         *(f"#undef {name}" for name in _BORROWED),
         *(f"#define {name} {value:d}" for name, value in own_constants),
         f"#define PARTS {len(spec.parts)}",
-        f"typedef struct {{ uint firsts[PARTS + 1], counts[PARTS]; {' '.join(fields)} }} Table;",
+        f"typedef struct {{ uint firsts[PARTS + 1]; {' '.join(fields)} }} Table;",
         f"typedef union {{ {memories}}} Memories;",
         "#define LOCAL_BYTES (uint)sizeof(Memories)",
         f"#define POINTERS {', '.join(pointers)}",

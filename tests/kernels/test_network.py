@@ -23,7 +23,7 @@ from clserve.kernels.network.rotation import Rotation
 from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
 from clserve.kernels.network.table import NETWORK_OPERATIONS
-from clserve.kernels.network.tensor_cores import WARP_TILES
+from clserve.kernels.network.warp_tiles import WARP_TILES
 from clserve.kernels.network.tiles import ITEMS, TILES
 from clserve.kernels.network.typed import COMPARISONS, FUNCTIONS, Combination
 from clserve.kernels.network.window import Epilogue, Window

@@ -7,6 +7,8 @@ from .attention import Attention
 from .operation import GENERAL
 
 _MAX_COLUMNS = 128
+# The warps that have queries of their own, the slices of keys, and the stages of local memory.
+_SHAPES = (4, 1, 2), (8, 1, 3), (4, 2, 2)
 
 
 def _columns(operation: Attention) -> int:
@@ -35,20 +37,19 @@ class TensorCores(Variant[Attention]):
         return 5e-3
 
     def tunables(self, operation: Attention, device: DeviceTraits) -> Tunables:
-        """Where the queries are too few to fill the GPU, two slices of warps share their keys."""
-        is_few = _tiles(operation, 64) <= 2 * device.compute_units and operation.keys.shape[-1] > 64
-        return {"slices": (2, 1) if is_few else (1, 2)}
+        """Eight warps share what they fetch if there are queries enough. If there are few, they share the keys."""
+        tiles, (count, length) = _tiles(operation, 64), (operation.source.shape[-2], operation.keys.shape[-1])
+        if tiles <= device.compute_units and length > 256:
+            return {"shape": (2, 0, 1)}
+        return {"shape": (1, 0, 2) if tiles > 3 * device.compute_units and count > 256 else (0, 1, 2)}
 
     def joins_sequences(self, operation: Attention, device: DeviceTraits, tuning: Tuning) -> bool:
-        return _columns(operation) <= 64
+        return True
 
     def dispatch(self, operation: Attention, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        columns, slices = _columns(operation), tuning["slices"]
-        room = 110 * 2**10 if device.has_warpgroups else device.local_memory_bytes
-        block = tuning.get("block") or next(each for each in (64, 32, 16) if 8 * each * slices * columns <= room)
-        stage_bytes = 4 * block * slices * columns
-        stages = tuning.get("stages") or min(room // stage_bytes, 3)
-        warps = tuning.get("warps", 4)
+        columns, (warps, slices, stages) = _columns(operation), _SHAPES[tuning["shape"]]
+        room = 200 * 2**10 if device.has_warpgroups else device.local_memory_bytes
+        block = next(each for each in (64, 32, 16) if 4 * stages * each * slices * columns <= room)
         factors = operation.source, operation.keys, operation.values
         spec = kernel(
             "network/attention_tensor_cores.cl",
@@ -59,10 +60,11 @@ class TensorCores(Variant[Attention]):
             SLICES=slices,
             BLOCK=block,
             STAGES=stages,
-            LOCAL_BYTES=max(stages * stage_bytes, 256 * (columns + 8)),
+            LOCAL_BYTES=max(4 * stages * block * slices * columns, 256 * (columns + 8)),
             IN_CHUNKS=all(each.is_half and operation.is_in_runs(each, 8) for each in factors),
             BIASED=operation.bias is not None or operation.scale <= 0,
-            **({"MAX_REGISTERS": tuning["registers"]} if "registers" in tuning else {}),
+            # Two such work-groups then fit on a compute unit.
+            **({"MAX_REGISTERS": 128} if warps == 8 and columns <= 64 else {}),
         )
         return Dispatch(spec, _tiles(operation, 16 * warps), operation.arguments)
 

@@ -28,9 +28,7 @@ class General(GeneralVariant[Convolution]):
         return {"tile": tiles_by_time(operation, device)}
 
     def joins_sequences(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> bool:
-        if "tile" not in tuning:
-            return True
-        return isinstance(tile := DIVISIONS[tuning["tile"]], Tile) and tile.item_pixels * tile.item_channels <= 32
+        return "tile" not in tuning or isinstance(DIVISIONS[tuning["tile"]], Tile)
 
     def _constants(self, operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
         halves = {"HALVES": 1} if operation.half_weights else {}

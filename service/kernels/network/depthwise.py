@@ -12,8 +12,8 @@ def depthwise_tunables(operation: Convolution, device: DeviceTraits, is_speciali
     """Neighbouring pixels share most of what they read, but a GPU must have enough work items to hide its latency."""
     if device.kind == "cpu" or not is_specialised:
         return {}
-    most = max(operation.target.size // (1024 * device.compute_units), 1)
-    return {"strip": tuple(sorted((4, 2, 1), key=lambda strip: strip > most))}
+    is_large = operation.target.size >= 8192 * device.compute_units
+    return {"strip": (4, 2) if is_large else (2, 4)}
 
 
 def depthwise_dispatch(

@@ -12,7 +12,16 @@ from ...tensor import Array, TensorSpec
 from ..variant import GeneralVariant, Operation, Stages, Tuning, WorstCase
 from .strided import Strided
 
-_IN_SEQUENCES = "elementwise", "reduction", "pool", "resize", "grid_sample", "combination", "gather_elements", "rotation"
+_IN_SEQUENCES = (
+    "elementwise",
+    "reduction",
+    "pool",
+    "resize",
+    "grid_sample",
+    "combination",
+    "gather_elements",
+    "rotation",
+)
 _IN_SEQUENCES_ON_CPUS = "attention", "matrix_product"
 
 

@@ -36,9 +36,9 @@ def staged_winograd_pays(direct: Convolution, device: DeviceTraits, in_float16: 
         return False
     depth, channels = direct.depth, direct.channels
     # The products that are saved grow with both counts multiplied, and the transforms' traffic with their sum.
-    is_wide = depth * channels >= (64 if in_float16 else 32) * (depth + channels)
+    is_wide = depth * channels >= (64 if in_float16 else 24) * (depth + channels)
     # Four times the weights must be read, and two more launches made.
-    is_long = tiles_of(direct.target) >= 32 and direct.arithmetic >= 3e6 * device.compute_units
+    is_long = tiles_of(direct.target) >= 16 and direct.arithmetic >= 5e6 * device.compute_units
     return is_wide and is_long and 4 * PLACES * depth * channels <= min(device.max_buffer_bytes // 2, 2**26)
 
 
