@@ -10,7 +10,7 @@ from clserve.kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from clserve.kernels.network.functions import ACTIVATIONS, Function
 from clserve.kernels.network.staged_winograd import STAGED_WINOGRAD_VARIANTS, StagedWinograd, staged_winograd_pays
 from clserve.kernels.network.strided import Strided
-from clserve.kernels.network.window import Epilogue, Window
+from clserve.kernels.network.window import AS_SLOPES, Epilogue, Window
 from clserve.kernels.selector import Candidate
 from clserve.plan import DeviceTraits
 from tests.kernels.test_network import images, lengths, pick
@@ -34,7 +34,7 @@ def test_random_layers_in_any_number_of_turns(harness, types):
         sides = (2 + each for each in lengths(random, 2, 5 if harness.simulated else 20))
         source = (pick(random, 1, 3), *sides, pick(random, 16, 48))
         target = (source[0], *window.sides(source[1:3]), pick(random, 16, 32, 80))
-        epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2))
+        epilogue = Epilogue(Function(pick(random, *ACTIVATIONS), 0.1, 0.9), pick(random, 0, 1, 2, AS_SLOPES))
         residual = images(random, target) if epilogue.adds else None
         operation = StagedWinograd(images(random, source), images(random, target), window, 1, epilogue, residual)
         operation = operation.with_types([pick(random, *types) for _ in range(3)], pick(random, *types))

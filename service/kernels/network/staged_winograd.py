@@ -21,7 +21,7 @@ from .functions import Function
 from .operation import in_halves
 from .strided import Strided
 from .tiles import DIVISIONS, ITEMS
-from .window import Epilogue, Window
+from .window import ADDED_AFTER, ADDED_BEFORE, AS_SLOPES, Epilogue, Window
 from .winograd import BOTH_WAYS, PLACES, suits_winograd, tiles_of
 
 # Positions among a step's buffers.
@@ -155,15 +155,22 @@ StagedWinograd.samples = (
         Strided.among_others((2, 9, 6, 32), 1, 0),
         Strided.among_others((2, 9, 6, 48), 0, 3),
         Window((3, 3), before=(1, 1), after=(1, 1)),
-        epilogue=Epilogue(Function("silu"), 2),
+        epilogue=Epilogue(Function("silu"), ADDED_AFTER),
         residual=Strided.dense((2, 9, 6, 48)),
     ),
     StagedWinograd(
         Strided.dense((1, 6, 6, 16)),
         Strided.dense((1, 4, 7, 16)),
         Window((3, 3), before=(0, 2), after=(0, 1)),
-        epilogue=Epilogue(Function("relu"), 1),
+        epilogue=Epilogue(Function("relu"), ADDED_BEFORE),
         residual=Strided.dense((1, 4, 7, 16)),
+    ),
+    StagedWinograd(
+        Strided.dense((1, 5, 5, 16)),
+        Strided.dense((1, 3, 3, 32)),
+        Window((3, 3)),
+        epilogue=Epilogue(adds=AS_SLOPES),
+        residual=Strided.dense((1, 1, 1, 32)).broadcast((1, 3, 3, 32)),
     ),
 )
 StagedWinograd.half_samples = in_halves(StagedWinograd.samples)
