@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 DEMO = examples/output/detr
-KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_maps.py tests/kernels/test_network.py tests/kernels/test_staged_winograd.py tests/graph/test_onnx_mutants.py::test_mutants
+KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_maps.py tests/kernels/test_network.py tests/kernels/test_blocks.py tests/kernels/test_staged_winograd.py tests/graph/test_onnx_mutants.py::test_mutants
 
 .PHONY: demo serve test lint oclgrind test-docs test-peers test-drivers test-lowest check-wheels benchmarks benchmark-networks fuzz
 

@@ -1,10 +1,7 @@
 // rotation: value * cosine + partner * sine, for one or two sources that share their tables.
 // Runs of `span` channels come in pairs, and a channel's partner has its place in the other run.
 
-#if GROUP_SIZE > 1
-#define LANES 4
-#endif
-#include "network/rows.cl"
+#include "network/vectors.cl"
 
 typedef struct {
     Outer outer;
@@ -14,15 +11,12 @@ typedef struct {
     Access first, second, cosines, sines, target;
 } Rotation;
 
+#define READ(tensor, index, is_half) read_vector(tensor, index, 1, left, arguments.is_in_quads, is_half)
 #if ALONE
-#define READ(tensor, index, is_half) load_some(tensor + (index), 1, left, 0.0f)
 #define READ_ONE(tensor, index, is_half) tensor[index]
-#define WRITE(values, index) store_some(values, target + (index), 1, left)
 #define NEIGHBOURS(values) (values).s10325476
 #else
-#define READ(tensor, index, is_half) load_quad(tensor, index, 1, left, arguments.is_in_quads, is_half)
 #define READ_ONE(tensor, index, is_half) load_one(tensor, index, is_half)
-#define WRITE(values, index) store_quad(values, target, index, 1, left, arguments.is_in_quads, arguments.target_is_half)
 #define NEIGHBOURS(values) (values).s1032
 #endif
 
@@ -34,13 +28,11 @@ KERNEL rotation(__global const float *restrict first, __global const float *rest
                 __global const float *restrict cosines, __global const float *restrict sines,
                 __global float *restrict target, const Rotation arguments, BYTE_OFFSETS) {
     PLACE(0, first); PLACE(1, second); PLACE(2, cosines); PLACE(3, sines); PLACE(4, target);
-    EACH_ITEM(item, arguments.rows * (ALONE ? 1 : arguments.quads.value)) {
-        const uint row = ALONE ? item : divide(item, arguments.quads);
+    EACH_ROW(arguments.rows, arguments.quads, arguments.depth) {
         const Indices indices = indices_of(row, arguments.outer);
         const int starts[2] = {row_start(arguments.first, indices), row_start(arguments.second, indices)};
         const int cosines_start = row_start(arguments.cosines, indices), sines_start = row_start(arguments.sines, indices);
         const int target_start = row_start(arguments.target, indices);
-        const int least = ALONE ? 0 : 4 * (item - row * arguments.quads.value), end = ALONE ? arguments.depth : least + 1;
         for (int channel = least; channel < end; channel += LANES) {
             const int left = arguments.depth - channel;
             const Floats cosine = READ(cosines, cosines_start + channel, false), sine = READ(sines, sines_start + channel, false);
@@ -56,7 +48,8 @@ KERNEL rotation(__global const float *restrict first, __global const float *rest
                     UNROLL for (int lane = 0; lane < LANES; lane++)
                         if (lane < left)
                             partners.lane[lane] = READ_ONE(source, starts[place] + partner_of(channel + lane, arguments.span), is_half);
-                WRITE(own * cosine + partners.all * sine, target_start + place * arguments.target_step + channel);
+                write_vector(own * cosine + partners.all * sine, target, target_start + place * arguments.target_step + channel, 1, left,
+                             arguments.is_in_quads, arguments.target_is_half);
             }
         }
     }

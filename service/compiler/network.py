@@ -20,13 +20,17 @@ from .builder import Builder, Names
 from .network_steps import add_layers
 from .passes.assertions import add_assertions
 from .passes.attention import recognise_attention
+from .passes.blocks import recognise_deformable_attention, recognise_gates_and_pyramids
+from .passes.branches import merge_branches, shrink_pointwise
+from .passes.channels import order_channels
 from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
 from .passes.layouts import choose_layouts
 from .passes.patterns import recognise_patterns
 from .passes.positions import fold_positions
-from .passes.repeats import merge_repeats
+from .passes.repeats import inline_chains, merge_repeats
 from .passes.rotations import recognise_rotations
+from .passes.rows import rearrange_rows
 from .passes.siblings import merge_siblings
 from .passes.views import simplify_views
 from .passes.weights import fold_into_weights
@@ -36,10 +40,17 @@ PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
     recognise_patterns,
     recognise_attention,
     recognise_rotations,
+    recognise_deformable_attention,
     fold_into_weights,
+    merge_branches,
     simplify_views,
+    rearrange_rows,
+    order_channels,
     merge_repeats,
     fuse,
+    recognise_gates_and_pyramids,
+    shrink_pointwise,
+    inline_chains,
     merge_siblings,
     fold_positions,
     rejoin_slices,

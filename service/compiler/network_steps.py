@@ -14,19 +14,24 @@ from ..graph.layers import CHANNELS_LAST
 from ..graph.values import LayerGraph, Location, Value
 from ..kernels.conversion import CAST_VARIANTS, Conversion
 from ..kernels.copy.view import View
+from ..kernels.network.assembly import MAX_PARTS, Assembly
 from ..kernels.network.attention import Attention, Guard, can_attend
 from ..kernels.network.attention_variants import ATTENTION_VARIANTS
 from ..kernels.network.convolution import Convolution, PackedConvolution
 from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
+from ..kernels.network.deformable_attention import DeformableAttention
 from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.functions import Function
+from ..kernels.network.gate import Gate
 from ..kernels.network.grid_sample import GridSample
 from ..kernels.network.indexing import Gather, Scatter
 from ..kernels.network.matrix_product import MatrixProduct
 from ..kernels.network.normalisation import REDUCTION_VARIANTS
 from ..kernels.network.operation import GENERAL, SingleKernel
 from ..kernels.network.pool import Pool
+from ..kernels.network.pool_cascade import PoolCascade, can_cascade, centred_window
 from ..kernels.network.range_check import RangeCheck, findings_for
+from ..kernels.network.rearrangement import Rearrangement
 from ..kernels.network.reduction import Reduction
 from ..kernels.network.resize import Resize
 from ..kernels.network.rotation import Rotation
@@ -233,6 +238,62 @@ class _Lowering:
             Rotation(sources[0].layout, target.layout, second, *tables, layer.span), target, *sources, cosines, sines
         )
 
+    def _gate(self, value: Value, layer: fused_layers.Gating, target: Location) -> None:
+        (images, *constants), (count, channels, height, width) = value.inputs, value.shape
+
+        def pixels(location: Location) -> Strided | None:
+            return location.layout.transposed(CHANNELS_LAST).reshaped((count, height * width, channels))
+
+        source = self._running(images, CHANNELS_LAST)
+        source = source if pixels(source) else self._dense(images, CHANNELS_LAST)
+        result = target if pixels(target) else self._new(value.spec, CHANNELS_LAST)
+        read, written = pixels(source), pixels(result)
+        assert read
+        assert written
+        gate = Gate(read, written, constants[0].shape[0], layer.activations)
+        packed = self._constant(
+            gate.name,
+            constants,
+            gate.packed_spec,
+            lambda: gate.packed(*layer.scaled(*(each.known for each in constants))),
+        )
+        self._step(gate, (source.buffer, packed), result, GENERAL)
+        if result is not target:
+            self._chain((), [result], target)
+
+    def _cascade(self, source: Location, layer: fused_layers.PoolingInCascade, target: Location) -> None:
+        (buffer, images), written = source, target.layout.transposed(CHANNELS_LAST)
+        images = images.transposed(CHANNELS_LAST)
+        if can_cascade(self._device):
+            self._add(PoolCascade(images, written, layer.radius), target, source)
+            return
+        for first in range(0, written.shape[3], channels := images.shape[3]):
+            part = written.sliced([*map(range, written.shape[:3]), range(first, first + channels)])
+            self._add(Pool(images, part, centred_window(layer.radius), "max"), target, Location(buffer, images))
+            buffer, images = target.buffer, part
+
+    def _join(self, value: Value, target: Location) -> None:
+        together: list[tuple[Location, Strided]] = []
+        for part, place in parts_of(value, target.layout):
+            # A reshape that needed a copy needs none if the place can take the shape of its source.
+            is_copied = isinstance(part.layer, layers.Reshaping) and part in self._graph.orders
+            if is_copied and (finer := place.reshaped(part.inputs[0].shape)):
+                part, place = part.inputs[0], finer
+            buffer, layout = source = self._read(part)
+            if buffer == target.buffer and (layout == place or layout.view == place.view):
+                continue
+            # Turning a large tensor takes the tiles of the element-wise kernel.
+            is_level = layout.size < 2**14 or abs(merged([layout, place])[1].steps[-1]) <= MAX_PARTS
+            if layout.dtype == "float32" and is_level and buffer != target.buffer:
+                together.append((source, place))
+            else:
+                self._add(moving(layout, place), target, source)
+        for start in range(0, len(together), MAX_PARTS):
+            sources, places = zip(*together[start : start + MAX_PARTS], strict=True)
+            first, *others = (each.layout for each in sources)
+            operation = Assembly(first, places[0], tuple(others), places[1:]) if others else moving(first, places[0])
+            self._add(operation, target, *sources)
+
     def add(self, value: Value) -> None:
         layer, first, self._layer = value.layer, value.inputs[0], value.name or "cast"
         self._checked_by = tuple([self._findings[each] for each in value.inputs if each in self._findings])
@@ -257,10 +318,7 @@ class _Lowering:
             case layers.Chain():
                 self._chain(layer.functions, self._operands(value, target), target)
             case layers.Joining():
-                for part, place in parts_of(value, written):
-                    buffer, layout = source = self._read(part)
-                    if buffer != target.buffer or (layout != place and layout.view != place.view):
-                        self._add(moving(layout, place), target, source)
+                self._join(value, target)
             case layers.Pooling() | layers.Resizing() | layers.Sampling():
                 source = self._running(first, CHANNELS_LAST)
                 images = source.layout.transposed(CHANNELS_LAST), written.transposed(CHANNELS_LAST)
@@ -292,6 +350,20 @@ class _Lowering:
                 self._attention(value, layer, target)
             case fused_layers.Rotating():
                 self._rotation(value, layer, target)
+            case fused_layers.Rearranging():
+                source = self._running(first, (0, 1))
+                self._add(Rearrangement(source.layout, written), target, source, self._whole(value.inputs[1]))
+            case fused_layers.Gating():
+                self._gate(value, layer, target)
+            case fused_layers.AttendingDeformably():
+                levels = [
+                    self._read(each) if place % 2 else self._running(each, (0, 2, 3, 1, 4))
+                    for place, each in enumerate(value.inputs[1:])
+                ]
+                weights, layouts = self._read(first), tuple(each.layout for each in levels)
+                self._add(DeformableAttention(weights.layout, written, layouts), target, weights, *levels)
+            case fused_layers.PoolingInCascade():
+                self._cascade(self._running(first, CHANNELS_LAST), layer, target)
             case layers.Casting():
                 conversion = Conversion(first.spec.dtype, layer.dtype, value.spec.size)
                 self._step(conversion, (self._dense(first, self._graph.orders[value]).buffer,), target, CAST_VARIANTS)

@@ -46,7 +46,7 @@ def operations(model, inputs, folder):
 @pytest.mark.parametrize(
     ("make", "side", "expected"),
     [
-        (building.yolo, 64, {"Convolution": 17, "Elementwise": 6, "Pool": 1, "Resize": 1, "Reduction": 1}),
+        (building.yolo, 64, {"Convolution": 17, "Elementwise": 5, "Pool": 1, "Resize": 1, "Reduction": 1}),
         (building.classifier, 32, {"Convolution": 5, "Reduction": 2, "Elementwise": 1}),
         (building.detr, 48, {"Convolution": 5, "Elementwise": 1, "Attention": 1, "Reduction": 1}),
     ],

@@ -19,7 +19,6 @@ from clserve.kernels.network.pool import Pool
 from clserve.kernels.network.range_check import NOT_ZERO, Domain, RangeCheck, RowLayout
 from clserve.kernels.network.reduction import NORMALISATIONS, Reduction
 from clserve.kernels.network.resize import Resize
-from clserve.kernels.network.rotation import Rotation
 from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
 from clserve.kernels.network.table import NETWORK_OPERATIONS
@@ -145,16 +144,6 @@ def attention(random, layout=None):
     return Attention(matrices(count, depth), target, keys, matrices(length, value_depth), bias, 0.2, guard=guard)
 
 
-def rotation(random):
-    span, count = pick(random, 1, 1, 3, 4, 16), pick(random, 1, 2)
-    shape = (*lengths(random, random.integers(4), 3), 2 * span * pick(random, 1, 2, 5))
-    tables = (
-        images(random, (*(pick(random, each, 1) for each in shape[:-1]), shape[-1])).broadcast(shape) for _ in range(2)
-    )
-    second = images(random, shape) if count == 2 else None
-    return Rotation(images(random, shape), images(random, (count, *shape)), second, *tables, span)
-
-
 def dense(random, shape, dtype):
     """A check of exact values needs a target with no gaps."""
     return Strided.dense(shape, random.permutation(len(shape)).tolist(), dtype)
@@ -241,7 +230,6 @@ DRAWS = (
     reduction,
     matrix_product,
     attention,
-    rotation,
     combination,
     gather,
     scatter,
@@ -288,7 +276,7 @@ def halved(random, operation):
     return operation.with_types(reads[: len(operation.float_reads)], target)
 
 
-@pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise, attention, rotation])
+@pytest.mark.parametrize("draw", [convolution, pool, resize, elementwise, attention])
 def test_random_operations_on_halves(harness, draw):
     random = np.random.default_rng(1)
     for _ in range(4 if harness.simulated else 60):
@@ -392,7 +380,7 @@ def test_a_specialised_kernel_is_checked_on_small_images_and_serves_any(harness,
     for device in forms(harness):
         candidate = Candidate.of(operation, CONVOLUTION_VARIANTS[1], device)
         assert harness.fault(candidate) is None, operation
-        trial = candidate.trial(*candidate.kernels)
+        trial = candidate.trial(candidate.kernels[0])
         assert trial.plan.buffers["input 0"] != operation.source.buffer
         assert harness.executor.fault(trial, harness.programs([candidate])) is None
 

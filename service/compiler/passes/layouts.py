@@ -8,8 +8,7 @@ from bisect import bisect
 from copy import copy
 from math import prod
 
-from ...graph import layers
-from ...graph.fused_layers import Rotating
+from ...graph import fused_layers, layers
 from ...graph.typed_layers import Calling, Combining, Scattering
 from ...graph.values import LayerGraph, Value
 from ...tensor import Shape
@@ -18,10 +17,15 @@ from ...tensor import Shape
 def required_order(value: Value) -> Shape | None:
     """For a layer whose kernel needs the last of these axes to lie side by side, in its source and its target."""
     layer = value.layer
-    if isinstance(layer, Calling | Scattering | Rotating) or (
+    if isinstance(layer, Calling | Scattering | fused_layers.Rotating | fused_layers.Rearranging) or (
         isinstance(layer, layers.Convolving) and not layer.window
     ):
         return tuple(range(value.rank))
+    if isinstance(layer, fused_layers.AttendingDeformably):
+        # Its heads then lie side by side, for the layer that mixes them.
+        return 0, 2, 1, 3
+    if isinstance(layer, fused_layers.Gating | fused_layers.PoolingInCascade):
+        return layers.CHANNELS_LAST
     takes_images = isinstance(layer, layers.Convolving | layers.Pooling | layers.Resizing | layers.Sampling)
     return layers.CHANNELS_LAST if takes_images else None
 

@@ -3,18 +3,20 @@
 A reshape that merges axes may need a copy. So a run of views becomes one that splits, a transpose, and one that merges.
 """
 
+from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, groupby
 from math import prod
 from operator import mul
 
 import numpy as np
 
 from ...graph.budget import can_spare
-from ...graph.expressions import broadcast, join, reshape, take, transpose
+from ...graph.expressions import broadcast, filled, join, reshape, take, transpose
 from ...graph.layers import Attending, Chain, Convolving, Joining, Reshaping, Slicing, Transposing, spliced
 from ...graph.values import Layer, LayerGraph, Readers, Value, apply
 from ...kernels.copy.view import Axis, View
+from ...kernels.network.functions import Function
 from ...kernels.network.strided import OUTER_AXES
 from ...kernels.network.window import NO_EPILOGUE
 from ...tensor import Shape
@@ -22,7 +24,7 @@ from .patterns import only_function
 from .weights import folded_into_source
 
 
-def _by_axis(view: View, shape: Shape) -> list[list[Axis]] | None:
+def by_axis(view: View, shape: Shape) -> list[list[Axis]] | None:
     """The runs of the view that each axis of this shape is made of, if their lengths divide each other."""
     pending, groups = list(view.axes), []
     for length in reversed(shape):
@@ -38,7 +40,7 @@ def _by_axis(view: View, shape: Shape) -> list[list[Axis]] | None:
     return groups[::-1]
 
 
-def _views_under(value: Value, readers: Readers) -> tuple[Value, list[Value]]:
+def views_under(value: Value, readers: Readers) -> tuple[Value, list[Value]]:
     """What it is a reshape or a transpose of, and those views from the first on. Only the last has other readers."""
     views: list[Value] = []
     while isinstance(value.layer, Reshaping | Transposing) and (not views or readers[value] <= 1):
@@ -47,32 +49,42 @@ def _views_under(value: Value, readers: Readers) -> tuple[Value, list[Value]]:
     return value, views
 
 
+def as_runs(value: Value, views: list[Value]) -> View | None:
+    """Where its elements are in the source of these views, were that in row-major order."""
+    view = View.whole(value.spec.size)
+    for each in views:
+        if isinstance(each.layer, Transposing):
+            if (groups := by_axis(view, each.inputs[0].shape)) is None:
+                return None
+            view = View.of(0, [run for axis in each.layer.order for run in groups[axis]])
+    return view
+
+
+def viewed_as(source: Value, runs: Sequence[Axis], shape: Shape) -> Value | None:
+    """The source's elements in the order of these runs. Its own axes stay apart, since they may not lie in order."""
+    bounds, parts = list(accumulate(reversed(source.shape), mul)), []
+    for length, step in reversed(View.of(0, runs).axes):
+        for bound in bounds:
+            if step < bound < step * length and bound % step == 0 and step * length % bound == 0:
+                parts.append(Axis(bound // step, step))
+                length, step = step * length // bound, bound
+        parts.append(Axis(length, step))
+    if len(parts) > OUTER_AXES + 1:
+        return None
+    in_memory = sorted(parts, key=lambda run: -run.step)
+    split = reshape(source, [run.length for run in in_memory])
+    split.name = split.name or source.name
+    return reshape(transpose(split, map(in_memory.index, reversed(parts))), shape)
+
+
 def _composed(value: Value, readers: Readers) -> Value:
-    source, views = _views_under(value, readers)
+    source, views = views_under(value, readers)
     if len(views) < 2:
         return value
     if isinstance(value.layer, Reshaping):
         return reshape(views[-2], value.shape) if isinstance(views[-2].layer, Reshaping) else value
-    view = View.whole(source.spec.size)
-    for each in views:
-        if isinstance(each.layer, Transposing):
-            if (groups := _by_axis(view, each.inputs[0].shape)) is None:
-                return value
-            view = View.of(0, [run for axis in each.layer.order for run in groups[axis]])
-    # The source's own axes stay apart, since they may not lie in order.
-    bounds, runs = list(accumulate(reversed(source.shape), mul)), []
-    for length, step in reversed(view.axes):
-        for bound in bounds:
-            if step < bound < step * length and bound % step == 0 and step * length % bound == 0:
-                runs.append(Axis(bound // step, step))
-                length, step = step * length // bound, bound
-        runs.append(Axis(length, step))
-    if len(runs) > OUTER_AXES + 1:
-        return value
-    in_memory = sorted(runs, key=lambda run: -run.step)
-    split = reshape(source, [run.length for run in in_memory])
-    split.name = split.name or value.name
-    return reshape(transpose(split, map(in_memory.index, reversed(runs))), value.shape)
+    runs = as_runs(value, views)
+    return (runs and viewed_as(source, runs.axes, value.shape)) or value
 
 
 def _within_part(value: Value, layer: Slicing) -> Value | None:
@@ -86,6 +98,14 @@ def _within_part(value: Value, layer: Slicing) -> Value | None:
             return take(part, dict(enumerate(spliced(layer.ranges, axis, own))))
         start += part.shape[axis]
     return None
+
+
+def _constants_together(value: Value, layer: Joining) -> Value | None:
+    """Such as a class token and the registers beside it."""
+    runs = [list(run) for _, run in groupby(value.inputs, lambda part: part.is_constant or object())]
+    if len(runs) == len(value.inputs) or not can_spare(value.spec.nbytes):
+        return None
+    return join([join(run, layer.axis) for run in runs], layer.axis)
 
 
 def _with_heads_apart(value: Value) -> Value | None:
@@ -104,9 +124,11 @@ def _with_heads_apart(value: Value) -> Value | None:
     return reshape(apart, value.shape)
 
 
-def _keeps_rows(view: Value) -> bool:
+def keeps_rows(view: Value) -> bool:
     if isinstance(view.layer, Transposing):
         return view.layer.order[-1] == view.rank - 1
+    if isinstance(view.layer, Slicing):
+        return view.layer.ranges[-1] == range(view.inputs[0].shape[-1])
     return view.shape[-1:] == view.inputs[0].shape[-1:]
 
 
@@ -123,6 +145,18 @@ def _product_last(product: Value, views: list[Value], readers: Readers) -> Value
     return moved
 
 
+def _product_first(value: Value) -> Value | None:
+    """Some exporters flatten the rows for each linear layer, which would hide that several read the same."""
+    flat, *constants = value.inputs
+    if value.layer != Convolving(None) or not isinstance(flat.layer, Reshaping) or not keeps_rows(flat):
+        return None
+    if not flat.rank < flat.inputs[0].rank <= 4:
+        return None
+    product = apply(Convolving(None), flat.inputs[0], *constants)
+    product.name = value.name
+    return reshape(product, value.shape)
+
+
 def _without_views(operand: Value, views: list[Value]) -> Value | None:
     """An operand as it would be before these views, where that takes no copy on the device."""
     for view in reversed(views):
@@ -130,7 +164,12 @@ def _without_views(operand: Value, views: list[Value]) -> Value | None:
         if isinstance(view.layer, Transposing):
             operand = transpose(operand, np.argsort(view.layer.order).tolist())
         elif operand.is_constant and can_spare(4 * view.spec.nbytes):
-            operand = reshape(broadcast(operand, view.shape), shape)
+            # It stays short along the leading axes that it is level along, if the reshape keeps those apart.
+            level = next((axis for axis, length in enumerate(operand.shape) if length > 1), view.rank)
+            sizes = [prod(shape[:axis]) for axis in range(len(shape) + 1)]
+            level = max(axis for axis in range(level + 1) if prod(view.shape[:axis]) in sizes)
+            kept = sizes.index(prod(view.shape[:level]))
+            operand = reshape(broadcast(operand, (1,) * level + view.shape[level:]), (1,) * kept + shape[kept:])
             operand = take(operand, {axis: range(1) for axis, step in enumerate(operand.known.strides) if not step})
         elif operand.shape == view.shape and {*accumulate(view.shape, mul)} <= {1, *accumulate(shape, mul)}:
             operand = reshape(operand, shape)
@@ -142,26 +181,27 @@ def _without_views(operand: Value, views: list[Value]) -> Value | None:
 def _into_convolution(value: Value, readers: Readers) -> Value | None:
     """A scale, a bias or a residual meets the convolution that views part it from."""
     function = only_function(value)
-    if not function or function.is_reversed or function.name not in ("add", "multiply") or not function.has_tensor:
+    if not function or function.is_reversed or function.name not in ("add", "multiply", "divide"):
         return None
-    for own, other in (value.inputs, value.inputs[::-1]):
-        source, views = _views_under(own, readers)
+    operands = value.inputs if function.has_tensor else (value.inputs[0], filled((), function.alpha))
+    for own, other in (operands, operands[::-1])[: 1 + (function.name == "add")]:
+        source, views = views_under(own, readers)
         layer = source.layer
         if own.shape != value.shape or not isinstance(layer, Convolving) or layer.epilogue != NO_EPILOGUE:
             continue
         if max(readers[own], readers[source]) > 1 or not (function.name == "add" or other.is_constant):
             continue
-        if views and not layer.window and value.rank <= 4 and all(map(_keeps_rows, views)):
+        if views and not layer.window and value.rank <= 4 and all(map(keeps_rows, views)):
             source, views = _product_last(source, views, readers), []
         if not (operand := _without_views(other, views)):
             continue
-        met = apply(Chain((function,)), source, operand)
+        met = apply(adding := Chain((Function(function.name, has_tensor=True),)), source, operand)
         if not (folded := folded_into_source(met, readers)):
             if function.name != "add" or not (operand.shape == source.shape or can_spare(source.spec.size)):
                 continue
-            if not (operand.shape == source.shape or operand.is_constant):
+            if not (operand.shape == source.shape or operand.is_constant) or not function.has_tensor:
                 continue
-            folded = apply(Chain((function,)), source, broadcast(operand, source.shape))
+            folded = apply(adding, source, broadcast(operand, source.shape))
         folded.name = folded.name or value.name
         return reduce(lambda earlier, view: view.computed_by(view.layer, (earlier,)), views, folded)
     return None
@@ -179,7 +219,7 @@ def _into_parts(value: Value, readers: Readers) -> Value | None:
     operands = [reshape(each, (1,) * (value.rank - each.rank) + each.shape) for each in operands]
     for part in joined.inputs:
         is_chained = isinstance(part.layer, Chain) and readers[part] == 1
-        if not (part.is_constant or is_chained or isinstance(_views_under(part, readers)[0].layer, Convolving)):
+        if not (part.is_constant or is_chained or isinstance(views_under(part, readers)[0].layer, Convolving)):
             return None
         if not can_spare(sum(each.spec.nbytes for each in (part, *operands))):
             return None
@@ -198,6 +238,10 @@ def _simpler(value: Value, readers: Readers) -> Value | None:
             return _composed(value, readers)
         case Slicing():
             return _within_part(value, layer)
+        case Convolving():
+            return _product_first(value)
+        case Joining():
+            return _constants_together(value, layer)
         case Attending():
             return _with_heads_apart(value)
         case Chain():
