@@ -5,6 +5,10 @@
 #define WRITE_PIXEL(values, pixel, channel) \
     write_vector(values, target, INDEX(target, pixel, channel), 1, arguments.channels - (channel), arguments.is_in_quads, arguments.target.is_half)
 
+#if !ALONE
+#define LOCAL_BYTES (4 * MAX_HIDDEN + 16 * (GROUP_SIZE + VECTORS))
+#endif
+
 KERNEL excite(__global const float *restrict source, __global const float *restrict weights, __global const float *restrict shares,
               __global float *restrict target, const Gate arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, weights); PLACE(2, shares); PLACE(3, target);
@@ -13,7 +17,8 @@ KERNEL excite(__global const float *restrict source, __global const float *restr
     Floats hidden[MAX_HIDDEN / LANES];
     int known = -1;
 #else
-    __local float4 hidden[MAX_HIDDEN / LANES], shared[GROUP_SIZE], gates[VECTORS];
+    LOCAL_MEMORY(memory, LOCAL_BYTES);
+    __local float4 *hidden = (__local float4 *)memory, *shared = hidden + MAX_HIDDEN / LANES, *gates = shared + GROUP_SIZE;
 #endif
     EACH_PIECE {
         FIND_PIECE;

@@ -22,6 +22,7 @@ typedef struct {
 #define EACH_PIXEL for (int y = 0, pixel = 0; y < height; y++) for (int x = 0; x < width; x++, pixel++)
 #else
 #define PLANE __local Floats
+#define LOCAL_BYTES (2 * 16 * MAX_PIXELS)
 #define SETTLE() barrier(CLK_LOCAL_MEM_FENCE)
 #define EACH_PLANE(index, count) for (uint index = GROUP; index < (count); index += GROUPS)
 #define EACH_PIXEL \
@@ -41,7 +42,12 @@ INLINE Floats largest_near(PLANE const *centre, int step, int place, int length,
 
 KERNEL pool_cascade(__global const float *restrict source, __global float *restrict target, const Cascade arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, target);
-    PLANE pooled[MAX_PIXELS], across[MAX_PIXELS];
+#if ALONE
+    Floats pooled[MAX_PIXELS], across[MAX_PIXELS];
+#else
+    LOCAL_MEMORY(memory, LOCAL_BYTES);
+    __local Floats *pooled = (__local Floats *)memory, *across = pooled + MAX_PIXELS;
+#endif
     const int height = arguments.height, width = arguments.width.value;
     EACH_PLANE(plane, arguments.images * arguments.vectors.value) {
         const int image = divide(plane, arguments.vectors), channel = (plane - image * arguments.vectors.value) * LANES;

@@ -2,11 +2,16 @@
 
 #include "network/gate_arguments.cl"
 
+#if !ALONE
+#define LOCAL_BYTES (16 * (GROUP_SIZE + VECTORS))
+#endif
+
 KERNEL squeeze(__global const float *restrict source, __global const float *restrict weights, __global float *restrict shares,
                const Gate arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, weights); PLACE(2, shares);
 #if !ALONE
-    __local float4 shared[GROUP_SIZE], means[VECTORS];
+    LOCAL_MEMORY(memory, LOCAL_BYTES);
+    __local float4 *shared = (__local float4 *)memory, *means = shared + GROUP_SIZE;
 #endif
     EACH_PIECE {
         FIND_PIECE;

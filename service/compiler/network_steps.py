@@ -22,7 +22,7 @@ from ..kernels.network.convolution_variants import CONVOLUTION_VARIANTS
 from ..kernels.network.deformable_attention import DeformableAttention
 from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.functions import Function
-from ..kernels.network.gate import Gate
+from ..kernels.network.gate import Excite, Squeeze, run_for
 from ..kernels.network.grid_sample import GridSample
 from ..kernels.network.indexing import Gather, Scatter
 from ..kernels.network.matrix_product import MatrixProduct
@@ -250,14 +250,16 @@ class _Lowering:
         read, written = pixels(source), pixels(result)
         assert read
         assert written
-        gate = Gate(read, written, constants[0].shape[0], layer.activations)
+        squeeze = Squeeze.of(read, constants[0].shape[0], run_for(self._device, read.shape))
         packed = self._constant(
-            gate.name,
+            squeeze.name,
             constants,
-            gate.packed_spec,
-            lambda: gate.packed(*layer.scaled(*(each.known for each in constants))),
+            squeeze.packed_spec,
+            lambda: squeeze.packed(*layer.scaled(*(each.known for each in constants))),
         )
-        self._step(gate, (source.buffer, packed), result, GENERAL)
+        self._step(squeeze, (source.buffer, packed), shares := self._new(squeeze.target.buffer), GENERAL)
+        excite = Excite(read, written, squeeze.hidden, squeeze.run, layer.activations)
+        self._step(excite, (source.buffer, packed, shares.buffer), result, GENERAL)
         if result is not target:
             self._chain((), [result], target)
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from ..kernels.network.deformable_attention import attend_deformably
 from ..kernels.network.functions import Function
-from ..kernels.network.gate import gates_for
 from ..kernels.network.pool_cascade import pool_in_cascade
 from ..kernels.network.rearrangement import rearrange
 from ..kernels.network.rotation import rotate
@@ -54,7 +53,9 @@ class Gating(Layer):
         return [each for weights, scales, biases in layers for each in (weights[:, :, 0, 0] * scales[:, None], biases)]
 
     def define(self, images: Array, *constants: Array) -> Array:
-        gates = gates_for(images.mean((2, 3), np.float64), self.activations, *self.scaled(*constants))
+        gates, layers = images.mean((2, 3), np.float64), self.scaled(*constants)
+        for activation, weights, biases in zip(self.activations, layers[::2], layers[1::2], strict=True):
+            gates = activation.apply(gates @ weights.T + biases)
         return np.asarray(images * gates[:, :, None, None], images.dtype)
 
 

@@ -234,8 +234,8 @@ OF_TOKENS = {
 }
 # Each lies between two convolutions, which are not counted, and nor are the copies that turn the input and the output.
 OF_IMAGES = {
-    "excitation": (excited, {"gate": 1}),
-    "excitation by linear layers": (excited_by_linear_layers, {"gate": 1}),
+    "excitation": (excited, {"squeeze": 1, "excite": 1}),
+    "excitation by linear layers": (excited_by_linear_layers, {"squeeze": 1, "excite": 1}),
     "excitation by maxima": (
         lambda b, x: excited(b, x, lambda b, x: b.GlobalMaxPool(x)),
         {"reduction": 1, "convolution": 2, "elementwise": 1},

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from clserve.compiler.sequences import sequence_trial
 from clserve.kernels.network.assembly import Assembly
 from clserve.kernels.network.deformable_attention import DeformableAttention
 from clserve.kernels.network.functions import ACTIVATIONS, Function
-from clserve.kernels.network.gate import Gate
+from clserve.kernels.network.gate import Excite, Squeeze
 from clserve.kernels.network.operation import GENERAL
 from clserve.kernels.network.pool_cascade import PoolCascade
 from clserve.kernels.network.rearrangement import Rearrangement
@@ -41,10 +42,16 @@ def assembly(random):
     return Assembly(source, first, tuple(others), tuple(places))
 
 
-def gate(random):
+def excite(random):
     shape = pick(random, 1, 3), pick(random, 1, 49, 333), pick(random, 1, 24, 35, 100)
     activations = tuple(Function(pick(random, *ACTIVATIONS), 0.1, 0.9) for _ in range(2))
-    return Gate(images(random, shape), images(random, shape), pick(random, 1, 8, 20, 144, 1024), activations)
+    hidden, run = pick(random, 1, 8, 20, 144, 1024), pick(random, 20, 64, 333)
+    return Excite(images(random, shape), images(random, shape), hidden, run, activations)
+
+
+def squeeze(random):
+    later = excite(random)
+    return Squeeze.of(later.source, later.hidden, later.run)
 
 
 def deformable_attention(random):
@@ -63,7 +70,9 @@ def pool_cascade(random):
     return PoolCascade(images(random, (*leading, channels)), target, pick(random, 1, 2, 6))
 
 
-@pytest.mark.parametrize("draw", [rotation, rearrangement, assembly, gate, deformable_attention, pool_cascade])
+@pytest.mark.parametrize(
+    "draw", [rotation, rearrangement, assembly, squeeze, excite, deformable_attention, pool_cascade]
+)
 def test_random_operations(harness, draw):
     random, small = np.random.default_rng(0), harness.device._replace(kind="gpu", max_group_size=64)
     for _ in range(3 if harness.simulated else 50):
@@ -72,3 +81,13 @@ def test_random_operations(harness, draw):
         halved = operation.with_types(reads, pick(random, "float16", "float32"))
         for each, device in (*((operation, device) for device in forms(harness)), (halved, small)):
             assert harness.fault(Candidate.of(each, GENERAL[0], device)) is None, (each, device.kind)
+
+
+def test_they_can_be_the_parts_of_a_sequence(harness):
+    kinds = Rotation, Rearrangement, Assembly, Squeeze, Excite, DeformableAttention, PoolCascade
+    device = harness.device
+    assert all(kind.samples[0].joins_sequences(device) for kind in kinds)
+    # No other kind of device runs sequences.
+    if device.kind == "cpu" or device.has_tensor_cores:
+        trial = sequence_trial([Candidate.of(kind.samples[0], GENERAL[0], device) for kind in kinds])
+        assert harness.executor.fault(trial, {spec: harness.build(spec) for spec in trial.kernels}) is None

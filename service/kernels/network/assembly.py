@@ -51,6 +51,9 @@ class Assembly(SingleKernel):
     def worst_case(self) -> WorstCase:
         return self.traffic_and(sum(5 * place.size for _, place in self._parts))
 
+    def joins_sequences(self, device: DeviceTraits) -> bool:
+        return True
+
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         width, pieces, parts = _CPU_PIECE if device.kind == "cpu" else 4, 0, []
         for source, place in (merged(each) for each in self._parts):

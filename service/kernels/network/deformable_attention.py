@@ -57,6 +57,9 @@ class DeformableAttention(SingleKernel):
     def worst_case(self) -> WorstCase:
         return self.traffic_and(4 * CACHE_MISS_NANOSECONDS * self.source.size * ceiling(self.target.shape[3], 32))
 
+    def joins_sequences(self, device: DeviceTraits) -> bool:
+        return True
+
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         target, pairs = self.target, list(zip(self.levels[::2], self.levels[1::2], strict=True))
         tensors = [target, self.source]

@@ -55,6 +55,9 @@ class PoolCascade(SingleKernel):
     def refusal(self, device: DeviceTraits) -> str | None:
         return None if can_cascade(device) else f"it needs {_LOCAL_BYTES} bytes of fast local memory"
 
+    def joins_sequences(self, device: DeviceTraits) -> bool:
+        return True
+
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         (images, height, width, channels), tensors = self.source.shape, (self.source, self.target)
         vectors = ceiling(channels, _CPU_LANES if device.kind == "cpu" else 4)

@@ -34,6 +34,9 @@ class Rearrangement(SingleKernel):
     def worst_case(self) -> WorstCase:
         return self.traffic_and(CACHE_MISS_NANOSECONDS * self.target.shape[0])
 
+    def joins_sequences(self, device: DeviceTraits) -> bool:
+        return True
+
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         (rows, channels), source, target = self.target.shape, self.source, self.target
         fields = [*divisor(quads := ceiling(channels, 4)), rows, channels]

@@ -11,7 +11,7 @@ from .convolution import Convolution
 from .convolution_variants import CONVOLUTION_VARIANTS
 from .deformable_attention import DeformableAttention
 from .elementwise import Elementwise
-from .gate import Gate
+from .gate import Excite, Squeeze
 from .grid_sample import GridSample
 from .indexing import Gather, Scatter
 from .matrix_product import MatrixProduct
@@ -29,7 +29,7 @@ from .staged_winograd import STAGED_WINOGRAD_VARIANTS, StagedWinograd
 from .typed import Combination
 from .winograd import WINOGRAD_VARIANTS, Winograd
 
-_OF_BLOCKS = Rotation, Rearrangement, Assembly, Gate, DeformableAttention, PoolCascade
+_OF_BLOCKS = Rotation, Rearrangement, Assembly, Squeeze, Excite, DeformableAttention, PoolCascade
 _OF_FLOATS = MatrixProduct, Attention, Pool, Resize, Elementwise, GridSample, *_OF_BLOCKS
 _OF_ANY_TYPE = Combination, Gather, Scatter, RangeCheck, Scan, TopK
 
