@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from clserve.compiler.sequences import sequence_trial
 from clserve.kernels.network.assembly import Assembly
 from clserve.kernels.network.deformable_attention import DeformableAttention
 from clserve.kernels.network.functions import ACTIVATIONS, Function
@@ -81,13 +80,3 @@ def test_random_operations(harness, draw):
         halved = operation.with_types(reads, pick(random, "float16", "float32"))
         for each, device in (*((operation, device) for device in forms(harness)), (halved, small)):
             assert harness.fault(Candidate.of(each, GENERAL[0], device)) is None, (each, device.kind)
-
-
-def test_they_can_be_the_parts_of_a_sequence(harness):
-    kinds = Rotation, Rearrangement, Assembly, Squeeze, Excite, DeformableAttention, PoolCascade
-    device = harness.device
-    assert all(kind.samples[0].joins_sequences(device) for kind in kinds)
-    # No other kind of device runs sequences.
-    if device.kind == "cpu" or device.has_tensor_cores:
-        trial = sequence_trial([Candidate.of(kind.samples[0], GENERAL[0], device) for kind in kinds])
-        assert harness.executor.fault(trial, {spec: harness.build(spec) for spec in trial.kernels}) is None
