@@ -310,6 +310,40 @@ def test_of_images(harness, tmp_path, name):
     )
 
 
+def test_a_mask_for_each_window_is_not_laid_out_for_each_image(harness, tmp_path):
+    def spell(b, x):
+        scores = b.Add(b.MatMul(x, b.Transpose(x, perm=[0, 1, 3, 2])), b.normal(1, 2, 6, 6))
+        masked = b.Reshape(b.Add(b.Reshape(scores, [3, 4, 2, 6, 6]), b.normal(1, 4, 1, 6, 6)), [12, 2, 6, 6])
+        return b.MatMul(b.Softmax(masked), x)
+
+    (step,) = checked(harness, tmp_path, (12, 2, 6, 4), spell)
+    assert step.operation.bias.extent == 4 * 2 * 6 * 6
+
+
+@pytest.mark.parametrize("name", ["half turn", "deformable", "shifted windows", "excitation", "SPPF", "shuffle"])
+def test_blocks_take_halves_on_a_gpu(harness, tmp_path, name):
+    build, shape = Builder(), TOKENS if name in OF_TOKENS else IMAGES
+    spell = OF_TOKENS[name][0] if name in OF_TOKENS else between_convolutions(OF_IMAGES[name][0])
+    model, inputs = build.model({"y": spell(build, build.input("x", shape))}), {"x": Builder(7).normal(*shape)}
+    network = network_of(model, tmp_path)
+    network.precision = "float16"
+    device = harness.device._replace(kind="gpu", has_local_memory=True)
+    program = lower_primitive(network, {}, specs_of(inputs), device)
+    kinds = "rotation", "deformable_attention", "rearrangement", "excite", "pool_cascade", "assembly"
+    assert any(step.operation.has_halves for step in program.steps if getattr(step.operation, "name", "") in kinds)
+    assert_close(harness.run(program, general(program, device), inputs, True), answers(model, inputs), tolerance=0.03)
+
+
+def test_what_is_only_moved_keeps_its_digits_in_a_network_of_halves(harness, tmp_path):
+    build = Builder()
+    boxes = build.Add(build.Mul(build.Sigmoid(build.linear(build.input("x", TOKENS), 32, 8)), 1e-3), 1000.25)
+    model = build.model({"y": build.Concat(*(build.Slice(boxes, [at], [at + 2], [2]) for at in (4, 0)), axis=2)})
+    network, inputs = network_of(model, tmp_path), {"x": build.normal(*TOKENS)}
+    network.precision = "float16"
+    assert counted(lower_primitive(network, {}, specs_of(inputs)).steps)["assembly"] == 1
+    assert_close(run(harness, network, inputs, kind="gpu"), answers(model, inputs), tolerance=1e-6)
+
+
 def test_a_gpu_with_little_local_memory_pools_one_stage_at_a_time(harness, tmp_path):
     steps = checked(harness, tmp_path, IMAGES, between_convolutions(OF_IMAGES["SPP"][0]), MALI)
     assert counted(steps)["pool"] == 3

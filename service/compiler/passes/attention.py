@@ -1,19 +1,20 @@
 """Recognises attention, with the scales, masks and guards that exporters write around its softmax."""
 
 from dataclasses import replace
-from functools import reduce
-from math import inf
+from functools import partial, reduce
+from math import inf, prod
 
 import numpy as np
 
 from ...graph.expressions import binary, broadcast, filled, reshape
-from ...graph.layers import Attending, Multiplying, Reducing, Reshaping, Transposing
+from ...graph.layers import Attending, Multiplying, Reducing, Reshaping, Transposing, broadcast_shapes
 from ...graph.typed_layers import Combining
 from ...graph.values import LayerGraph, Readers, Value, apply
+from ...tensor import Shape
 from .patterns import is_function, only_function
 
-# Elements in a sum of constant biases, which may have to be laid out for every image and head.
-_MAX_BIAS = 2**20
+# Elements in a sum of constant biases, which the host works out for each new shape.
+_MAX_BIAS = 2**21
 
 
 def _is_number(value: Value, number: float) -> bool:
@@ -40,9 +41,9 @@ def _without_nan(weights: Value) -> Value | None:
     return found[0] if same.layer == Combining("equal") and same.inputs == (found[0], found[0]) else None
 
 
-def _unbiased(scores: Value, readers: Readers) -> tuple[Value, Value | None]:
-    """And the sum of what was added to them. Swin adds a constant mask between two reshapes."""
-    shape, bias = scores.shape, None
+def _unbiased(scores: Value, readers: Readers) -> tuple[Value, list[tuple[Value, Shape]]]:
+    """And what was added to them, each with the shape that they had then. Swin adds a mask between two reshapes."""
+    shape, terms = scores.shape, list[tuple[Value, Shape]]()
     while readers[scores] == 1:
         if isinstance(scores.layer, Reshaping):
             scores = scores.inputs[0]
@@ -54,11 +55,29 @@ def _unbiased(scores: Value, readers: Readers) -> tuple[Value, Value | None]:
             break
         if added.shape == own.shape and _is_product(added) and not _is_product(own):
             own, added = added, own
-        if (bias or scores.shape != shape) and not (added.is_constant and scores.spec.size <= _MAX_BIAS):
+        if (terms or scores.shape != shape) and not added.is_constant:
             break
-        added = added if scores.shape == shape else reshape(broadcast(added, scores.shape), shape)
-        scores, bias = own, binary("add", bias, added) if bias else added
-    return scores, bias
+        terms.append((added, scores.shape))
+        scores = own
+    return scores, terms
+
+
+def _summed(terms: list[tuple[Value, Shape]], shape: Shape) -> tuple[Value, Shape] | None:
+    """The bias, and the shape of the scores that it is for.
+
+    That has the images and their windows apart if a term had, so that the bias is not laid out for every image.
+    """
+    finer = next((own for _, own in terms if own[2:] == shape[1:] and own[0] * own[1] == shape[0]), shape)
+    finer = finer if len(shape) in (3, 4) and all(added.is_constant for added, _ in terms) else shape
+    parts = []
+    for added, own in terms:
+        is_level = own == shape and (added.rank < len(shape) or added.shape[0] == 1)
+        if own != finer and not is_level and prod(shape) > _MAX_BIAS:
+            return None
+        parts.append(added if own == finer or is_level else reshape(broadcast(added, own), finer))
+    if len(parts) > 1 and prod(broadcast_shapes(*(each.shape for each in parts))) > _MAX_BIAS:
+        return None
+    return reduce(partial(binary, "add"), parts), finer
 
 
 def _is_product(value: Value) -> bool:
@@ -96,17 +115,23 @@ def _attention(value: Value, readers: Readers) -> Value | None:
     weights, most = (guarded, 3) if guarded else (weights, 1)
     if weights.layer != Reducing("softmax", weights.rank - 1, 1.0) or readers[weights] > most:
         return None
-    scores, bias = _unbiased(weights.inputs[0], readers)
+    scores, terms = _unbiased(weights.inputs[0], readers)
     scores, scale = _unscaled(scores, 1.0, readers)
     if not isinstance(scores.layer, Multiplying) or readers[scores] > 1 or scores.shape != weights.shape:
         return None
     queries, scale = _unscaled(scores.inputs[0], scale, readers)
     keys, scale = _unscaled(scores.inputs[1], scale, readers)
-    if not 1e-12 < scale < 1e12:
+    biased = _summed(terms, weights.shape) if terms else (filled((), 0), weights.shape)
+    if not biased or not 1e-12 < scale < 1e12:
         return None
-    if guarded:
-        return apply(Attending(scale, "nan"), queries, keys, values, bias or filled((), 0))
-    return apply(Attending(scale), queries, keys, values, *filter(None, [bias]))
+    (bias, shape), factors = biased, [queries, keys, values]
+    if shape != weights.shape:
+        if any(each.shape[:-2] != weights.shape[:-2] for each in factors):
+            return None
+        factors = [reshape(each, (*shape[:2], *each.shape[1:])) for each in factors]
+    mixed = apply(Attending(scale, "nan" if guarded else "none"), *factors, *[bias] * bool(terms or guarded))
+    mixed.name = value.name
+    return reshape(mixed, value.shape)
 
 
 def _hidden_queries(value: Value, readers: Readers) -> Value | None:
