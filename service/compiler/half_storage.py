@@ -3,16 +3,18 @@
 This is for GPUs, which convert for nothing and are short of bandwidth. A CPU would convert in its innermost loop.
 """
 
+from ..kernels.network.assembly import Assembly
 from ..kernels.network.convolution import Convolution
 from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.operation import NetworkOperation
+from ..kernels.network.rearrangement import Rearrangement
 from ..kernels.network.reduction import Reduction
 from ..kernels.primitive import Step
 from .program import Program
 
 
 def _halves(program: Program) -> set[str | None]:
-    """What only chains of functions and reductions read stays in float32, since that is how boxes are decoded."""
+    """What only chains, reductions and moves read stays in float32, since that is how boxes are decoded."""
     networks = {
         step.nodes for step in program.steps if isinstance(step.operation, Convolution) and step.operation.half_weights
     }
@@ -23,7 +25,7 @@ def _halves(program: Program) -> set[str | None]:
         operation = step.operation
         if step.nodes in networks and isinstance(operation, NetworkOperation) and operation.float_reads:
             barred.update(name for name, read in zip(step.reads, operation.float_reads, strict=True) if not read)
-            if not isinstance(operation, Elementwise | Reduction):
+            if not isinstance(operation, Elementwise | Reduction | Assembly | Rearrangement):
                 wanted.update(step.reads)
         else:
             barred.update(step.reads, step.writes)
