@@ -96,7 +96,7 @@ class Executable:
     def _kernel(self, program: Program, dispatch: Dispatch, launches: Sequence[Launch]) -> cl.Kernel:
         """With its arguments, but for the buffers that `bind` gives it."""
         self._owned.append((program, kernel := program.kernel()))
-        position, structs = 0, []
+        position, structs = 0, list[bytes]()
         for own, names in launches:
             offsets = [0] * _MAX_BUFFERS
             for place, name in enumerate(names):
