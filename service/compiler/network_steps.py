@@ -51,6 +51,9 @@ from .passes.copies import parts_of
 
 Variants = tuple[Variant[Any], ...]
 
+# Neighbouring elements, from which on the element-wise kernel moves whole vectors.
+_LEAST_RUN = 16
+
 # By the keys of weights and scales. Finding out reads every weight, which a new shape should be spared.
 _fitting: dict[bytes, bool] = {}
 
@@ -86,6 +89,8 @@ class _Lowering:
         self.names: dict[str, str] = {}
         # The buffer in which each assertion leaves what it finds.
         self._findings: dict[Value, str] = {}
+        # The buffer that holds a view with no gaps.
+        self._moved: dict[tuple[str, View], str] = {}
         self._layer = ""
         self._checked_by: tuple[str, ...] = ()
 
@@ -128,6 +133,13 @@ class _Lowering:
         (buffer, source), dense = self._read(value, order), value.layout(order)
         if (view := source.transposed(order).view) == View.whole(dense.size):
             return Location(buffer, dense._replace(extent=source.extent))
+        length, step = view.axes[-1]
+        if dense.dtype == "float32" and step == 1 and length >= _LEAST_RUN and 1 < len(view.axes) <= OUTER_AXES + 1:
+            # Unlike a plain copy, this kernel takes halves and can be a part of a sequence.
+            if (buffer, view) not in self._moved:
+                self._chain((), [Location(buffer, source)], moved := self._new(value.spec, order))
+                self._moved[buffer, view] = moved.buffer
+            return Location(self._moved[buffer, view], dense)
         return Location(self._builder.laid_out(buffer, view, dense.dtype, self._nodes, self._layer), dense)
 
     def _rows(self, value: Value) -> Location:

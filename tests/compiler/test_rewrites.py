@@ -7,6 +7,7 @@ import pytest
 
 from clserve.compiler.lower import lower_primitive
 from clserve.compiler.network import PASSES
+from clserve.compiler.passes import branches
 from tests.compiler.networks import evaluated, layers_of, network_of, run, specs_of
 from tests.devices.stand_ins import MALI
 from tests.harness import general
@@ -251,10 +252,12 @@ OF_IMAGES = {
     ),
     "strided branches": (lambda b, x: b.Add(b.conv(x, 16, 16, 5, 2), b.conv(x, 16, 16, 3, 2)), {"convolution": 1}),
     "branches in other groups": (lambda b, x: b.Add(b.conv(x, 16, 16, 3, 1, 2), b.conv(x, 16, 16)), {"convolution": 2}),
+    "pointwise twice": (lambda b, x: b.Relu(b.conv(normalised(b, b.conv(x, 16, 16)), 16, 16)), {"convolution": 1}),
+    "bottleneck": (lambda b, x: b.Relu(b.conv(b.conv(x, 16, 4), 4, 16)), {"convolution": 2}),
     "shuffle": (shuffled, {"convolution": 1, "assembly": 1}),
     "heads in turn": (heads_in_turn, {"convolution": 2, "attention": 1}),
     "layer scale behind a transpose": (channels_last_block, {"convolution": 1}),
-    "folded patches": (folded_patches, {"copy": 2, "elementwise": 1}),
+    "folded patches": (folded_patches, {"elementwise": 3}),
     "class tokens and positions": (
         lambda b, x: b.Reshape(b.Transpose(b.Tile(embedded(b, x), [1, 1, 2]), perm=[0, 2, 1]), [2, 16, 3, 17]),
         {"convolution": 1, "elementwise": 2},
@@ -366,6 +369,28 @@ def test_a_gpu_with_little_local_memory_pools_one_stage_at_a_time(harness, tmp_p
 def test_a_pointwise_layer_runs_on_the_fewest_pixels_that_give_its_answer(harness, tmp_path, spell, pixels):
     steps = checked(harness, tmp_path, IMAGES, between_convolutions(spell))
     assert [step.operation.pixels for step in steps if hasattr(step.operation, "pixels")][1] == pixels
+
+
+def decoded(b, x):
+    """As SegFormer's head."""
+
+    def level(images, scale):
+        tokens = b.linear(b.Transpose(b.Reshape(images, [2, 16, -1]), perm=[0, 2, 1]), 16, 16)
+        images = b.Reshape(b.Transpose(tokens, perm=[0, 2, 1]), [2, 16, 6 // scale, 8 // scale])
+        return b.Resize(images, "", [1.0, 1, scale, scale], mode="linear") if scale > 1 else images
+
+    halves = (b.Relu(b.conv(x, 16, 16, size, 2)) for size in (1, 3))
+    return b.Relu(normalised(b, b.conv(b.Concat(*(level(each, 2) for each in halves), level(x, 1), axis=1), 48, 16)))
+
+
+def test_a_large_head_mixes_its_levels_before_it_enlarges_them(harness, tmp_path, monkeypatch):
+    def work():
+        steps = checked(harness, tmp_path, IMAGES, between_convolutions(decoded))
+        return [(each.depth, each.pixels) for step in steps if hasattr(each := step.operation, "pixels")][1:-1]
+
+    assert (48, 96) in work()
+    monkeypatch.setattr(branches, "_LEAST_SAVING", 1)
+    assert sorted(work()) == [(16, 24)] * 4 + [(16, 96)]
 
 
 def test_random_runs_of_views_keep_their_answers(harness, tmp_path):

@@ -1,13 +1,22 @@
 """Convolutions are linear, so parallel ones become one, and a pointwise one runs where the pixels are fewest."""
 
+from itertools import compress
+from math import prod
+
 import numpy as np
 
 from ...graph.budget import can_spare
-from ...graph.expressions import binary, broadcast, filled, padded, reshape
-from ...graph.layers import Chain, Convolving, Pooling, Resizing
+from ...graph.expressions import binary, broadcast, filled, padded, product, reshape, take, transpose
+from ...graph.layers import CHANNELS_FIRST, Convolving, Joining, Pooling, Resizing
 from ...graph.values import Layer, LayerGraph, Readers, Value, apply, constant
+from ...kernels.copy.view import View
 from ...kernels.network.window import Window
 from .patterns import is_function
+from .views import as_runs, views_under
+
+_POINTWISE = Convolving(Window())
+# Multiplications that are worth a launch or two more, even on a large GPU.
+_LEAST_SAVING = 2**28
 
 
 def _window_of(value: Value, readers: Readers) -> Window | None:
@@ -82,7 +91,7 @@ def _on_fewer_pixels(value: Value, readers: Readers) -> Value | None:
             source.shape[2:]
         )
         pays = is_inside and layer.window.strides == layer.window.size
-    elif isinstance(source.layer, Resizing) and readers[source] == 1 and layer == Convolving(Window()):
+    elif isinstance(source.layer, Resizing) and readers[source] == 1 and layer == _POINTWISE:
         pays = value.shape[1] <= source.shape[1] and source.inputs[0].spec.size < source.spec.size
     else:
         return None
@@ -97,8 +106,72 @@ def _applied(like: Value, source: Value) -> Value:
     return value
 
 
+def _after_linear(value: Value, readers: Readers) -> Value:
+    """A pointwise convolution of a linear layer's tokens, or of another's pixels, is one layer if that is less work."""
+    images = value.inputs[0]
+    earlier, views = views_under(images, readers)
+    if max(readers[images], readers[earlier]) > 1 or earlier.layer not in (Convolving(None), _POINTWISE):
+        return value
+    (count, middle, *sides), channels, depth = images.shape, value.shape[1], earlier.inputs[1].shape[1]
+    if depth * channels > middle * (depth + channels) or not can_spare(depth * middle * channels + 2**16):
+        return value
+    if earlier.layer == _POINTWISE:
+        source = None if views else earlier.inputs[0]
+    elif earlier.shape[-1] == middle and as_runs(images, views) == View.transposing(
+        (count, prod(sides), middle), (0, 2, 1)
+    ):
+        source = transpose(reshape(earlier.inputs[0], (count, *sides, depth)), CHANNELS_FIRST)
+    else:
+        source = None
+    if not source:
+        return value
+    (first, first_scales, first_biases), (second, scales, biases) = earlier.inputs[1:], value.inputs[1:]
+    second = reshape(second, (channels, middle))
+    weights = product(second, binary("multiply", reshape(first, (middle, depth)), reshape(first_scales, (middle, 1))))
+    biases = binary("add", binary("multiply", product(second, first_biases), scales), biases)
+    return value.computed_by(_POINTWISE, (source, reshape(weights, (channels, depth, 1, 1)), scales, biases))
+
+
+def _before_enlarging(value: Value, readers: Readers) -> Value | None:
+    """A pointwise convolution of a join of enlarged parts, as in SegFormer's head, is a sum of smaller ones."""
+    joined, weights, scales, biases = value.inputs
+    if joined.layer != Joining(1) or readers[joined] > 1 or not can_spare(2 * weights.spec.nbytes):
+        return None
+    enlarged = [isinstance(part.layer, Resizing) and readers[part] == 1 for part in joined.inputs]
+    spared = [part.spec.size - part.inputs[0].spec.size for part in compress(joined.inputs, enlarged)]
+    if sum(spared) * value.shape[1] < _LEAST_SAVING or value.shape[1] * len(enlarged) > joined.shape[1]:
+        return None
+    terms, start = list[Value](), 0
+    for part, is_enlarged in zip(joined.inputs, enlarged, strict=True):
+        own = take(weights, {1: range(start, start := start + part.shape[1])})
+        if part.is_constant:
+            return None
+        term = apply(
+            _POINTWISE,
+            part.inputs[0] if is_enlarged else part,
+            own,
+            scales,
+            filled(biases.shape, 0) if terms else biases,
+        )
+        term.name = value.name
+        term = _after_linear(term, readers)
+        terms.append(_applied(part, term) if is_enlarged else term)
+    # A convolution comes last, where it takes the sum of the others as its residual.
+    total, *others = sorted(terms, key=lambda term: isinstance(term.layer, Convolving))
+    for term in others:
+        total = binary("add", total, term)
+        total.name = value.name
+    return total
+
+
+def _linear(value: Value, readers: Readers) -> Value | None:
+    if value.layer == _POINTWISE:
+        return _before_enlarging(value, readers) or _after_linear(value, readers)
+    return _parallel(value, readers)
+
+
 def merge_branches(graph: LayerGraph) -> LayerGraph:
-    return graph.rewritten(Chain, _parallel)
+    return graph.rewritten(Layer, _linear)
 
 
 def shrink_pointwise(graph: LayerGraph) -> LayerGraph:
