@@ -104,8 +104,9 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
             const int key = LEAST(first + 8 * eight + pair + part % 2, length - 1);
             scores[eight][part] = scores[eight][part] * arguments.scale + (arguments.has_bias ? bias[PLACE_IN(bias, own[part / 2], key)] : 0.0f);
         }
-        if (first + BLOCK > length) EACH_OF(eight, BLOCK / 8) EACH_OF(part, 4)
-            if (8 * eight + part % 2 >= length - first - pair) scores[eight][part] = -INFINITY;
+        // This goes round once at most. As an `if`, the compiler would have every block of keys pay for it.
+        _Pragma("nounroll") for (int end = length - first; end < BLOCK; end = uniform(BLOCK))
+            EACH_OF(eight, BLOCK / 8) EACH_OF(part, 4) if (8 * eight + part % 2 >= end - pair) scores[eight][part] = -INFINITY;
 
         uint weights[BLOCK / 16][4];
         EACH_OF(row, 2) {
@@ -118,7 +119,10 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
             EACH_OF(eight, 2 * STEPS) EACH_OF(side, 2) sums[eight][2 * row + side] *= kept;
             EACH_OF(eight, BLOCK / 8) {
                 float both[2];
-                EACH_OF(side, 2) both[side] = power_of_two((scores[eight][2 * row + side] - level) * gain);
+                EACH_OF(side, 2) {
+                    const float score = scores[eight][2 * row + side];
+                    both[side] = power_of_two(BIASED ? (score - level) * gain : fma(score, gain, -level * gain));
+                }
                 total[row] += both[0] + both[1];
                 weights[eight / 2][eight % 2 * 2 + row] = paired(both[0], both[1]);
             }

@@ -3,7 +3,7 @@
 // Rows that lie side by side are taken `across`: by a vector's lanes on a CPU, and by neighbouring work items on a GPU,
 // where each row has a `team`.
 
-#include "network/rows.cl"
+#include "network/teams.cl"
 
 enum { SUM, MEAN, LARGEST, SMALLEST, SOFTMAX, LAYER_NORM, EXPECTATION };
 
@@ -17,8 +17,6 @@ typedef struct {
     uint half_source, half_target;
 } Reduction;
 
-#define COMBINED(one, other, largest) ((largest) ? ((other) > (one) || (other) != (other) ? (other) : (one)) : (one) + (other))
-
 #if ALONE
 INLINE Floats of_row(Floats values, bool largest, bool across) {
     if (across) return values;
@@ -28,23 +26,6 @@ INLINE Floats of_row(Floats values, bool largest, bool across) {
 }
 #define OF_ROW(values, largest) of_row(values, largest, across)
 #else
-#define LOCAL_BYTES (4 * GROUP_SIZE)
-
-// The whole group must call it.
-INLINE float of_team(__local float *shared, float value, bool largest, uint member, uint team, uint spacing) {
-    shared[LANE] = value;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (member < 16 && team > 16) {
-        for (uint other = 16; other < team; other += 16) value = COMBINED(value, shared[LANE + other * spacing], largest);
-        shared[LANE] = value;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    shared += LANE - member * spacing;
-    value = shared[0];
-    for (uint other = 1; other < LEAST(team, 16); other++) value = COMBINED(value, shared[other * spacing], largest);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return value;
-}
 #define OF_ROW(values, largest) of_team(shared, values, largest, member, team, across ? teams : 1)
 #endif
 

@@ -7,7 +7,7 @@ from ..kernels.copy.variants import COPY_VARIANTS
 from ..kernels.copy.view import View
 from ..kernels.network.elementwise import Elementwise
 from ..kernels.network.operation import GENERAL, SingleKernel
-from ..kernels.network.strided import Strided
+from ..kernels.network.strided import OUTER_AXES, Strided
 from ..kernels.network.typed import Combination
 from ..kernels.primitive import Specs, Step
 from ..plan import Constant, DeviceTraits
@@ -57,10 +57,14 @@ class Builder:
         return names
 
     def copy(self, source: str, view: View, dtype: str, nodes: tuple[str, ...], layer: str | None = None) -> str:
-        """A new buffer that holds the view, contiguous."""
+        """A new buffer that holds the view, contiguous.
+
+        On a GPU, a network's floats are moved by one of its own kernels, which takes halves and joins sequences.
+        """
         target = self.new_buffer(nodes[-1], spec := TensorSpec(dtype, (view.size,)))
         extent, (lengths, steps) = self.buffers[source].nbytes // spec.width, zip(*view.axes, strict=True)
-        if all(steps):
+        is_network_own = layer and self.device.kind == "gpu" and dtype == "float32" and len(steps) <= OUTER_AXES
+        if all(steps) and not is_network_own:
             step = Step(Copy(view, spec.width, extent), COPY_VARIANTS, (source,), (target,))
         else:
             operation = moving(Strided(lengths, steps, view.start, extent, dtype), Strided.dense(lengths, dtype=dtype))

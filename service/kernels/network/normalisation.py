@@ -1,8 +1,9 @@
-"""Layer normalisation on a GPU, with each row in registers."""
+"""Layer normalisation on a GPU: of short rows in registers, and of long ones in parts."""
 
 from ...plan import DeviceTraits, Dispatch
+from ...tensor import TensorSpec
 from ..launch import ceiling, kernel, pack
-from ..variant import Tuning, Variant
+from ..variant import Stage, Stages, Tuning, Variant
 from .operation import GENERAL
 from .reduction import Reduction
 from .strided import row_fields
@@ -10,6 +11,7 @@ from .strided import row_fields
 # Of a work item. A few counts keep the kernels few.
 _QUADS = 1, 3, 6
 _WARP = 32
+_LEAST_SPLIT = 4096
 
 
 def _largest_team(device: DeviceTraits) -> int:
@@ -46,4 +48,30 @@ class InRegisters(Variant[Reduction]):
         return Dispatch(spec, ceiling(rows[-1] * team, group_size), arguments)
 
 
-REDUCTION_VARIANTS = (*GENERAL, InRegisters())
+class InParts(Variant[Reduction]):
+    name = "parts"
+    summary = "Layer normalisation of a few long rows, such as an image's channels, whose parts many work-groups share."
+    general = True
+    usual_efficiency = 0.8
+
+    def refusal(self, operation: Reduction, device: DeviceTraits) -> str | None:
+        is_few = operation.source.leading().size < 8 * device.compute_units
+        takes = operation.mode == "layer_norm" and operation.source.shape[-1] > _LEAST_SPLIT and is_few
+        return None if takes else f"it needs a layer normalisation of a few rows, each over {_LEAST_SPLIT} long"
+
+    def dispatch(self, operation: Reduction, device: DeviceTraits, tuning: Tuning) -> Stages:
+        source, target, length = operation.source, operation.target, operation.source.shape[-1]
+        rows, accesses = row_fields((source, target), -1)
+        # Rows that lie side by side go to neighbouring work items.
+        group_size, teams = _largest_team(device), 1 if source.runs_along(-1) or rows[-1] < 8 else 8
+        blocks = ceiling(rows[-1], teams)
+        part_length = max(ceiling(length * blocks, 4 * device.compute_units), 4 * group_size // teams)
+        parts = ceiling(length, part_length)
+        sizes = length, part_length, parts, teams, float(operation.number), source.is_half, target.is_half
+        arguments, file = pack(*rows, *accesses[0], *accesses[1], *sizes), "network/normalisation_in_parts.cl"
+        kernels = (kernel(file, group_size, FINISHES=finishes, **operation.constants) for finishes in (0, 1))
+        stages = tuple(Stage(Dispatch(each, blocks * parts, arguments), (0, 1, 2, 3, 4)) for each in kernels)
+        return Stages(stages, (TensorSpec("float32", (parts, rows[-1], 2)),))
+
+
+REDUCTION_VARIANTS = (*GENERAL, InRegisters(), InParts())

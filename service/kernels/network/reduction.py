@@ -104,6 +104,6 @@ Reduction.samples = tuple(
     for source in (Strided.among_others((2, 11, 21), 2, 0), Strided.dense((2, 11, 13), (0, 2, 1)))
 ) + tuple(
     Reduction(Strided.among_others(shape, 4, 0), Strided.among_others(shape, 0, 8), "layer_norm", 0.7)
-    for shape in ((2, 11, 40), (5, 200), (5, 500), (3, 1100), (2, 3100))
+    for shape in ((2, 11, 40), (5, 200), (5, 500), (3, 1100), (2, 3100), (2, 6301))
 )
 Reduction.half_samples = in_halves([each for each in Reduction.samples if each.mode in ("mean", "layer_norm")])

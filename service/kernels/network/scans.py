@@ -84,7 +84,9 @@ class TopK(_AlongRows):
         wanted, listed = self.target.shape[-1], self._listed
         require_bearable(self.rows * listed**2, 2**34, "For a TopK, the number of rows times k squared", "inputs")
         arguments = self._arguments(wanted, listed, self.takes_least)
-        dispatch = Grid(self.rows, self.rows).dispatch("network/top_k.cl", device, arguments)
+        dispatch = Grid(self.rows, self.rows, 1024 if device.has_tensor_cores else 256).dispatch(
+            "network/top_k.cl", device, arguments
+        )
         return Stages((Stage(dispatch, (0, 1, 2)),), (TensorSpec("uint64", (dispatch.groups, listed, 2)),))
 
     def define(self, source: Array) -> Array:
