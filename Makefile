@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 DEMO = examples/output/detr
 KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_maps.py tests/kernels/test_network.py tests/kernels/test_blocks.py tests/kernels/test_staged_winograd.py tests/graph/test_onnx_mutants.py::test_mutants
 
-.PHONY: demo serve test lint oclgrind test-docs test-peers test-drivers test-lowest check-wheels benchmarks benchmark-networks fuzz
+.PHONY: demo serve test lint oclgrind test-docs test-peers test-drivers test-nvidia test-lowest check-wheels benchmarks benchmark-networks fuzz
 
 demo: $(VENV)/.demo $(DEMO)/detr-resnet-50.onnx
 	$(BIN)/clserve predict $(DEMO)/detr-resnet-50.onnx "$(or $(PHOTO),$(DEMO)/coffee.jpg)" -o examples/output
@@ -54,6 +54,9 @@ test-drivers: $(VENV)/.test $(VENV)/drivers
 	.ci/drivers rusticl -m pytest tests/devices/sub_groups.py -k "standard or tuning" $(ARGS)
 	CLSERVE_DEVICE=bundled SECOND_DEVICE=debian $(BIN)/pytest tests/engine/test_several_devices.py $(ARGS)
 	$(BIN)/python -m tests.devices.offline_compilers
+
+test-nvidia: $(VENV)/.test
+	$(BIN)/pytest -n 4 tests/devices/tensor_cores.py $(ARGS)
 
 $(VENV)/drivers: | $(BIN)/python
 	VENV=$(VENV) .ci/drivers install

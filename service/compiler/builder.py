@@ -59,12 +59,12 @@ class Builder:
     def copy(self, source: str, view: View, dtype: str, nodes: tuple[str, ...], layer: str | None = None) -> str:
         """A new buffer that holds the view, contiguous.
 
-        On a GPU, a network's floats are moved by one of its own kernels, which takes halves and joins sequences.
+        A network's own kernel takes halves, and joins sequences on NVIDIA's GPUs. It is slower at large transposes.
         """
         target = self.new_buffer(nodes[-1], spec := TensorSpec(dtype, (view.size,)))
         extent, (lengths, steps) = self.buffers[source].nbytes // spec.width, zip(*view.axes, strict=True)
-        is_network_own = layer and self.device.kind == "gpu" and dtype == "float32" and len(steps) <= OUTER_AXES
-        if all(steps) and not is_network_own:
+        is_network_own = layer and self.device.has_tensor_cores and dtype == "float32" and len(steps) <= OUTER_AXES
+        if all(steps) and not (is_network_own and (steps[-1] == 1 or view.size <= 2**19)):
             step = Step(Copy(view, spec.width, extent), COPY_VARIANTS, (source,), (target,))
         else:
             operation = moving(Strided(lengths, steps, view.start, extent, dtype), Strided.dense(lengths, dtype=dtype))

@@ -13,6 +13,7 @@ from clserve.compiler.passes.copies import remove_copies
 from clserve.compiler.passes.fusion import fuse
 from clserve.compiler.passes.patterns import recognise_patterns
 from clserve.compiler.passes.weights import fold_into_weights
+from clserve.graph.layers import Chain
 from tests.compiler.networks import evaluated, layers_of, network_of, random_network, run, specs_of
 from tests.models import building
 from tests.models.building import Builder, answers, assert_close
@@ -182,3 +183,29 @@ def test_layers_that_need_the_same_elements_laid_out_share_one_copy(harness, tmp
     model, inputs = build.model({"one": build.Tanh(one), "other": build.Exp(other)}), {"x": build.normal(4, 6)}
     assert operations(model, inputs, tmp_path) == {"Copy": 1, "Elementwise": 2}
     assert_close(run(harness, network_of(model, tmp_path), inputs), answers(model, inputs))
+
+
+@pytest.mark.parametrize("slopes", [(8, 1, 1), (1, 8, 1, 1), (1,), (8,), (8, 8, 1)])
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_prelu_with_a_slope_for_each_channel_is_fused(harness, tmp_path, slopes, groups):
+    build = Builder()
+    sums = build.conv(build.input("x", [2, 8, 8, 8]), 8, 8, 3, group=groups)
+    model = build.model({"y": build.GlobalAveragePool(build.PRelu(sums, build.normal(*slopes)))})
+    inputs = {"x": build.normal(2, 8, 8, 8)}
+    # Slopes of one axis lie along the width.
+    layers = layers_of(network_of(model, tmp_path), inputs, PASSES).layers(Chain)
+    assert len(layers) == (slopes in ((8,), (8, 8, 1)))
+    for kind in (None, "gpu"):
+        assert_close(run(harness, network_of(model, tmp_path), inputs, kind=kind), answers(model, inputs))
+
+
+@pytest.mark.parametrize(
+    ("groups", "depth", "channels", "left"), [(32, 4, 4, 8), (6, 4, 2, 2), (7, 8, 8, 7), (8, 1, 2, 1), (2, 24, 24, 2)]
+)
+def test_narrow_groups_are_widened(harness, tmp_path, groups, depth, channels, left):
+    build, shape = Builder(), (1, groups * depth, 5, 6)
+    model = build.model({"y": build.conv(build.input("x", shape), groups * depth, groups * channels, 3, group=groups)})
+    inputs, network = {"x": build.normal(*shape)}, network_of(model, tmp_path)
+    steps = lower_primitive(network, {}, specs_of(inputs)).steps
+    assert [step.operation.groups for step in steps if step.operation.shape_class.startswith("convolution")] == [left]
+    assert_close(run(harness, network, inputs), answers(model, inputs))

@@ -14,6 +14,7 @@ from clserve.kernels.network.functions import ACTIVATIONS, Function
 from clserve.kernels.network.grid_sample import GridSample, Sampler
 from clserve.kernels.network.indexing import Gather, Scatter
 from clserve.kernels.network.matrix_product import MatrixProduct
+from clserve.kernels.network.normalisation import REDUCTION_VARIANTS
 from clserve.kernels.network.operation import GENERAL
 from clserve.kernels.network.pool import Pool
 from clserve.kernels.network.range_check import NOT_ZERO, Domain, RangeCheck, RowLayout
@@ -22,9 +23,9 @@ from clserve.kernels.network.resize import Resize
 from clserve.kernels.network.scans import Scan, TopK
 from clserve.kernels.network.strided import Strided
 from clserve.kernels.network.table import NETWORK_OPERATIONS
-from clserve.kernels.network.warp_tiles import WARP_TILES
 from clserve.kernels.network.tiles import ITEMS, TILES
 from clserve.kernels.network.typed import COMPARISONS, FUNCTIONS, Combination
+from clserve.kernels.network.warp_tiles import WARP_TILES
 from clserve.kernels.network.window import Epilogue, Window
 from clserve.kernels.network.winograd import WINOGRAD_VARIANTS, Winograd
 from clserve.kernels.selector import Candidate, trial_of
@@ -286,7 +287,7 @@ def test_random_operations_on_halves(harness, draw):
         assert harness.fault(Candidate.of(operation, variant, harness.device, tuning)) is None, operation
 
 
-@pytest.mark.parametrize("tile", range(len(WARP_TILES)))
+@pytest.mark.parametrize("tile", [number for number, each in enumerate(WARP_TILES) if each.is_general])
 def test_half_weights_on_the_best_variants_that_the_device_has(harness, tile):
     random, device = np.random.default_rng(tile), harness.device
     tuning = {"tile": tile if device.has_tensor_cores else tile % len(TILES)}
@@ -296,7 +297,7 @@ def test_half_weights_on_the_best_variants_that_the_device_has(harness, tile):
             convolution(random, ((1, 3, 16), (1, 48, 72), (2, 9, 5), (2, 64, 136))[: 2 if harness.simulated else 4]),
         )
         *_, general, specialised = (each for each in CONVOLUTION_VARIANTS if each.refusal(operation, device) is None)
-        variant = specialised if number < (3 if device.has_tensor_cores else tile == 0) else general
+        variant = specialised if number < (tile == 0) else general
         assert harness.fault(Candidate.of(operation, variant, device, tuning)) is None, operation
 
 
@@ -383,6 +384,31 @@ def test_a_specialised_kernel_is_checked_on_small_images_and_serves_any(harness,
         trial = candidate.trial(candidate.kernels[0])
         assert trial.plan.buffers["input 0"] != operation.source.buffer
         assert harness.executor.fault(trial, harness.programs([candidate])) is None
+
+
+@pytest.mark.parametrize("variant", REDUCTION_VARIANTS[1:], ids=lambda each: each.name)
+def test_layer_normalisation_in_its_other_forms_for_gpus(harness, variant):
+    random, checked = np.random.default_rng(0), 0
+    while checked < (2 if harness.simulated else 30):
+        device = harness.device._replace(kind="gpu", max_group_size=pick(random, 64, 256), compute_units=7)
+        shape = (*lengths(random, random.integers(3), 5), pick(random, 4, 96, 200, 768, 1028, 4099, 5000))
+        source, target = (pick(random, images, anyhow)(random, shape) for _ in range(2))
+        operation = Reduction(source, target.of_type(pick(random, "float32", "float16")), "layer_norm", 0.5)
+        if variant.refusal(operation, device) is None:
+            checked += 1
+            assert harness.fault(Candidate.of(operation, variant, device)) is None, operation
+
+
+@pytest.mark.parametrize(("size", "stride", "strip"), [(3, 1, 4), (3, 2, 2), (7, 1, 2), (5, 2, 4)])
+def test_depthwise_strips_that_share_their_pixels(harness, size, stride, strip):
+    random, window = np.random.default_rng(size), Window((size, size), (stride, stride), (2, 1), (size, 2), (size, 1))
+    for device in forms(harness):
+        for width in (size, 23):
+            source, shape = Strided.dense((2, 3, width, 20)), (2, *window.sides((3, width)), 20)
+            target, epilogue = Strided.among_others(shape, 4, 0), Epilogue(adds=pick(random, 1, 3))
+            operation = Convolution(source, target, window, 20, epilogue, Strided.dense(shape))
+            tuning = {"strip": strip} if device.kind == "gpu" else {}
+            assert harness.fault(Candidate.of(operation, CONVOLUTION_VARIANTS[1], device, tuning)) is None, operation
 
 
 def test_a_reshape_takes_the_same_elements_or_is_refused():

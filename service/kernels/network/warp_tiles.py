@@ -44,6 +44,11 @@ class WarpTile(NamedTuple):
         """Of each work item."""
         return self.warp_pixels * self.warp_channels // 32
 
+    @property
+    def is_general(self) -> bool:
+        """The general kernels are kept few, since a first request waits for them."""
+        return not (self.warpgroups or self.patch_width)
+
     def work_groups(self, layer: LayerSizes) -> int:
         images, height, width = layer.pixels
         if self.patch_width:
@@ -64,8 +69,7 @@ class WarpTile(NamedTuple):
         return max(values + 2 * stages * self.depth * self.tile_channels, sums)
 
     def takes(self, layer: LayerSizes, device: DeviceTraits, is_specialised: bool) -> bool:
-        """The general kernels are kept few, since a first request waits for them."""
-        if (self.warpgroups or self.patch_width) and not is_specialised:
+        if not (self.is_general or is_specialised):
             return False
         if (self.warpgroups and not device.has_warpgroups) or (self.patch_width and not layer.takes_patches):
             return False
