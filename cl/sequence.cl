@@ -51,7 +51,7 @@ PART void await_earlier_parts(const Turn turn) {
 // processor. This one then leaves the rest to it, and does not spin in its way.
 #define PATIENCE 30000
 #define TABLE (*table)
-#define RUN_PART(part, group_size, awaits, next_weights, call) \
+#define RUN_PART(part, group_size, awaits, call) \
     case part: { \
         const Turn turn = TURN_OF(part); \
         call; \
@@ -79,14 +79,11 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void sequence(POINTERS, 
 }
 #else
 // A GPU starts a work-group for each ticket. Those of later parts start while earlier ones work, and prepare meanwhile.
-// Each part asks for the weights of the next, which then need not wait for memory.
 // Barriers do not wait for work items that have ended, so a part may have a smaller work-group.
 #define TABLE table
-#define RUN_PART(part, group_size, awaits, next_weights, call) \
+#define RUN_PART(part, group_size, awaits, call) \
     if (ticket < TABLE.firsts[part + 1]) { \
         const Turn turn = TURN_OF(part); \
-        for (uint line = turn.group * GROUP_SIZE + get_local_id(0); line < TABLE.next_lines[part]; line += turn.groups * GROUP_SIZE) \
-            prefetch_line((__global const uchar *)next_weights + 128 * line); \
         if (get_local_id(0) >= group_size) return; \
         if (!awaits) AWAIT_INPUTS(); \
         call; \

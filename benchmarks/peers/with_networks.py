@@ -92,9 +92,7 @@ def _prepared(work: Work, device: str, tf32: bool = False) -> tuple[torch.nn.Mod
     else:
         network = {"zoo": zoo, "larger": larger}[collection].module_of(name, trained, images.shape[3])
     # The zoo has the form that exports, and this one has PyTorch's fused attention.
-    for module in (
-        getattr(each, "backbone", each) if name == "depth-anything" else each for each in network.children()
-    ):
+    for module in [network.network.backbone] if name == "depth-anything" else network.children():
         if hasattr(module, "set_attn_implementation"):
             module.set_attn_implementation({"": "sdpa"})
     batch = torch.from_numpy(images)

@@ -1,7 +1,7 @@
 // attention_tensor_cores, for NVIDIA's GPUs from Ampere on: attention's two products in halves, summed in floats.
 // A warp keeps 16 queries in its registers, and DOWN warps make a tile. Keys and values pass through local memory, where
 // each of SLICES such tiles of warps takes BLOCK of them at a time. Both depths are at most COLUMNS.
-// IN_CHUNKS says that the queries, the keys and the values are all halves, in whole and aligned chunks.
+// IN_CHUNKS says that the keys and the values are halves, in whole and aligned chunks.
 
 #include "network/attention_arguments.cl"
 #include "network/tensor_cores.cl"
@@ -15,7 +15,6 @@
 #define LOG2_E 1.44269504f
 
 INLINE uint load_pair(__global const float *base, int index, int step, int count, bool is_half) {
-    if (IN_CHUNKS) return count > 0 ? *(__global const uint *)((__global const half *)base + index) : 0;
     return paired(count > 0 ? load_one(base, index, is_half) : 0.0f, count > 1 ? load_one(base, index + step, is_half) : 0.0f);
 }
 
@@ -69,8 +68,9 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
     EACH_OF(eight, 2 * STEPS) EACH_OF(part, 4) sums[eight][part] = 0.0f;
     EACH_OF(step, STEPS) EACH_OF(part, 4) {
         const int term = 16 * step + part / 2 * 8 + pair;
-        asking[step][part] = load_pair(queries, PLACE_IN(queries, own[part % 2], term), arguments.queries.column_step, depth - term,
-                                       arguments.queries.is_half);
+        const int place = PLACE_IN(queries, own[part % 2], term);
+        if (QUERIES_IN_PAIRS) asking[step][part] = term < depth ? *(__global const uint *)((__global const half *)queries + place) : 0;
+        else asking[step][part] = load_pair(queries, place, arguments.queries.column_step, depth - term, arguments.queries.is_half);
     }
 
     _Pragma("nounroll") for (int done = 0, reading = 0, filling = STAGES - 1; done < length; done += KEYS) {

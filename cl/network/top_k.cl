@@ -16,7 +16,7 @@ typedef struct {
 KERNEL top_k(__global const void *restrict source, __global long *restrict target, __global ulong2 *lists,
              const Ranking arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, target); PLACE(2, lists);
-    __local uint histogram[256];
+    __local uint histogram[256], sixteens[16];
     __local Tally tally;
     const Type type = arguments.type;
     const int length = arguments.length;
@@ -32,12 +32,24 @@ KERNEL top_k(__global const void *restrict source, __global long *restrict targe
             EACH_LANE(digit, 0, 256) histogram[digit] = 0;
             MEET();
             // Every work item goes round as often, since the bundled driver miscompiles this loop where some skip it.
+            // Scores share their first digits, and additions to one count take turns, so a run of those is added once.
+            uint last = 0, repeats = 0;
             for (int start = 0; start < length; start += GROUP_SIZE) {
                 const ulong rest = (KEY(LEAST(start + (int)LANE, length - 1)) ^ cut) >> shift;
-                if (start + LANE < length && rest < 256) ADD(&histogram[rest], 1);
+                if (start + LANE >= length || rest >= 256) continue;
+                if (rest != last && repeats) ADD(&histogram[last], repeats), repeats = 0;
+                last = rest, repeats++;
+            }
+            if (repeats) ADD(&histogram[last], repeats);
+            MEET();
+            EACH_LANE(part, 0, 16) {
+                uint sum = 0;
+                for (uint digit = 0; digit < 16; digit++) sum += histogram[16 * part + digit];
+                sixteens[part] = sum;
             }
             MEET();
             ulong digit = 255;
+            for (; sixteens[digit / 16] < ties; digit -= 16) ties -= sixteens[digit / 16];
             for (; histogram[digit] < ties; digit--) ties -= histogram[digit];
             cut |= digit << shift;
             MEET();
@@ -60,8 +72,8 @@ KERNEL top_k(__global const void *restrict source, __global long *restrict targe
         EACH_LANE(entry, 0, arguments.listed) {
             const ulong2 own = list[entry];
             uint rank = 0;
-            for (uint other = 0; other < entry; other++) rank += list[other].x >= own.x;
-            for (uint other = entry; other < arguments.listed; other++) rank += list[other].x > own.x;
+            _Pragma("unroll 8") for (uint other = 0; other < arguments.listed; other++)
+                rank += list[other].x > own.x | (list[other].x == own.x & other < entry);
             if (rank < arguments.wanted) target[to + (int)rank * arguments.target.step] = own.y;
         }
         MEET();

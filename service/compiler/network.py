@@ -27,6 +27,7 @@ from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
 from .passes.groups import widen_groups
 from .passes.layouts import choose_layouts
+from .passes.patches import gather_patches
 from .passes.patterns import recognise_patterns
 from .passes.positions import fold_positions
 from .passes.repeats import inline_chains, merge_repeats
@@ -42,6 +43,7 @@ PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
     recognise_attention,
     recognise_rotations,
     recognise_deformable_attention,
+    gather_patches,
     fold_into_weights,
     merge_branches,
     simplify_views,

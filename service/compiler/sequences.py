@@ -4,14 +4,14 @@ At batch 1 most layers take less time than their launch does. NVIDIA's driver ne
 each, and a CPU's driver puts its threads to sleep between them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, groupby
 
 from ..kernels.launch import pack
 from ..kernels.selector import Candidate, trial_of
-from ..plan import Constant, DeviceTraits, Dispatch, KernelSpec, Launch, Plan, Trial
+from ..plan import DeviceTraits, Dispatch, KernelSpec, Launch, Plan, Trial
 from .program import Program
 from .schedule import Schedule
 
@@ -27,8 +27,6 @@ _GPU_GROUP_SIZE = 256
 _OVER_HALF_BYTES = 116 * 2**10
 # How often a kernel that takes any grid may go round its loop. A larger layer is faster by itself.
 _MAX_TURNS = 3
-# Of the next part's weights, which must stay in the cache until they are used.
-_MAX_PREFETCHED_BYTES = 2**23
 
 
 def _can_join(candidate: Candidate) -> bool:
@@ -44,7 +42,7 @@ def _can_join(candidate: Candidate) -> bool:
 
 
 def _bytes(launch: Launch, device: DeviceTraits) -> int:
-    return 8 * len(launch.buffers) + (device.kind == "gpu") * (len(launch.dispatch.arguments) + 72)
+    return 8 * len(launch.buffers) + (device.kind == "gpu") * (len(launch.dispatch.arguments) + 68)
 
 
 def _divided(numbers: Sequence[int], launches: Sequence[Launch], device: DeviceTraits) -> Iterator[range]:
@@ -58,29 +56,26 @@ def _divided(numbers: Sequence[int], launches: Sequence[Launch], device: DeviceT
     yield range(first, numbers[-1] + 1)
 
 
-def sequence_of(launches: Sequence[Launch], device: DeviceTraits, constants: Mapping[str, Constant]) -> Dispatch:
+def sequence_of(launches: Sequence[Launch], device: DeviceTraits) -> Dispatch:
     parts = tuple(launch.dispatch.kernel for launch in launches)
     counts, units = [launch.dispatch.groups for launch in launches], device.compute_units
     if device.kind == "cpu":
-        own, group_size, groups = {}, 1, min(units, max(counts))
+        constants, group_size, groups = {}, 1, min(units, max(counts))
     else:
-        own = {"WARPGROUPS": 1, "LEAST_BYTES": _OVER_HALF_BYTES} if device.has_warpgroups else {"LEAST_BYTES": 16}
+        constants = {"WARPGROUPS": 1, "LEAST_BYTES": _OVER_HALF_BYTES} if device.has_warpgroups else {"LEAST_BYTES": 16}
         counts = [
             min(each.dispatch.groups, units) if each.dispatch.takes_any_grid else each.dispatch.groups
             for each in launches
         ]
         group_size, groups = _GPU_GROUP_SIZE, sum(counts)
-    spec = KernelSpec("sequence.cl", "sequence", tuple(own.items()), group_size, parts)
-    # A layer's weights are its second buffer.
-    weights = [constants.get(launch.buffers[1] or "") for launch in launches[1:]]
-    lines = [min(each.spec.nbytes, _MAX_PREFETCHED_BYTES) // 128 if each else 0 for each in weights]
-    return Dispatch(spec, groups, pack(*accumulate(counts, initial=0), *lines, 0))
+    spec = KernelSpec("sequence.cl", "sequence", tuple(constants.items()), group_size, parts)
+    return Dispatch(spec, groups, pack(*accumulate(counts, initial=0)))
 
 
 def sequence_trial(candidates: Sequence[Candidate], _: KernelSpec | None = None) -> Trial:
     """A small case for each part."""
     trial = trial_of([each.small_cases(*each.kernels)[0] for each in candidates])
-    sequence = sequence_of(trial.plan.launches, candidates[0].device, {})
+    sequence = sequence_of(trial.plan.launches, candidates[0].device)
     return replace(trial, plan=replace(trial.plan, sequences={0: sequence}))
 
 
@@ -99,7 +94,7 @@ class Sequences:
             device = candidates[0].device
             for part in (each for each in _divided(numbers, self._plan.launches, device) if len(each) > 1):
                 dispatch = self._dispatches[part.start] = sequence_of(
-                    self._plan.launches[part.start : part.stop], device, self._plan.constants
+                    self._plan.launches[part.start : part.stop], device
                 )
                 self.trials[dispatch.kernel] = partial(sequence_trial, [candidates[steps[each]] for each in part])
 

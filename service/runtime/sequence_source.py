@@ -36,7 +36,7 @@ def _function(spec: KernelSpec, source: str, prefix: str) -> _Function:
 
 
 def with_parts(source: str, spec: KernelSpec, source_of: Callable[[KernelSpec], str]) -> str:
-    """The table that it declares is what `Executable` packs: the sequence's own arguments, and then each part's."""
+    """The table that it declares is what `Executable` packs: each part's first ticket, and then their arguments."""
     distinct = enumerate(dict.fromkeys(spec.parts))
     functions = {part: _function(part, source_of(part), f"part{number}_") for number, part in distinct}
     fields, pointers, calls = [], [], []
@@ -46,7 +46,7 @@ def with_parts(source: str, spec: KernelSpec, source_of: Callable[[KernelSpec], 
         pointers += [f"__global void *{name}" for name in own]
         fields.append(f"{arguments_type} arguments{number}; {prefix}Offsets offsets{number};")
         call = f"{prefix}{part.entry}({', '.join(own)}, TABLE.arguments{number}, TABLE.offsets{number}, turn)"
-        calls.append(f"RUN({number}, {part.group_size}, {awaits:d}, pointer{(number + 1) % len(spec.parts)}_1, {call})")
+        calls.append(f"RUN({number}, {part.group_size}, {awaits:d}, {call})")
     memories = "".join(f"char {each.prefix}memory[{each.prefix}bytes]; " for each in functions.values())
     own_constants = ("GROUP_SIZE", spec.group_size), *spec.constants
     lines = [
@@ -55,7 +55,7 @@ def with_parts(source: str, spec: KernelSpec, source_of: Callable[[KernelSpec], 
         *(f"#undef {name}" for name in _BORROWED),
         *(f"#define {name} {value:d}" for name, value in own_constants),
         f"#define PARTS {len(spec.parts)}",
-        f"typedef struct {{ uint firsts[PARTS + 1], next_lines[PARTS]; {' '.join(fields)} }} Table;",
+        f"typedef struct {{ uint firsts[PARTS + 1]; {' '.join(fields)} }} Table;",
         f"typedef union {{ {memories}}} Memories;",
         "#define LOCAL_BYTES (uint)sizeof(Memories)",
         f"#define POINTERS {', '.join(pointers)}",

@@ -13,7 +13,7 @@ from clserve.compiler.passes.copies import remove_copies
 from clserve.compiler.passes.fusion import fuse
 from clserve.compiler.passes.patterns import recognise_patterns
 from clserve.compiler.passes.weights import fold_into_weights
-from clserve.graph.layers import Chain
+from clserve.graph.layers import Chain, Convolving
 from tests.compiler.networks import evaluated, layers_of, network_of, random_network, run, specs_of
 from tests.models import building
 from tests.models.building import Builder, answers, assert_close
@@ -209,3 +209,14 @@ def test_narrow_groups_are_widened(harness, tmp_path, groups, depth, channels, l
     steps = lower_primitive(network, {}, specs_of(inputs)).steps
     assert [step.operation.groups for step in steps if step.operation.shape_class.startswith("convolution")] == [left]
     assert_close(run(harness, network, inputs), answers(model, inputs))
+
+
+@pytest.mark.parametrize(("patch", "terms"), [(16, 768), (14, 672), (4, 3)])
+def test_large_patches_are_gathered_for_a_pointwise_layer(harness, tmp_path, patch, terms):
+    build, shape = Builder(), (2, 3, 37, 50)
+    weights = build.normal(24, 3, patch, patch, scale=1 / patch)
+    model = build.model({"y": build.Conv(build.input("x", shape), weights, build.normal(24), strides=[patch] * 2)})
+    inputs, network = {"x": build.normal(*shape)}, network_of(model, tmp_path)
+    assert [each.inputs[1].shape[1] for each in layers_of(network, inputs, PASSES).layers(Convolving)] == [terms]
+    for kind in (None, "gpu"):
+        assert_close(run(harness, network, inputs, kind=kind), answers(model, inputs))
