@@ -2,9 +2,10 @@
 // Each group's weights are blocks of 16 channels, in the order that they are read. With HALVES they are halves.
 // Biases follow as floats, and then zeros.
 // The source of a `chunk` of pixels stays in the cache while each panel passes over it. `row_is_contiguous` says that
-// a row of the window is one run of floats, and `is_planar` that the channels of the source lie apart.
+// a row of the window is one run of floats, and `is_planar` that the channels of the source lie apart. `is_even`
+// says that the layer is pointwise, and that the pixels of each of its tensors are evenly spaced.
 
-#define OWN_ARGUMENTS chunk, row_is_contiguous, is_planar
+#define OWN_ARGUMENTS chunk, row_is_contiguous, is_planar, is_even
 #define WIDEST_LANES
 #include "network/window.cl"
 
@@ -13,8 +14,8 @@
 #define BLOCKS ((FIXED_channels + 15) / 16)
 #define IS_DEEP (FIXED_window_height * FIXED_window_width * FIXED_source_channels > 1200)
 #define VECTORS \
-    (BLOCKS == 1 ? 1 : BLOCKS % 4 == 0 && !IS_DEEP ? 4 : BLOCKS % 5 == 0 ? 5 : BLOCKS % 3 == 0 ? 3 : 2)
-#define PIXELS (VECTORS == 5 ? 5 : VECTORS == 4 ? 6 : VECTORS == 1 ? 8 : 7)
+    (BLOCKS == 1 ? 1 : BLOCKS % 4 == 0 && !IS_DEEP ? 4 : BLOCKS % 5 == 0 ? 5 : BLOCKS % 3 == 0 ? 3 : BLOCKS == 7 && !IS_DEEP ? 7 : 2)
+#define PIXELS (VECTORS == 7 ? 3 : VECTORS == 5 ? 5 : VECTORS == 4 ? 6 : VECTORS == 1 ? 8 : 7)
 #else
 #define VECTORS 2
 #define PIXELS 6
@@ -30,9 +31,8 @@ typedef float Weight;
 // PoCL would call vload_half, and not inline it.
 typedef short Weight;
 typedef short Halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
-typedef float Widened __attribute__((vector_size(4 * LANES)));
 #if LANES == 16
-#define WIDENED(halves) __builtin_ia32_vcvtph2ps512_mask(halves, __builtin_astype((Floats)0.0f, Widened), 0xFFFF, 4)
+#define WIDENED(halves) __builtin_ia32_vcvtph2ps512_mask(halves, WIDE(0.0f), 0xFFFF, 4)
 #else
 #define WIDENED(halves) __builtin_ia32_vcvtph2ps256(halves)
 #endif
@@ -44,6 +44,25 @@ typedef short Weight;
 #else
 #define LOAD_WEIGHTS(address) vload_half8(0, (__global const half *)(address))
 #endif
+#endif
+
+#define IS_INSIDE(y, x) \
+    (((y) | (x)) >= 0 && (y) + (window_height - 1) * dilation_y < arguments.source_height && \
+     (x) + (window_width - 1) * dilation_x < arguments.source_width)
+
+#define FIND_RESULTS(pixel) \
+    outputs[place] = AT(arguments.target, pixel) + channel; \
+    added[place] = SHAPE(adds) ? AT(arguments.residual, pixel) + channel : 0; \
+    UNROLL for (int line = 0; line < PANEL; line += 16) { \
+        PREFETCH(target + outputs[place] + line, 3); \
+        if (SHAPE(adds)) PREFETCH(residual + added[place] + line, 3); \
+    }
+
+// With more sums, a compiler would run out of registers.
+#if defined(SPECIALISED) && VECTORS == 1
+#define PLANES_LOOP UNROLL
+#else
+#define PLANES_LOOP _Pragma("nounroll")
 #endif
 
 #define ADD_TERM(index) { \
@@ -82,19 +101,29 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
             int tops[PIXELS], lefts[PIXELS], outputs[PIXELS], added[PIXELS];
             long corners[PIXELS];
             bool inside = true;
-            EACH_PLACE {
+            const int top = next.y * SHAPE(stride_y) - arguments.top, left = next.x * SHAPE(stride_x) - arguments.left;
+            if (SHAPE(is_even)) {
+                // A short tile repeats its last pixel.
+                EACH_PLACE {
+                    const Pixel pixel = {0, 0, LEAST(tile + place, end - 1)};
+                    corners[place] = AT(arguments.source, pixel) + group * depth;
+                    FIND_RESULTS(pixel)
+                }
+            } else if (tile + PIXELS <= end && next.x + PIXELS < arguments.width.value && IS_INSIDE(top, left) &&
+                       IS_INSIDE(top, left + (PIXELS - 1) * SHAPE(stride_x))) {
+                // Most tiles of a large image are such, and finding each pixel would take longer than a shallow layer's sums.
+                EACH_PLACE {
+                    const Pixel pixel = {next.image, next.y, next.x + place};
+                    corners[place] = POSITION(arguments.source, next.image, top, left + place * SHAPE(stride_x)) + group * depth;
+                    FIND_RESULTS(pixel)
+                }
+                next.x += PIXELS;
+            } else EACH_PLACE {
                 const int y = tops[place] = next.y * SHAPE(stride_y) - arguments.top;
                 const int x = lefts[place] = next.x * SHAPE(stride_x) - arguments.left;
                 corners[place] = POSITION(arguments.source, next.image, (long)y, (long)x) + group * depth;
-                inside &= (y | x) >= 0 && y + (window_height - 1) * dilation_y < arguments.source_height &&
-                          x + (window_width - 1) * dilation_x < arguments.source_width;
-                outputs[place] = AT(arguments.target, next) + channel;
-                added[place] = SHAPE(adds) ? AT(arguments.residual, next) + channel : 0;
-                UNROLL for (int line = 0; line < PANEL; line += 16) {
-                    PREFETCH(target + outputs[place] + line, 3);
-                    if (SHAPE(adds)) PREFETCH(residual + added[place] + line, 3);
-                }
-                // A short tile repeats its last pixel.
+                inside &= IS_INSIDE(y, x);
+                FIND_RESULTS(next)
                 if (tile + place + 1 < end && ++next.x == arguments.width.value) {
                     next.x = 0;
                     if (++next.y == arguments.height.value) next.y = 0, next.image++;
@@ -127,7 +156,7 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
                         }
                     }
                     if (SHAPE(is_planar) && inside) {
-                        for (long each = 0, first = 0; each < taps; each++, first += dilation_x * column_step)
+                        PLANES_LOOP for (long each = 0, first = 0; each < window_width; each++, first += dilation_x * column_step)
                             for (long term = 0; term < depth; term++, weight += 16) ADD_TERM(first + term * plane)
                     } else if (SHAPE(is_planar)) {
                         for (long term = 0; term < depth; term++, weight += 16) ADD_TERM(values[place] == zeros ? 0 : term * plane)
@@ -142,7 +171,8 @@ KERNEL convolution_rows(__global const float *restrict source, __global const fl
 
             Floats results[PIXELS][VECTORS];
             EACH_PLACE EACH_PART results[place][part] = sums[place][part];
-            _Pragma("nounroll") for (int place = 0; place < LEAST(end - tile, PIXELS); place++) {
+            PLACES_LOOP for (int place = 0; place < PIXELS; place++) {
+                if (tile + place >= end) break;
                 EACH_PART {
                     const int count = channels % PANEL ? channels - first_channel - part * LANES : LANES;
                     const Floats other = SHAPE(adds) ? load_some(residual + added[place] + part * LANES, 1, count, 0.0f) : 0.0f;

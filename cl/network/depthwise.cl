@@ -8,13 +8,8 @@
 #define STRIP (ALONE ? 7 : 1)
 #endif
 // With the window's size compiled in, they also share each pixel that is read.
-#define SHARES_PIXELS (SPECIALISED && FIXED_dilation_x == 1 && FIXED_window_width <= 13 && FIXED_stride_x <= FIXED_window_width)
-// A GPU must index its registers by constants, and should have many loads on their way at once.
-#if ALONE
-#define PLACES_LOOP _Pragma("nounroll")
-#else
-#define PLACES_LOOP UNROLL
-#endif
+#define SHARES_PIXELS (SPECIALISED && FIXED_dilation_x == 1 && FIXED_window_width <= 13 && FIXED_stride_x <= LEAST(FIXED_window_width, 3))
+// A GPU should have many loads on their way at once, but a large window's would not fit its registers.
 #if !ALONE && SHARES_PIXELS && FIXED_window_height * FIXED_window_width <= 9
 #define ROWS_LOOP UNROLL
 #elif !ALONE
@@ -23,6 +18,12 @@
 #define ROWS_LOOP
 #endif
 #define EACH_PLACE UNROLL for (int place = 0; place < STRIP; place++)
+// With DENSE, pixels lie side by side in the source and in the target.
+#if DENSE
+#define COLUMN_STEP(images) (long)FIXED_groups
+#else
+#define COLUMN_STEP(images) (long)arguments.images.column_step
+#endif
 // Cores share a layer with few pixels by this many channels. The last share also takes what is left over.
 #define SHARE_CHANNELS 128
 
@@ -39,6 +40,10 @@ KERNEL depthwise(__global const float *restrict source, __global const float *re
         const int share = unit % shares, strip = unit / shares;
         const Pixel pixel = pixel_at(strip / strips * width + strip % strips * STRIP, arguments.height, arguments.width);
         const int places = LEAST(width - pixel.x, STRIP);
+        // A bit for each of the columns that the strip reads.
+        const int before = LEAST(GREATEST(arguments.left - pixel.x * SHAPE(stride_x), 0), 31);
+        const int within = LEAST(GREATEST(arguments.source_width + arguments.left - pixel.x * SHAPE(stride_x), 0), 31);
+        const uint on_source = ((1u << within) - 1) >> before << before;
         EACH_CHANNEL(share * SHARE_CHANNELS, share + 1 < shares ? (share + 1) * SHARE_CHANNELS : channels, channels) {
 #else
     EACH_ITEM(item, divide(arguments.pixels, arguments.width) * strips * (channels / LANES)) { {
@@ -59,10 +64,15 @@ KERNEL depthwise(__global const float *restrict source, __global const float *re
             UNROLL for (int column = 0; column < FIXED_window_width; column++)
                 factors[column] = LOAD(weights + ((row * window_width + column) * padded + channel));
             UNROLL for (int along = 0; along < (STRIP - 1) * FIXED_stride_x + FIXED_window_width; along++) {
+#if ALONE
+                if (!(on_source >> along & 1)) continue;
+                const Floats values = load_some(source + first + along * COLUMN_STEP(source), 1, count, 0.0f);
+#else
                 // With no branch, a GPU has all of these on their way at once.
                 const bool is_there = ON_SOURCE(y, left + along);
                 const Floats read = READ(source, is_there ? first + along * arguments.source.column_step : arguments.source.start, count);
                 const Floats values = is_there ? read : (Floats)0.0f;
+#endif
                 EACH_PLACE {
                     const int column = along - place * FIXED_stride_x;
                     if (column >= 0 && column < FIXED_window_width) sums[place] = values * factors[column] + sums[place];
@@ -91,7 +101,7 @@ KERNEL depthwise(__global const float *restrict source, __global const float *re
             if (SHAPE(adds))
                 added = READ(residual, POSITION(arguments.residual, pixel.image, pixel.y, pixel.x + place) + channel, count);
             result = WITH_EPILOGUE(activated, result, added);
-            WRITE(result, POSITION(arguments.target, pixel.image, pixel.y, pixel.x + place) + channel, count);
+            WRITE(result, AT(arguments.target, pixel) + channel + place * COLUMN_STEP(target), count);
         }
     } END_OF_EACH_VECTOR
 }

@@ -1,8 +1,11 @@
 // elementwise: a chain of functions, each of the value so far and perhaps of another tensor or a number.
 // The chain is an argument, so one build serves every chain. The functions' numbers are those of functions.py.
+// PLAIN says that none of them needs a built-in function, which a CPU's widest vectors may not have.
 
 #if GROUP_SIZE > 1
 #define LANES 4
+#elif PLAIN
+#define WIDEST_LANES
 #endif
 #include "network/rows.cl"
 
@@ -35,6 +38,7 @@ typedef struct {
 INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
     switch (function) {
         case NEGATE: return -values;
+#if !PLAIN
         case ABSOLUTE: return fabs(values);
         case EXP: return exp(values);
         case LOG: return log(values);
@@ -46,6 +50,7 @@ INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
         case CEILING: return ceil(values);
         case ROUND: return rint(values);
         case SOFTPLUS: return (values > 0.0f ? values : (Floats)0.0f) + log1p(bounded_exp(values > 0.0f ? -values : values));
+#endif
         case ELU: return values < 0.0f ? alpha * (bounded_exp(values) - 1.0f) : values;
         default: return activated(values, function, alpha, beta);
     }
@@ -57,14 +62,18 @@ INLINE Floats of_two(Floats left, Floats right, uint function) {
         case SUBTRACTION: return left - right;
         case PRODUCT: return left * right;
         case DIVISION: return left / right;
-        case POWER: return pow(left, right);
         case MAXIMUM: return left > right || left != left ? left : right;
         case MINIMUM: return left < right || left != left ? left : right;
         case PRELU: return left < 0.0f ? left * right : left;
     }
+#if PLAIN
+    return left;
+#else
+    if (function == POWER) return pow(left, right);
     const Floats rest = fmod(left, right);
     if (function == TRUNCATED_REST) return rest;
     return rest == 0.0f ? (right < 0.0f ? (Floats)-0.0f : (Floats)0.0f) : (rest < 0.0f) != (right < 0.0f) ? rest + right : rest;
+#endif
 }
 
 INLINE Floats of_any(Floats own, Floats other, uint function, float alpha, float beta, bool is_reversed) {
@@ -127,6 +136,14 @@ KERNEL elementwise(OPERAND(source), OPERAND(operand0), OPERAND(operand1), OPERAN
             if (number >= arguments.links) break;
             const Link link = arguments.chain[number];
             // The commonest get loops of their own.
+#if ALONE
+            // And so do whole vectors that lie side by side.
+            if (link.has_tensor && link.operand.step == 1 && count % LANES == 0 && link.function == ADDITION)
+                EACH_VALUE(link.operand) values[part] += LOAD(operands[number] + index);
+            else if (link.has_tensor && link.operand.step == 1 && count % LANES == 0 && link.function == PRODUCT)
+                EACH_VALUE(link.operand) values[part] *= LOAD(operands[number] + index);
+            else
+#endif
             if (link.function == ADDITION) APPLY(of_any, ADDITION)
             else if (link.function == PRODUCT) APPLY(of_any, PRODUCT)
             else if (link.function == RELU) APPLY(of_any, RELU)

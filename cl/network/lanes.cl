@@ -10,7 +10,7 @@
 
 // A kernel that calls no built-in on its vectors says WIDEST_LANES.
 #if defined(LANES)
-#elif ALONE && defined(WIDEST_LANES) && defined(__AVX512F__)
+#elif ALONE && defined(WIDEST_LANES) && defined(__AVX512DQ__)
 #define LANES 16
 #else
 #define LANES (ALONE ? 8 : 1)
@@ -46,10 +46,20 @@ typedef union {
 #define PREFETCH(address, nearness)
 #endif
 
+#if LANES == 16
+// The form of a vector that the compiler's own functions for AVX-512 take. They are single instructions, and no calls.
+typedef float Wide __attribute__((vector_size(64)));
+#define WIDE(values) __builtin_astype((Floats)(values), Wide)
+#define FIRST_LANES(count) (ushort)((1 << GREATEST(count, 0)) - 1)
+#endif
+
 // `count` values, `step` apart. Any further lanes get `filler`.
 INLINE Floats load_some(__global const float *address, int step, int count, float filler) {
     if (count >= LANES && step == 1) return LOAD(address);
     if (count >= LANES && step == 0) return *address;
+#if LANES == 16
+    if (step == 1) return __builtin_astype(__builtin_ia32_loadups512_mask((const float *)(ulong)address, WIDE(filler), FIRST_LANES(count)), Floats);
+#endif
     Lanes values = {filler};
     for (int lane = 0; lane < LANES; lane++) values.lane[lane] = lane < count ? address[lane * step] : filler;
     return values.all;
@@ -60,6 +70,12 @@ INLINE void store_some(Floats values, __global float *address, int step, int cou
         *(__global LooseFloats *)address = values;
         return;
     }
+#if LANES == 16
+    if (step == 1) {
+        __builtin_ia32_storeups512_mask((float *)(ulong)address, WIDE(values), FIRST_LANES(count));
+        return;
+    }
+#endif
     Lanes parts;
     parts.all = values;
     for (int lane = 0; lane < LEAST(count, LANES); lane++) address[lane * step] = parts.lane[lane];

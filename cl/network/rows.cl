@@ -32,3 +32,13 @@ INLINE int row_start(const Access access, const Indices indices) {
     UNROLL for (uint axis = 0; axis < OUTER_AXES; axis++) position += indices.along[axis] * access.outer_steps[axis];
     return position;
 }
+
+// For a CPU's run of rows. Only the first along the innermost outer axis takes divisions to find.
+#define EACH_ROW_IN_TURN(outer, first, end) \
+    for (uint next_row = (first), last_row = (end); next_row < last_row;) { \
+        const Indices indices = indices_of(next_row, outer); \
+        const int lines = LEAST((outer).lengths[0].value - indices.along[0], last_row - next_row); \
+        next_row += lines; \
+        for (int line = 0; line < lines; line++)
+#define END_OF_EACH_ROW }
+#define ROW_START(access) (row_start(access, indices) + line * (access).outer_steps[0])

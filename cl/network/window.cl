@@ -40,6 +40,13 @@ INLINE Floats with_residuals(Floats values, Floats residuals, int use) {
     return use == NO_RESIDUAL ? values : values + residuals;
 }
 
+// Around an epilogue. A general kernel has every activation there, which would take long to compile many times.
+#if ALONE && !defined(SPECIALISED)
+#define PLACES_LOOP _Pragma("nounroll")
+#else
+#define PLACES_LOOP UNROLL
+#endif
+
 #define READ(tensor, index, count) load_at(tensor, index, 1, count, 0.0f, SHAPE(half_##tensor))
 #define WRITE(values, index, count) store_at(values, target, index, 1, count, SHAPE(half_target))
 

@@ -12,29 +12,32 @@
 #define ROWS (LANES / 2)
 #define STORE(address) *(__global LooseFloats *)(address)
 
+// A loop to `vectors` would be compiled before that is known, and the sums would then be kept in memory.
+#define EACH_PART EACH_OF(part, 2) if (part < vectors)
+
 // ROWS tiles by `vectors` of channels. The tiles' values are [depth / 16, chunk, 16].
 INLINE void multiply(__global float *products, __global const float *values, __global const float *weights, long depth,
                      long chunk, const int vectors, bool fetches) {
     const long next_vector = LANES == 16 ? 36 * 16 * depth : 8, ahead = fetches ? 16 * depth : 0;
     Floats sums[ROWS][2];
-    EACH_OF(row, ROWS) EACH_OF(part, vectors) sums[row][part] = 0.0f;
+    EACH_OF(row, ROWS) EACH_PART sums[row][part] = 0.0f;
     _Pragma("nounroll") for (long done = 0; done < depth; done += 16, values += 16 * chunk) {
         _Pragma("unroll 4") for (long term = 0; term < 16; term++, weights += 16) {
-            EACH_OF(part, vectors) {
+            EACH_PART {
                 const Floats factors = LOAD(weights + part * next_vector);
                 if (LANES == 16 || !part) PREFETCH(weights + part * next_vector + ahead, 2);
                 EACH_OF(row, ROWS) sums[row][part] = values[16 * row + term] * factors + sums[row][part];
             }
         }
     }
-    EACH_OF(row, ROWS) EACH_OF(part, vectors) STORE(products + row * PANEL + part * LANES) = sums[row][part];
+    EACH_OF(row, ROWS) EACH_PART STORE(products + row * PANEL + part * LANES) = sums[row][part];
 }
 
 KERNEL winograd(__global const float *restrict source, __global const float *restrict weights,
                 __global const float *restrict residual, __global float *restrict target, __global float *restrict scratch,
                 const Window arguments, BYTE_OFFSETS) {
     PLACE(0, source); PLACE(1, weights); PLACE(2, residual); PLACE(3, target); PLACE(4, scratch);
-    const int depth = arguments.source_channels, channels = arguments.channels, chunk = arguments.chunk;
+    const int depth = SHAPE(source_channels), channels = SHAPE(channels), chunk = arguments.chunk;
     const int height = arguments.height.value, width = arguments.width.value, down = (height + 3) / 4, across = (width + 3) / 4;
     const int tiles = arguments.pixels / (height * width) * down * across, runs = (tiles + ROWS - 1) / ROWS;
     const int splits = arguments.splits, split = GROUP % splits, shares = GROUPS / splits, share = GROUP / splits;
@@ -100,9 +103,10 @@ KERNEL winograd(__global const float *restrict source, __global const float *res
                     }
                     _Pragma("nounroll") for (int y = 0; y < rows; y++) {
                         transform_back(patch + 6 * y, 1);
-                        _Pragma("nounroll") for (int x = 0; x < columns; x++) {
+                        PLACES_LOOP for (int x = 0; x < 4; x++) {
+                            if (x >= columns) break;
                             Floats result = patch[6 * y + x] + LOAD(biases + channel), added = 0.0f;
-                            if (arguments.adds)
+                            if (SHAPE(adds))
                                 added = LOAD(residual + POSITION(arguments.residual, pixel.image, pixel.y + y, pixel.x + x) + channel);
                             result = WITH_EPILOGUE(activated, result, added);
                             STORE(target + POSITION(arguments.target, pixel.image, pixel.y + y, pixel.x + x) + channel) = result;

@@ -14,6 +14,7 @@ from ..kernels.primitive import COUNT, Primitive, Specs, Step, Views, rows_of
 from ..plan import ANY_DEVICE, Constant, DeviceTraits
 from ..tensor import TensorSpec
 from .builder import Builder, Names
+from .expansions import with_expansions
 from .half_storage import with_half_storage
 from .merge_gathers import merge_gathers
 from .network import Network, fits
@@ -145,7 +146,7 @@ def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits =
         tuple(each for each in typed if each.node.name in live and given.intersection(each.node.reads.values())),
         tuple(node.name for node in graph.nodes if node.name not in live),
     )
-    return with_half_storage(program) if device.kind == "gpu" else program
+    return with_half_storage(program) if device.kind == "gpu" else with_expansions(program)
 
 
 def lower_primitive(

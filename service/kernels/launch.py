@@ -44,13 +44,13 @@ def divisor(value: int) -> tuple[int, int, int]:
     return value, (((1 << shift) - value) << 32) // value + 1, shift
 
 
-def _bits_of(number: float) -> int:
+def bits_of(number: float) -> int:
     return int.from_bytes(struct.pack("<f", number), "little")
 
 
 def pack(*fields: int | float) -> bytes:
     """A struct of 32-bit fields, which has no padding under any compiler."""
-    words = [_bits_of(field) if isinstance(field, float) else field & 0xFFFFFFFF for field in fields]
+    words = [bits_of(field) if isinstance(field, float) else field & 0xFFFFFFFF for field in fields]
     return struct.pack(f"<{len(words)}I", *words)
 
 

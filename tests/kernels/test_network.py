@@ -386,7 +386,7 @@ def test_a_specialised_kernel_is_checked_on_small_images_and_serves_any(harness,
         assert harness.executor.fault(trial, harness.programs([candidate])) is None
 
 
-@pytest.mark.parametrize("variant", REDUCTION_VARIANTS[1:], ids=lambda each: each.name)
+@pytest.mark.parametrize("variant", REDUCTION_VARIANTS[2:], ids=lambda each: each.name)
 def test_layer_normalisation_in_its_other_forms_for_gpus(harness, variant):
     random, checked = np.random.default_rng(0), 0
     while checked < (2 if harness.simulated else 30):

@@ -13,7 +13,6 @@ from .strided import Strided, access_fields, merged, outer_fields
 
 # As in assembly.cl.
 MAX_PARTS = 4
-_CPU_PIECE = 256
 
 
 def _is_whole(tensor: Strided) -> bool:
@@ -55,10 +54,10 @@ class Assembly(SingleKernel):
         return True
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
-        width, pieces, parts = _CPU_PIECE if device.kind == "cpu" else 4, 0, []
+        pieces, parts = 0, []
         for source, place in (merged(each) for each in self._parts):
             *outer, length = source.shape
-            first, in_row = pieces, ceiling(length, width)
+            first, in_row = pieces, ceiling(length, 4)
             pieces += source.size // length * in_row
             fields = [*outer_fields(outer), *divisor(in_row), first, pieces, length]
             fields += _is_whole(source), _is_whole(place), source.is_half
@@ -66,8 +65,8 @@ class Assembly(SingleKernel):
                 fields += access_fields(each.start, each.steps[:-1], each.steps[-1])
             parts.append(fields)
         all_fields = (field for part in padded(parts, MAX_PARTS, [0] * len(parts[0])) for field in part)
-        grid = Grid(ceiling(self.traffic, 2**18), ceiling(pieces, 256))
-        arguments = pack(pieces, width, self.target.is_half, *all_fields)
+        grid = Grid(ceiling(self.traffic, 2**16), ceiling(pieces, 256))
+        arguments = pack(pieces, self.target.is_half, *all_fields)
         return grid.dispatch("network/assembly.cl", device, arguments, **self.constants)
 
     def define(self, source: Array, *others: Array) -> Array:

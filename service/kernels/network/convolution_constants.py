@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from .convolution import Convolution, PackedConvolution
 from .functions import CODES
+from .strided import Strided
+from .window import Window
 
 
 def alignments(operation: PackedConvolution, source_vector: int, result_vector: int = 4) -> dict[str, int]:
@@ -15,6 +17,19 @@ def alignments(operation: PackedConvolution, source_vector: int, result_vector: 
         and operation.source.runs_along(3),
         "aligned_results": operation.channels % result_vector == 0
         and all(each.is_aligned(result_vector) for each in results),
+    }
+
+
+def _is_evenly_spaced(images: Strided) -> bool:
+    count, height, width, _ = images.shape
+    image_step, row_step, step, _ = images.steps
+    return (height == 1 or row_step == width * step) and (count == 1 or image_step == height * width * step)
+
+
+def spacings(operation: Convolution) -> dict[str, int]:
+    return {
+        "even_results": all(_is_evenly_spaced(each) for each in (operation.target, operation.residual) if each),
+        "is_pointwise": operation.window == Window() and _is_evenly_spaced(operation.source),
     }
 
 

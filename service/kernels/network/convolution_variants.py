@@ -6,7 +6,7 @@ from ...plan import DeviceTraits, Dispatch
 from ..launch import Grid, ceiling, kernel
 from ..variant import GeneralVariant, Tuning
 from .convolution import Convolution
-from .convolution_constants import alignments, fixed_constants
+from .convolution_constants import alignments, fixed_constants, spacings
 from .depthwise import depthwise_dispatch, depthwise_tunables
 from .sub_groups import SubGroupTile, fetching
 from .tensor_cores import SpecialisedTensorCores, TensorCores
@@ -43,6 +43,7 @@ class General(GeneralVariant[Convolution]):
             own = {
                 "row_is_contiguous": window.dilations[1] == 1 and source.steps[2] == operation.depth and not is_planar,
                 "is_planar": is_planar,
+                "is_even": all(spacings(operation).values()),
             }
             arguments = operation.arguments({"chunk": _chunk(operation, device, tuning["chunk_bytes"]), **own})
             grid, constants = Grid(ceiling(operation.arithmetic, 2**20), 0), self._constants(operation, own)

@@ -21,5 +21,11 @@ def depthwise_dispatch(
 ) -> Dispatch:
     tensors, strip = (operation.target, operation.source, operation.residual), tuning.get("strip", 1)
     own = {"STRIP": strip} if strip > 1 else {}
+    if (
+        device.kind == "cpu"
+        and constants
+        and operation.source.steps[2] == operation.target.steps[2] == operation.groups
+    ):
+        own["DENSE"] = 1
     arguments, taps = operation.arguments({}), operation.window.taps
     return dispatch_by_vectors("network/depthwise.cl", device, arguments, taps, tensors, strip, **constants, **own)

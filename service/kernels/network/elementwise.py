@@ -9,13 +9,14 @@ from ...plan import DeviceTraits, Dispatch
 from ...tensor import Array
 from ..launch import Grid, ceiling, divisor, pack
 from ..variant import WorstCase
-from .functions import BINARY, CODES, Function, worst_nanoseconds
+from .functions import ACTIVATIONS, BINARY, CODES, Function, worst_nanoseconds
 from .operation import SingleKernel, in_halves
 from .strided import Strided, access_fields, merged, outer_fields
 
 MAX_LINKS = 5
 # As in elementwise.cl.
 _CPU_LANES, _CPU_PIECE = 8, 256
+_PLAIN = {*ACTIVATIONS, "negate", "elu", "add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"}
 
 
 def apply_chain(chain: Sequence[Function], values: Array, operands: Iterable[Array]) -> Array:
@@ -81,6 +82,8 @@ class Elementwise(SingleKernel):
         quads = sum(bit for bit, each in buffers if each.steps[-1] == 1 and length % 4 == 0 and each.is_aligned(4))
         grid = Grid(ceiling(target.size, 2**15), ceiling(pieces * height, 256))
         constants = {"HALVES": 1} if halves else {}
+        if device.kind == "cpu" and all(each.name in _PLAIN for each in self.chain):
+            constants["PLAIN"] = 1
         return grid.dispatch("network/elementwise.cl", device, pack(*fields, halves, quads), **constants)
 
     def define(self, source: Array, *operands: Array) -> Array:

@@ -1,9 +1,9 @@
-"""Layer normalisation on a GPU: of short rows in registers, and of long ones in parts."""
+"""Faster ways for layer normalisation than the general reduction."""
 
 from ...plan import DeviceTraits, Dispatch
 from ...tensor import TensorSpec
-from ..launch import ceiling, kernel, pack
-from ..variant import Stage, Stages, Tuning, Variant
+from ..launch import Grid, ceiling, kernel, pack
+from ..variant import RowsVariant, Stage, Stages, Tuning, Variant
 from .operation import GENERAL
 from .reduction import Reduction
 from .strided import row_fields
@@ -74,4 +74,26 @@ class InParts(Variant[Reduction]):
         return Stages(stages, (TensorSpec("float32", (parts, rows[-1], 2)),))
 
 
-REDUCTION_VARIANTS = (*GENERAL, InRegisters(), InParts())
+class InRows(RowsVariant[Reduction]):
+    summary = "Layer normalisation of rows whose elements lie side by side, in the widest vectors."
+    general = True
+    usual_efficiency = 0.9
+
+    def refusal(self, operation: Reduction, device: DeviceTraits) -> str | None:
+        in_rows = operation.source.runs_along(-1) and operation.target.runs_along(-1) and not operation.has_halves
+        if operation.mode != "layer_norm" or not in_rows:
+            return "it needs a layer normalisation of floats that lie side by side"
+        return super().refusal(operation, device)
+
+    def joins_sequences(self, operation: Reduction, device: DeviceTraits, tuning: Tuning) -> bool:
+        return True
+
+    def dispatch(self, operation: Reduction, device: DeviceTraits, tuning: Tuning) -> Dispatch:
+        rows, accesses = row_fields((operation.source, operation.target), -1)
+        arguments = pack(*rows, *accesses[0], *accesses[1], operation.source.shape[-1], float(operation.number))
+        return Grid(ceiling(operation.source.size, 2**14), 0).dispatch(
+            "network/normalisation_rows.cl", device, arguments
+        )
+
+
+REDUCTION_VARIANTS = (*GENERAL, InRows(), InRegisters(), InParts())

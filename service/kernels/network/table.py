@@ -11,6 +11,7 @@ from .convolution import Convolution
 from .convolution_variants import CONVOLUTION_VARIANTS
 from .deformable_attention import DeformableAttention
 from .elementwise import Elementwise
+from .expansion import EXPANSION_VARIANTS, Expansion
 from .gate import Excite, Squeeze
 from .grid_sample import GridSample
 from .indexing import Gather, Scatter
@@ -36,6 +37,7 @@ _OF_ANY_TYPE = Combination, Gather, Scatter, RangeCheck, Scan, TopK
 SINGLE_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
     "convolution": (Convolution.samples[:7], CONVOLUTION_VARIANTS),
     "winograd": (Winograd.samples, WINOGRAD_VARIANTS),
+    "expansion": (Expansion.samples, EXPANSION_VARIANTS),
     "staged_winograd": (StagedWinograd.samples, STAGED_WINOGRAD_VARIANTS),
     **{each.name: (each.samples, GENERAL) for each in (*_OF_FLOATS, *_OF_ANY_TYPE)},
     "reduction": (Reduction.samples, REDUCTION_VARIANTS),

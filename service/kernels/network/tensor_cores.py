@@ -6,10 +6,8 @@ from ...plan import DeviceTraits, Dispatch
 from ..launch import kernel
 from ..variant import Tuning, Variant
 from .convolution import Convolution
-from .convolution_constants import alignments, fixed_constants
-from .strided import Strided
+from .convolution_constants import alignments, fixed_constants, spacings
 from .warp_tiles import WARP_TILES, LayerSizes, warp_tiles_by_time
-from .window import Window
 
 
 def _sizes(operation: Convolution) -> LayerSizes:
@@ -18,19 +16,6 @@ def _sizes(operation: Convolution) -> LayerSizes:
     takes_patches = takes_patches and source.is_aligned(8) and source.runs_along(3)
     pixels = operation.target.shape[:3]
     return LayerSizes(operation.groups, pixels, depth, operation.channels, operation.terms, takes_patches)
-
-
-def _is_evenly_spaced(images: Strided) -> bool:
-    count, height, width, _ = images.shape
-    image_step, row_step, step, _ = images.steps
-    return (height == 1 or row_step == width * step) and (count == 1 or image_step == height * width * step)
-
-
-def _spacings(operation: Convolution) -> dict[str, int]:
-    return {
-        "even_results": all(_is_evenly_spaced(each) for each in (operation.target, operation.residual) if each),
-        "is_pointwise": operation.window == Window() and _is_evenly_spaced(operation.source),
-    }
 
 
 class TensorCores(Variant[Convolution]):
@@ -58,7 +43,7 @@ class TensorCores(Variant[Convolution]):
         return True
 
     def dispatch(self, operation: Convolution, device: DeviceTraits, tuning: Tuning) -> Dispatch:
-        tile, own = WARP_TILES[tuning["tile"]], alignments(operation, 8, 8) | _spacings(operation)
+        tile, own = WARP_TILES[tuning["tile"]], alignments(operation, 8, 8) | spacings(operation)
         local_bytes = tile.local_bytes(sizes := _sizes(operation), self.specialised)
         constants = {name.upper(): value for name, value in tile._asdict().items()}
         constants |= {"HALVES": 1, "LOCAL_BYTES": local_bytes}

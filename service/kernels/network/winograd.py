@@ -1,5 +1,8 @@
 """Winograd's F(4x4, 3x3), which takes a quarter of a direct convolution's multiplications. It is for CPUs."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from ...plan import DeviceTraits, Dispatch
@@ -7,6 +10,7 @@ from ...tensor import Array, TensorSpec
 from ..launch import ceiling, kernel
 from ..variant import RowsVariant, Stage, Stages, Tuning
 from .convolution import Convolution, PackedConvolution
+from .convolution_constants import fixed_constants
 from .functions import Function
 from .strided import Strided
 from .window import Epilogue, Window
@@ -56,6 +60,12 @@ class Winograd(PackedConvolution):
     def packed_spec(self) -> TensorSpec:
         return TensorSpec("float32", (self.target.shape[3] * (PLACES * self.source.shape[3] + 1),))
 
+    def small_cases(self) -> Iterator["Winograd"]:
+        source = Strided.dense((1, 11, 14, self.depth))
+        target = Strided.dense((1, *self.window.sides((11, 14)), self.channels))
+        yield replace(self, source=source, target=target, residual=self.residual and target)
+        yield from super().small_cases()
+
     def packed(self, weights: Array, biases: Array) -> Array:
         """As [blocks, places, depth, channels in a block], and then the biases."""
         blocks = weights.reshape(-1, _BLOCK, weights.shape[1], 9).transpose(0, 3, 2, 1)
@@ -86,11 +96,20 @@ class General(RowsVariant[Winograd]):
         chunk = 24 if 4 * PLACES * 24 * depth <= _CHUNK_BYTES else 16
         room = PLACES * (chunk * (depth + _PANEL) + 2 * _BLOCK)
         arguments = operation.arguments({"chunk": chunk, "splits": splits, "scratch_floats": room})
-        dispatch = Dispatch(kernel("network/winograd.cl", 1), shares * splits, arguments)
+        constants = fixed_constants(operation, {}) if self.specialised else {}
+        dispatch = Dispatch(kernel("network/winograd.cl", 1, **constants), shares * splits, arguments)
         return Stages((Stage(dispatch, (0, 1, 2, 3, 4)),), (TensorSpec("float32", (shares * splits * room,)),))
 
 
-WINOGRAD_VARIANTS = (General(),)
+class Specialised(General):
+    name = "specialised"
+    summary = "The same, with the layer's channels and activation compiled in."
+    general = False
+    specialised = True
+    usual_efficiency = 0.6
+
+
+WINOGRAD_VARIANTS = General(), Specialised()
 Winograd.samples = (
     Winograd(
         Strided.among_others((2, 13, 14, 32), 1, 0),
