@@ -1,13 +1,13 @@
-// sequence: several kernels in one launch. Each work-group of each part has a ticket, and they are taken in order.
-// A work-group waits only for those with earlier tickets, which are running already, so no number of them can deadlock.
+// sequence: several kernels in one launch. Each work-group of each part has a ticket.
+// A work-group waits only for tickets that others have taken, and so are running. No number of them can deadlock.
 // sequence_source.py adds the parts, each as a function, and defines EACH_PART.
 
 #define IN_SEQUENCE 1
 
 // They are zero between launches. Each is on a cache line of its own.
-#define TAKEN counters
-#define FINISHED (counters + 32)
-#define LEFT (counters + 64)
+#define FINISHED counters
+#define LEFT (counters + 32)
+#define TAKEN(core) (counters + 64 + 32 * (core))
 
 // What a part has in place of a work-group's own numbers and its local memory.
 typedef struct {
@@ -47,9 +47,15 @@ PART void await_earlier_parts(const Turn turn) {
     (Turn){ticket - TABLE.firsts[part], TABLE.firsts[part + 1] - TABLE.firsts[part], TABLE.firsts[part], counters, memory}
 
 #if GROUP_SIZE == 1
-// Each core takes tickets until there are none. About a millisecond of waiting means that another core has lost its
-// processor. This one then leaves the rest to it, and does not spin in its way.
+// A core has the same share of each part, so that what it wrote last is in its own cache. Then it helps with the others.
+// About a millisecond of waiting means that another core has lost its processor. This one then leaves the rest to it,
+// and does not spin in its way.
 #define PATIENCE 30000
+#ifdef __x86_64__
+#define PAUSE() __builtin_ia32_pause()
+#else
+#define PAUSE()
+#endif
 #define TABLE (*table)
 #define RUN_PART(part, group_size, awaits, call) \
     case part: { \
@@ -60,22 +66,27 @@ PART void await_earlier_parts(const Turn turn) {
 __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void sequence(POINTERS, volatile __global uint *counters,
                                                                       __global const Table *table) {
     __local uint4 *memory = 0;
-    for (uint ticket, part = 0, waits = 0; (ticket = *TAKEN) < TABLE.firsts[PARTS] && waits < PATIENCE;) {
-        while (ticket >= TABLE.firsts[part + 1]) part++;
-        if (*FINISHED < TABLE.firsts[part]) {
-            waits++;
-#ifdef __x86_64__
-            __builtin_ia32_pause();
-#endif
-        } else if (atomic_cmpxchg(TAKEN, ticket, ticket + 1) == ticket) {
-            __sync_synchronize();
-            switch (part) { EACH_PART(RUN_PART) }
-            __sync_synchronize();
-            atomic_inc(FINISHED);
-            waits = 0;
+    const uint cores = get_num_groups(0), own = get_group_id(0);
+    for (uint part = 0, waits = 0; part < PARTS && waits < PATIENCE; part++) {
+        const uint first = TABLE.firsts[part], end = TABLE.firsts[part + 1];
+        uint finished = 0;
+        for (uint asked = 0, core = own; asked < cores; asked++, core = core + 1 == cores ? 0 : core + 1) {
+            const uint least = first + (end - first) * core / cores, most = first + (end - first) * (core + 1) / cores;
+            for (uint seen, ticket; seen = *TAKEN(core), (ticket = GREATEST(seen, least)) < most;) {
+                if (atomic_cmpxchg(TAKEN(core), seen, ticket + 1) != seen) continue;
+                __sync_synchronize();
+                switch (part) { EACH_PART(RUN_PART) }
+                finished++;
+            }
         }
+        __sync_synchronize();
+        if (finished) atomic_add(FINISHED, finished);
+        for (waits = 0; part + 1 < PARTS && *FINISHED < end && waits < PATIENCE; waits++) PAUSE();
     }
-    if (atomic_inc(LEFT) == get_num_groups(0) - 1) *TAKEN = *FINISHED = *LEFT = 0;
+    if (atomic_inc(LEFT) == cores - 1) {
+        *FINISHED = *LEFT = 0;
+        for (uint core = 0; core < cores; core++) *TAKEN(core) = 0;
+    }
 }
 #else
 // A GPU starts a work-group for each ticket. Those of later parts start while earlier ones work, and prepare meanwhile.
@@ -96,7 +107,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sequence(P
     const uint last = TABLE.firsts[PARTS] - 1;
     uint ticket;
     if (get_local_id(0) == 0) {
-        asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(ticket) : "l"(TAKEN), "r"(last) : "memory");
+        asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(ticket) : "l"(TAKEN(0)), "r"(last) : "memory");
         *(__local uint *)memory = ticket;
     }
     barrier(CLK_LOCAL_MEM_FENCE);

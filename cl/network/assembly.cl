@@ -40,6 +40,15 @@ KERNEL assembly(SOURCE(source0), SOURCE(source1), SOURCE(source2), SOURCE(source
             if (part.target.step == 1)
                 for (long place = least; place < end; place += LANES)
                     store_some(load_some(from + place * part.source.step, part.source.step, end - place, 0.0f), to + place, 1, end - place);
+#if LANES == 16
+            // A shuffle of two groups. Half a vector is spread over every other lane.
+            else if (part.target.step == 2 && part.source.step == 1)
+                for (long place = least; place < end; place += 8) {
+                    const int count = LEAST(end - place, 8);
+                    const Floats spread = load_some(from + place, 1, count, 0.0f).s0011223344556677;
+                    __builtin_ia32_storeups512_mask((float *)(ulong)(to + 2 * place), WIDE(spread), 0x5555 >> 2 * (8 - count));
+                }
+#endif
             else _Pragma("unroll 4") for (long place = least; place < end; place++) to[place * part.target.step] = from[place * part.source.step];
         } END_OF_EACH_ROW
     }

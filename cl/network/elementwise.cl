@@ -82,7 +82,7 @@ INLINE Floats of_any(Floats own, Floats other, uint function, float alpha, float
 }
 
 #if ALONE
-#define PIECE_VECTORS 32
+#define PIECE_VECTORS 128
 // Gives `part`, which is a vector of the piece, and its `index` in a tensor.
 #define EACH_VALUE(access) \
     for (int line = 0, start = row_start(access, indices) + first * (access).step, part = 0; line < lines; \

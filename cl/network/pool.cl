@@ -13,7 +13,18 @@ KERNEL pool(__global const float *restrict source, __global float *restrict targ
         const int left = pixel.x * arguments.stride_x - arguments.left, count = arguments.channels - channel;
         Floats result = averages ? 0.0f : -INFINITY;
         int taps = 0;
-        for (int row = 0, y = top; row < arguments.window_height; row++, y += arguments.dilation_y) {
+        const int reach = (arguments.window_width - 1) * arguments.dilation_x;
+        if (ALONE && !averages && count >= LANES && ON_SOURCE(top, left) &&
+            ON_SOURCE(top + (arguments.window_height - 1) * arguments.dilation_y, left + reach)) {
+            // Most windows of a large image lie inside it, and checking each tap takes a CPU longer than reading it.
+            __global const float *line = source + (POSITION(arguments.source, pixel.image, top, left) + channel);
+            const long across = arguments.dilation_x * arguments.source.column_step;
+            for (int row = 0; row < arguments.window_height; row++, line += arguments.dilation_y * arguments.source.row_step)
+                _Pragma("nounroll") for (long column = 0; column < arguments.window_width; column++) {
+                    const Floats values = LOAD(line + column * across);
+                    result = values > result ? values : result;
+                }
+        } else for (int row = 0, y = top; row < arguments.window_height; row++, y += arguments.dilation_y) {
             for (int column = 0, x = left; column < arguments.window_width; column++, x += arguments.dilation_x) {
                 if (ON_SOURCE(y, x)) {
                     const int position = POSITION(arguments.source, pixel.image, y, x) + channel;

@@ -56,17 +56,22 @@ def _divided(numbers: Sequence[int], launches: Sequence[Launch], device: DeviceT
     yield range(first, numbers[-1] + 1)
 
 
+def _groups(dispatch: Dispatch, device: DeviceTraits) -> int:
+    if not dispatch.takes_any_grid:
+        return dispatch.groups
+    if device.kind == "gpu":
+        return min(dispatch.groups, device.compute_units)
+    # The cores are awake, so smaller shares are worth giving them.
+    return max(dispatch.groups, min(4 * dispatch.groups, device.compute_units))
+
+
 def sequence_of(launches: Sequence[Launch], device: DeviceTraits) -> Dispatch:
     parts = tuple(launch.dispatch.kernel for launch in launches)
-    counts, units = [launch.dispatch.groups for launch in launches], device.compute_units
+    counts, units = [_groups(launch.dispatch, device) for launch in launches], device.compute_units
     if device.kind == "cpu":
         constants, group_size, groups = {}, 1, min(units, max(counts))
     else:
         constants = {"WARPGROUPS": 1, "LEAST_BYTES": _OVER_HALF_BYTES} if device.has_warpgroups else {"LEAST_BYTES": 16}
-        counts = [
-            min(each.dispatch.groups, units) if each.dispatch.takes_any_grid else each.dispatch.groups
-            for each in launches
-        ]
         group_size, groups = _GPU_GROUP_SIZE, sum(counts)
     spec = KernelSpec("sequence.cl", "sequence", tuple(constants.items()), group_size, parts)
     return Dispatch(spec, groups, pack(*accumulate(counts, initial=0)))

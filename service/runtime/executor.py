@@ -32,7 +32,6 @@ Inputs = Mapping[str, Array | Block]
 
 # A desktop's watchdog ends a job that holds the GPU for long, and a whole network on a small GPU might.
 _LAUNCHES_IN_A_JOB = 8
-_COUNTER_BYTES = 2**12
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
@@ -49,9 +48,11 @@ class Executor:
         self._submission = sys.maxsize if context.device.traits.is_familiar else _LAUNCHES_IN_A_JOB
         timed = cl.command_queue_properties.PROFILING_ENABLE
         self._queues = [cl.CommandQueue(context.handle, properties=timed) for _ in range(self.runs_at_once)]
-        self._counters = {queue: self.memory.allocate(_COUNTER_BYTES) for queue in self._queues}
+        # As in sequence.cl.
+        size = 128 * (2 + context.device.traits.compute_units)
+        self._counters = {queue: self.memory.allocate(size) for queue in self._queues}
         for counters in self._counters.values():
-            self._write(counters, np.zeros(_COUNTER_BYTES, np.uint8))
+            self._write(counters, np.zeros(size, np.uint8))
         # A run takes the first queue only when no other is idle.
         self._idle_queues = deque(self._queues[1:])
         self._constants: WeakValueDictionary[bytes, Block] = WeakValueDictionary()

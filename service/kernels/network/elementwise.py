@@ -15,7 +15,7 @@ from .strided import Strided, access_fields, merged, outer_fields
 
 MAX_LINKS = 5
 # As in elementwise.cl.
-_CPU_LANES, _CPU_PIECE = 8, 256
+_CPU_LANES, _CPU_PIECE = 8, 1024
 _PLAIN = {*ACTIVATIONS, "negate", "elu", "add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"}
 
 
@@ -68,7 +68,7 @@ class Elementwise(SingleKernel):
         height, width = min(8, 1 << side.bit_length() - 1) if turns else 1, 4
         if device.kind == "cpu":
             width = min(16 if turns else _CPU_PIECE, _CPU_LANES * ceiling(length, _CPU_LANES))
-            height = _CPU_PIECE // width
+            height = 16 if turns else _CPU_PIECE // width
         outer[-1:] = [ceiling(side, height)]
         pieces = prod(outer) * (in_row := ceiling(length, width))
         fields: list[float] = [*outer_fields(outer), *divisor(in_row), pieces, length, len(self.chain)]
