@@ -1,6 +1,7 @@
 // convolution_tensor_cores, for NVIDIA's GPUs from Ampere on: the product of convolution_tiles in halves, summed in floats.
 // A work-group takes TILE_PIXELS by TILE_CHANNELS, and a warp WARP_PIXELS by WARP_CHANNELS. DEPTH terms at a time pass
 // through one of STAGES parts of local memory. With SLICES > 1, that many warps share each sum.
+// With SPLITS > 1, that many work-groups share the steps of a tile, and each writes to a target of its own for sum_splits.
 // With RUNNING, a warpgroup leaves one step's products running while it starts the next.
 // `aligned_results` is about whole chunks here. `even_results` says that the pixels of the target and the residual are
 // evenly spaced. `is_pointwise` says that the source's are too, and that each is the whole of its window.
@@ -63,18 +64,20 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
     LOCAL_MEMORY(shared, LOCAL_BYTES);
     const uint channels = SHAPE(channels), groups = SHAPE(groups), padded = (channels + 31) & ~31u;
     const uint terms = SHAPE(window_height) * SHAPE(window_width) * SHAPE(source_channels);
-    const uint panels = (channels + TILE_CHANNELS - 1) / TILE_CHANNELS, rest = GROUP / panels;
-    const uint first_channel = (GROUP - rest * panels) * TILE_CHANNELS, spare = padded - first_channel;
+    const uint panels = (channels + TILE_CHANNELS - 1) / TILE_CHANNELS, split = GROUP / (GROUPS / SPLITS) % SPLITS;
+    const uint own_group = GROUP - split * (GROUPS / SPLITS), rest = own_group / panels;
+    const uint first_channel = (own_group - rest * panels) * TILE_CHANNELS, spare = padded - first_channel;
     const uint group = rest % groups, tile = rest / groups;
-    const uint steps = (terms + DEPTH - 1) / DEPTH, base = address_of(shared + PATCH_CHUNKS);
+    const uint all_steps = (terms + DEPTH - 1) / DEPTH, first_step = all_steps * split / SPLITS;
+    const uint steps = all_steps * (split + 1) / SPLITS - first_step, base = address_of(shared + PATCH_CHUNKS);
     __global const uint4 *blocks = (__global const uint4 *)(weights + (group * padded + first_channel) / 2 * terms);
     __global const float *biases = weights + groups * padded / 2 * terms + group * padded;
 
     // The weights need not wait for earlier layers. The tiles of a panel share the job of asking for the rest of them.
-    _Pragma("nounroll") for (uint step = 0; step < LEAST(AHEAD, steps); step++) FETCH_WEIGHTS(step, step)
+    _Pragma("nounroll") for (uint step = 0; step < LEAST(AHEAD, steps); step++) FETCH_WEIGHTS(first_step + step, step)
     const uint lines = LEAST(spare, TILE_CHANNELS) * terms / 64, tiles = GROUPS / (groups * panels);
     if (steps > AHEAD)
-        _Pragma("nounroll") for (uint line = tile * GROUP_SIZE + LANE; line < lines; line += tiles * GROUP_SIZE)
+        _Pragma("nounroll") for (uint line = (tile * SPLITS + split) * GROUP_SIZE + LANE; line < lines; line += tiles * GROUP_SIZE)
             prefetch_line(blocks + 8 * line);
     if (32 * LANE < LEAST(spare, TILE_CHANNELS)) prefetch_line(biases + first_channel + 32 * LANE);
 
@@ -87,7 +90,7 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
     AWAIT_INPUTS();
     FETCH_PATCH()
     _Pragma("nounroll") for (uint step = 0; step < AHEAD; step++) {
-        if (step < steps) FETCH_VALUES(step, step)
+        if (step < steps) FETCH_VALUES(first_step + step, step)
         END_STAGE();
     }
     if (SHAPE(adds) == ADDED_BEFORE || SHAPE(adds) == ADDED_AFTER) {
@@ -102,8 +105,8 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
 
 #define FETCH_AHEAD() { \
         if (step + AHEAD < steps) { \
-            FETCH_WEIGHTS(step + AHEAD, filling) \
-            FETCH_VALUES(step + AHEAD, filling) \
+            FETCH_WEIGHTS(first_step + step + AHEAD, filling) \
+            FETCH_VALUES(first_step + step + AHEAD, filling) \
         } \
         END_STAGE(); \
     }
@@ -150,11 +153,12 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
     EACH_OF(fragment, FRAGMENTS) PIN(sums[fragment], 2 * BLOCKS);
 #endif
 
+    target += split * arguments.pixels * channels;
     __local float4 *quads = (__local float4 *)shared;
     const uint own_row = LANE / TILE_CHUNKS, chunk = LANE % TILE_CHUNKS, channel = first_channel + 8 * chunk;
     const bool is_used = channel < channels && own_row < ROWS_AT_ONCE;
     float4 bias[2];
-    EACH_OF(part, 2) bias[part] = is_used ? *(__global const float4 *)(biases + channel + 4 * part) : (float4)0.0f;
+    EACH_OF(part, 2) bias[part] = is_used && !split ? *(__global const float4 *)(biases + channel + 4 * part) : (float4)0.0f;
     EACH_OF(fragment, FRAGMENTS) {
         barrier(CLK_LOCAL_MEM_FENCE);
         __local float4 *own = quads + ((slice * DOWN + line) * 16 + lane / 4) * SUM_ROW + lane / 2 % 2 * (TILE_CHUNKS + 1);

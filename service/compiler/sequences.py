@@ -4,7 +4,7 @@ At batch 1 most layers take less time than their launch does. NVIDIA's driver ne
 each, and a CPU's driver puts its threads to sleep between them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, groupby
@@ -16,7 +16,7 @@ from .program import Program
 from .schedule import Schedule
 
 # Each part is compiled again for its sequence, and longer ones are shared by fewer networks and shapes.
-_MAX_PARTS = {"gpu": 8, "cpu": 16}
+_MAX_PARTS = {"gpu": 9, "cpu": 16}
 # One that starts again after this many ends there, so that a network's repeated blocks share one kernel.
 _LEAST_PERIOD = 5
 # Of a kernel's arguments. NVIDIA takes them all that way, and a CPU only the pointers.
@@ -29,11 +29,7 @@ _OVER_HALF_BYTES = 116 * 2**10
 _MAX_TURNS = 3
 
 
-def _can_join(candidate: Candidate) -> bool:
-    operation, device, dispatches = candidate.operation, candidate.device, candidate.dispatches
-    if len(dispatches) > 1 or not candidate.variant.joins_sequences(operation, device, candidate.tuning):
-        return False
-    dispatch = dispatches[0]
+def _fits(dispatch: Dispatch, device: DeviceTraits) -> bool:
     if device.kind == "cpu":
         return dispatch.kernel.group_size == 1
     # Elsewhere work-groups cannot be kept apart, so a part must leave room for chance.
@@ -41,19 +37,28 @@ def _can_join(candidate: Candidate) -> bool:
     return device.has_tensor_cores and dispatch.groups <= most and dispatch.kernel.group_size <= _GPU_GROUP_SIZE
 
 
+def _can_join(candidate: Candidate) -> bool:
+    operation, device = candidate.operation, candidate.device
+    is_able = candidate.variant.joins_sequences(operation, device, candidate.tuning)
+    return is_able and all(_fits(each, device) for each in candidate.dispatches)
+
+
 def _bytes(launch: Launch, device: DeviceTraits) -> int:
     return 8 * len(launch.buffers) + (device.kind == "gpu") * (len(launch.dispatch.arguments) + 68)
 
 
-def _divided(numbers: Sequence[int], launches: Sequence[Launch], device: DeviceTraits) -> Iterator[range]:
-    first, size = numbers[0], 0
-    for number in numbers:
-        size += (own := _bytes(launches[number], device))
-        repeats = number - first >= _LEAST_PERIOD and launches[number].dispatch[0] == launches[first].dispatch[0]
-        if repeats or number - first == _MAX_PARTS[device.kind] or size > _MAX_BYTES[device.kind]:
-            yield range(first, number)
-            first, size = number, own
-    yield range(first, numbers[-1] + 1)
+def _divided(steps: Iterable[list[int]], launches: Sequence[Launch], device: DeviceTraits) -> Iterator[list[int]]:
+    """Of the numbers of each step's launches, which stay together."""
+    joined: list[int] = []
+    for own in steps:
+        size = sum(_bytes(launches[number], device) for number in (*joined, *own))
+        kernels = [launches[each[0]].dispatch.kernel for each in (joined, own) if each]
+        repeats = len(joined) >= _LEAST_PERIOD and kernels[0] == kernels[1]
+        if repeats or len(joined) + len(own) > _MAX_PARTS[device.kind] or size > _MAX_BYTES[device.kind]:
+            yield joined
+            joined = []
+        joined += own
+    yield joined
 
 
 def _groups(dispatch: Dispatch, device: DeviceTraits) -> int:
@@ -79,7 +84,7 @@ def sequence_of(launches: Sequence[Launch], device: DeviceTraits) -> Dispatch:
 
 def sequence_trial(candidates: Sequence[Candidate], _: KernelSpec | None = None) -> Trial:
     """A small case for each part."""
-    trial = trial_of([each.small_cases(*each.kernels)[0] for each in candidates])
+    trial = trial_of([each.small_cases(each.kernels[0])[0] for each in candidates])
     sequence = sequence_of(trial.plan.launches, candidates[0].device)
     return replace(trial, plan=replace(trial.plan, sequences={0: sequence}))
 
@@ -95,13 +100,16 @@ class Sequences:
         def joins(number: int) -> bool:
             return bool(program.steps[steps[number]].layer) and _can_join(candidates[steps[number]])
 
-        for numbers in ([*run] for span in self._plan.spans for can, run in groupby(span, joins) if can):
-            device = candidates[0].device
-            for part in (each for each in _divided(numbers, self._plan.launches, device) if len(each) > 1):
-                dispatch = self._dispatches[part.start] = sequence_of(
-                    self._plan.launches[part.start : part.stop], device
-                )
-                self.trials[dispatch.kernel] = partial(sequence_trial, [candidates[steps[each]] for each in part])
+        for run in (run for span in self._plan.spans for can, run in groupby(span, joins) if can):
+            by_step, device = ([*own] for _, own in groupby(run, steps.__getitem__)), candidates[0].device
+            for numbers in _divided(by_step, self._plan.launches, device):
+                if len(numbers) > 1:
+                    dispatch = sequence_of([self._plan.launches[each] for each in numbers], device)
+                    parts = [candidates[step] for step in dict.fromkeys(steps[each] for each in numbers)]
+                    self._dispatches[numbers[0]], self.trials[dispatch.kernel] = (
+                        dispatch,
+                        partial(sequence_trial, parts),
+                    )
 
     def plan_with(self, is_built: Callable[[KernelSpec], object]) -> Plan:
         sequences = {first: each for first, each in self._dispatches.items() if is_built(each.kernel)}

@@ -55,7 +55,9 @@ def test_every_tile(harness, devices, tile):
     taken = [each for each in operations if tile in variant.tunables(each, devices[0])["tile"]]
     assert taken or (WARP_TILES[tile].warpgroups and not devices[0].has_warpgroups)
     for operation in taken:
-        assert harness.fault(Candidate.of(operation, variant, devices[0], {"tile": tile})) is None, operation
+        splits = pick(random, 1, 2, 3) if operation.groups == 1 and operation.channels % 8 == 0 else 1
+        candidate = Candidate.of(operation, variant, devices[0], {"tile": tile, "splits": splits})
+        assert harness.fault(candidate) is None, operation
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -71,7 +71,7 @@ def test_long_thin_boxes_on_both_sides_of_what_the_tables_hold(harness, layout):
 
 
 def test_the_samples_that_doctor_checks_reach_every_kernel(context):
-    own = context.device.traits._replace(has_sub_groups=True)
+    own = context.device.traits._replace(has_sub_groups=True, compute_units=64)
     devices = [own._replace(kind=kind, has_tensor_cores=kind == "gpu") for kind in ("cpu", "gpu")]
     candidates = [each for device in devices for name in EVERY_PRIMITIVE for each in sample_candidates(name, device)]
     candidates += [each for device in devices for each in candidates_for(network_steps(*NETWORK_OPERATIONS), device)]

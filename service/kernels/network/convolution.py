@@ -217,4 +217,6 @@ _WITH_HALF_WEIGHTS = tuple(
     replace(each, half_weights=not each.is_depthwise)
     for each in (*Convolution.samples[:6], _sample((2, 9, 8, 48), 136, _PADDED, 1, 8, Epilogue(Function("relu"), 1)))
 )
-Convolution.half_samples = (*_WITH_HALF_WEIGHTS, *in_halves(_WITH_HALF_WEIGHTS))
+# So deep, and with so few pixels, that work-groups share its terms.
+_DEEP = replace(_sample((1, 2, 3, 8192), 24, Window(), 1, 8, Epilogue(Function("gelu"), 1)), half_weights=True)
+Convolution.half_samples = (*_WITH_HALF_WEIGHTS, *in_halves(_WITH_HALF_WEIGHTS), *in_halves([_DEEP])[:1])

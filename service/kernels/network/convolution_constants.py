@@ -33,7 +33,7 @@ def spacings(operation: Convolution) -> dict[str, int]:
     }
 
 
-def fixed_constants(operation: Convolution, own: Mapping[str, int]) -> dict[str, int]:
+def fixed_constants(operation: PackedConvolution, own: Mapping[str, int]) -> dict[str, int]:
     """What a specialised kernel has compiled in."""
     window, epilogue = operation.window, operation.epilogue
     names = "window_height", "window_width", "stride_y", "stride_x", "dilation_y", "dilation_x"

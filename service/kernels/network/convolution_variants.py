@@ -72,6 +72,8 @@ class General(GeneralVariant[Convolution]):
 def _chunk(operation: Convolution, device: DeviceTraits, chunk_bytes: int) -> int:
     """Pixels in equal chunks that fit the cache, and that are enough to keep every core busy."""
     strides = operation.window.strides
+    # Each chunk reads all the weights, and large ones come from memory.
+    chunk_bytes *= min(max(operation.packed_spec.nbytes // (3 * _CHUNK_BYTES), 1), 8)
     source_bytes = 4 * operation.depth * min(strides[0] * strides[1], operation.window.taps)
     panels = operation.groups * ceiling(operation.channels, 16)
     chunks = max(ceiling(operation.pixels * source_bytes, chunk_bytes), ceiling(8 * device.compute_units, panels))

@@ -44,7 +44,7 @@ SINGLE_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any
 }
 # These are built when a model in float16 first needs them.
 HALF_OPERATIONS: dict[str, tuple[Sequence[NetworkOperation], tuple[Variant[Any], ...]]] = {
-    "convolution in float16": ([Convolution.half_samples[place] for place in (0, 7, 10, 12)], CONVOLUTION_VARIANTS),
+    "convolution in float16": ([Convolution.half_samples[place] for place in (0, 7, 10, 12, -1)], CONVOLUTION_VARIANTS),
     **{
         f"{each.name} in float16": (each.half_samples[:2], GENERAL) for each in (Pool, Resize, Elementwise, *_OF_BLOCKS)
     },

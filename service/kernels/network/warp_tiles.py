@@ -1,6 +1,7 @@
 """How the convolution on tensor cores divides its work, and which division suits a layer."""
 
 from functools import lru_cache, partial
+from math import prod
 from typing import NamedTuple
 
 from ...plan import DeviceTraits
@@ -79,8 +80,8 @@ class WarpTile(NamedTuple):
 
 _HopperTile = partial(WarpTile, warpgroups=True)
 
-# Microseconds on an H200, in the terms of tiles.py, fitted to 33 kinds of layer at up to 20 sizes. Choosing by these comes
-# within 4% of the best of 67 tiles, on average. Tuning stores name a tile by its place, so a new one goes last.
+# Microseconds on an H200, in the terms of tiles.py, fitted to 33 kinds of layer at up to 20 sizes. Choosing by these
+# comes within 4% of the best of 67 tiles, on average. Tuning stores name a tile by its place, so a new one goes last.
 _TIMES = {
     WarpTile(128, 64, 32, 32, 1, 64, 2): (0.478, 0.05, 0.812, 2.564),
     WarpTile(128, 96, 64, 32, 1, 32, 3): (0.328, 0.16, 1.252, 2.448),
@@ -122,16 +123,42 @@ _TIMES = {
 WARP_TILES = tuple(_TIMES)
 # What a layer saves by having no more work-groups than compute units, and so joining a sequence.
 _SEQUENCE_SAVING = 0.8
+# What sum_splits takes, and the bytes of sums that are written and read again in each further microsecond.
+_SUMMING, _SUMMED_BYTES = 2.5, 3e6
+# The most that the second-level cache delivers to each compute unit in a microsecond, while they all read.
+_FETCHED_BYTES = 55e3
+_SPLITS = 2, 3, 4, 6, 8, 16
+
+
+def _time(tile: WarpTile, splits: int, layer: LayerSizes, device: DeviceTraits) -> float:
+    (both, each_step, each_turn, once), units = _TIMES[tile], device.compute_units
+    count, steps = tile.work_groups(layer) * splits, ceiling(layer.terms, tile.depth * splits)
+    turns = ceiling(count, units)
+    time = both * turns * steps + each_step * steps + each_turn * turns + once
+    if turns == 1:
+        fetched = 2 * count * steps * tile.depth * (tile.tile_pixels * (not tile.patch_width) + tile.tile_channels)
+        time = (
+            max(time, once + each_turn + fetched / (_FETCHED_BYTES * units)) - _SEQUENCE_SAVING * device.has_warpgroups
+        )
+    return time + (splits > 1) * (_SUMMING + 4 * splits * prod(layer.pixels) * layer.channels / _SUMMED_BYTES)
+
+
+class Ranked(NamedTuple):
+    # The numbers of those that can take the layer, the quickest first.
+    tiles: tuple[int, ...]
+    # Among how many work-groups the first one's steps are best shared.
+    splits: int
 
 
 # Each variant asks several times, and a network has many layers alike.
 @lru_cache(1024)
-def warp_tiles_by_time(layer: LayerSizes, device: DeviceTraits, is_specialised: bool) -> tuple[int, ...]:
-    """The numbers of those that can take it."""
+def ranked_tiles(layer: LayerSizes, device: DeviceTraits, is_specialised: bool) -> Ranked:
+    may_split = is_specialised and layer.groups == 1 and layer.channels % 8 == 0 and layer.terms >= 1024
     found = []
-    for number, (tile, (both, each_step, each_turn, once)) in enumerate(_TIMES.items()):
+    for number, tile in enumerate(WARP_TILES):
         if tile.takes(layer, device, is_specialised):
-            turns, steps = ceiling(tile.work_groups(layer), device.compute_units), ceiling(layer.terms, tile.depth)
-            saving = _SEQUENCE_SAVING * (turns == 1 and device.has_warpgroups)
-            found.append((both * turns * steps + each_step * steps + each_turn * turns + once - saving, number))
-    return tuple(number for _, number in sorted(found))
+            most = may_split * (not tile.patch_width) * device.compute_units // tile.work_groups(layer)
+            splits = (1, *(each for each in _SPLITS if each <= most and 2 * each * tile.depth <= layer.terms))
+            found.append((*min((_time(tile, each, layer, device), each) for each in splits), number))
+    found.sort()
+    return Ranked(tuple(number for *_, number in found), found[0][1] if found else 1)
