@@ -81,11 +81,12 @@ def draw_networks(folder: Path) -> None:
     }
     if not (kinds := {kind: results for kind, results in kinds.items() if results}):
         return
-    figure, grid = plt.subplots(2, len(kinds), figsize=(6.5 * len(kinds), 11), layout="constrained", squeeze=False)
+    figure, grid = plt.subplots(3, len(kinds), figsize=(6.5 * len(kinds), 16), layout="constrained", squeeze=False)
     figure.suptitle("How many times as fast clserve is")
-    for (above, below), (kind, results) in zip(grid.T, kinds.items(), strict=True):
+    for (above, middle, below), (kind, results) in zip(grid.T, kinds.items(), strict=True):
         for axes, title, parts in (
             (above, results[0]["device"], ("ultralytics", "headline", "ncnn")),
+            (middle, "Larger networks" + ", float16" * (kind == "gpu"), ("larger",)),
             (below, "Beside PyTorch in a CUDA graph, float16" if kind == "gpu" else "Beside ONNX Runtime", ("zoo",)),
         ):
             if rows := _ratio_rows(results, parts):

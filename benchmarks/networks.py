@@ -5,7 +5,7 @@ python -m benchmarks.networks
 
 import argparse
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import product
@@ -16,7 +16,7 @@ from unittest.mock import patch
 import numpy as np
 import onnxruntime
 
-from benchmarks.architectures import FAMILY_SIDES, ZOO_SIDES
+from benchmarks.architectures import CONVOLUTIONAL_SIDES, FAMILY_SIDES, LARGER_SIDES, TRANSFORMER_SIDES, ZOO_SIDES
 from benchmarks.model_files import error_of, images, model
 from benchmarks.parts import compared, parser_for, run_parts
 from benchmarks.peers.worker import Peer
@@ -25,11 +25,6 @@ from clserve import Client
 
 # With a free batch axis.
 HEADLINE = {"resnet50": "resnet50", "yolov8n": "yolov8n-free"}
-
-
-def specialise(call: Callable[[], object]) -> None:
-    while any(entry["variant"] == "general" for entry in call().kernels):
-        time.sleep(0.05)
 
 
 def never_specialised(timer: Callable[[], float]) -> Callable[[], float]:
@@ -57,6 +52,15 @@ class Contest:
         self.call = partial(client.model, path.stem, given, keep=self._keep)
         self.timers = {"clserve": partial(median_ms, self.call, self.repeats)}
 
+    def specialise(self) -> None:
+        """Runs it until its last kernels have been built and swapped in."""
+        quiet_since = time.perf_counter()
+        while time.perf_counter() - quiet_since < 1:
+            is_general = any(entry["variant"] == "general" for entry in self.call().kernels)
+            if is_general or self._client.health()["cache"]["building"]:
+                quiet_since = time.perf_counter()
+            time.sleep(0.02)
+
     def found(self) -> list[np.ndarray]:
         outputs = self.call().outputs
         return [self._client.get(name) for name in self._keep.values()] or list(outputs.values())
@@ -77,30 +81,31 @@ def contest(
         yield Contest(options, client, path, batch, host_to_host or not options.on_gpu)
 
 
+def headline_row(options: argparse.Namespace, peer: Peer, name: str, count: int, precision: str) -> dict:
+    path, batch = model(options, HEADLINE[name]), images(FAMILY_SIDES[name], count)
+    with contest(options, path, batch, precision, False) as own:
+        work = "networks", name, not options.untrained, batch, precision
+        check = partial(error_of, name, expected=own.expected, precision=precision)
+        if options.on_gpu:
+            check(own.add("PyTorch", peer, "with_networks.in_a_graph", work)[:1])
+            if precision == "model":
+                own.add("PyTorch with TF32", peer, "with_networks.in_a_graph_with_tf32", work)
+            else:
+                own.add("cuDNN's convolutions", peer, "with_networks.convolutions_alone", work)
+        else:
+            own.add_onnx_runtime()
+            check(own.add("OpenVINO", peer, "with_runtimes.openvino", (path, batch)))
+        own.specialise()
+        with contest(options, path, batch, precision, False) as other:
+            own.timers["general kernels"] = never_specialised(other.timers["clserve"])
+            title = f"{name}, batch {count}, {'float32' if precision == 'model' else precision}"
+            return compared(options, title, own.timers) | {"error": check(own.found())}
+
+
 def headline(options: argparse.Namespace) -> Iterator[dict]:
     cases = product(HEADLINE, (1, 16), ("model", "float16")) if options.on_gpu else product(HEADLINE, (1,), ("model",))
     with closing(Peer(options.peer_python, "torch", options.on_gpu)) as peer:
-        for name, count, precision in cases:
-            path, batch = model(options, HEADLINE[name]), images(FAMILY_SIDES[name], count)
-            with contest(options, path, batch, precision, False) as own:
-                work, check = (
-                    ("networks", name, not options.untrained, batch, precision),
-                    partial(error_of, name, expected=own.expected, precision=precision),
-                )
-                if options.on_gpu:
-                    check(own.add("PyTorch", peer, "with_networks.in_a_graph", work)[:1])
-                    if precision == "model":
-                        own.add("PyTorch with TF32", peer, "with_networks.in_a_graph_with_tf32", work)
-                    else:
-                        own.add("cuDNN's convolutions", peer, "with_networks.convolutions_alone", work)
-                else:
-                    own.add_onnx_runtime()
-                    check(own.add("OpenVINO", peer, "with_runtimes.openvino", (path, batch)))
-                specialise(own.call)
-                with contest(options, path, batch, precision, False) as other:
-                    own.timers["general kernels"] = never_specialised(other.timers["clserve"])
-                    work = f"{name}, batch {count}, {'float32' if precision == 'model' else precision}"
-                    yield compared(options, work, own.timers) | {"error": check(own.found())}
+        yield from (headline_row(options, peer, *case) for case in cases)
 
 
 def beside_ncnn(options: argparse.Namespace) -> Iterator[dict]:
@@ -111,7 +116,7 @@ def beside_ncnn(options: argparse.Namespace) -> Iterator[dict]:
             contest(options, path, batch, precision, True) as own,
         ):
             theirs = own.add("ncnn", peer, "with_runtimes.ncnn_on_vulkan", (path, batch, precision))
-            specialise(own.call)
+            own.specialise()
             error_of(name, own.found(), own.expected, precision)
             row = compared(
                 options, f"{name}, host to host, {'float32' if precision == 'model' else precision}", own.timers
@@ -125,32 +130,54 @@ def _typical_error(found: list[np.ndarray], expected: list[np.ndarray]) -> float
     return float(np.abs(one - other).mean() / np.abs(other).mean())
 
 
+def architecture(options: argparse.Namespace, peer: Peer, collection: str, name: str, count: int) -> dict:
+    """Beside PyTorch in float16 on a GPU. On a CPU it is beside ONNX Runtime, and a larger one beside OpenVINO too."""
+    precision, path = "float16" if options.on_gpu else "model", model(options, name, collection)
+    batch = images((ZOO_SIDES | LARGER_SIDES)[name], count)
+    with contest(options, path, batch, precision, False) as own:
+        if options.on_gpu:
+            work = collection, name, not options.untrained, batch, precision
+            own.add("PyTorch", peer, "with_networks.in_a_graph", work)
+        else:
+            own.add_onnx_runtime()
+            if collection == "larger":
+                own.add("OpenVINO", peer, "with_runtimes.openvino", (path, batch))
+        own.specialise()
+        if not (error := _typical_error(own.found(), own.expected)) < (0.03 if options.on_gpu else 1e-3):
+            raise SystemExit(f"{name} differs from ONNX Runtime by {error:.1e}.")
+        return compared(options, name if collection == "zoo" else f"{name}, batch {count}", own.timers) | {
+            "error": error
+        }
+
+
+def _with_summary(work: str, rows: Iterable[dict]) -> Iterator[dict]:
+    """Each network counts beside its faster peer."""
+    ratios = {}
+    for row in rows:
+        ratios[row["work"]] = min(row["ratios"].values())
+        yield row
+    if ratios:
+        mean, worst = float(np.exp(np.log(list(ratios.values())).mean())), min(ratios, key=ratios.get)
+        yield {"work": work, "geometric mean": mean, "worst": {worst: ratios[worst]}}
+
+
 def zoo(options: argparse.Namespace) -> Iterator[dict]:
-    ratios, precision = {}, "float16" if options.on_gpu else "model"
     with closing(Peer(options.peer_python, "torch", options.on_gpu)) as peer:
-        for name in options.architectures:
-            batch = images(ZOO_SIDES[name], 1)
-            with contest(options, model(options, name, "zoo"), batch, precision, False) as own:
-                if options.on_gpu:
-                    own.add(
-                        "PyTorch",
-                        peer,
-                        "with_networks.in_a_graph",
-                        ("zoo", name, not options.untrained, batch, precision),
-                    )
-                else:
-                    own.add_onnx_runtime()
-                specialise(own.call)
-                if not (error := _typical_error(own.found(), own.expected)) < (0.03 if options.on_gpu else 1e-3):
-                    raise SystemExit(f"{name} differs from ONNX Runtime by {error:.1e}.")
-                row = compared(options, name, own.timers)
-            (ratios[name],) = row["ratios"].values()
-            yield row | {"error": error}
-    mean, worst = float(np.exp(np.log(list(ratios.values())).mean())), min(ratios, key=ratios.get)
-    yield {"work": "the zoo", "geometric mean": mean, "worst": {worst: ratios[worst]}}
+        names = (name for name in options.architectures if name in ZOO_SIDES)
+        yield from _with_summary("the zoo", (architecture(options, peer, "zoo", name, 1) for name in names))
+
+
+def larger(options: argparse.Namespace) -> Iterator[dict]:
+    kinds = {"transformers": TRANSFORMER_SIDES, "convolutional networks": CONVOLUTIONAL_SIDES}
+    with closing(Peer(options.peer_python, "torch", options.on_gpu)) as peer:
+        for kind, count in product(kinds, (1, 8) if options.on_gpu else (1,)):
+            names = (name for name in options.architectures if name in kinds[kind])
+            rows = (architecture(options, peer, "larger", name, count) for name in names)
+            yield from _with_summary(f"the {kind}, batch {count}", rows)
 
 
 if __name__ == "__main__":
-    parser = parser_for(__doc__, PARTS := {"headline": headline, "ncnn": beside_ncnn, "zoo": zoo})
-    parser.add_argument("--architectures", nargs="*", choices=ZOO_SIDES, default=list(ZOO_SIDES), metavar="NAME")
+    parser = parser_for(__doc__, PARTS := {"headline": headline, "ncnn": beside_ncnn, "larger": larger, "zoo": zoo})
+    names = [*ZOO_SIDES, *LARGER_SIDES]
+    parser.add_argument("--architectures", nargs="*", choices=names, default=names, metavar="NAME")
     run_parts(parser.parse_args(), PARTS)

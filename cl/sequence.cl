@@ -53,6 +53,8 @@ PART void await_earlier_parts(const Turn turn) {
 #define PATIENCE 30000
 #ifdef __x86_64__
 #define PAUSE() __builtin_ia32_pause()
+#elif defined(__aarch64__)
+#define PAUSE() __builtin_arm_isb(15)
 #else
 #define PAUSE()
 #endif

@@ -1,7 +1,7 @@
 // attention_tensor_cores, for NVIDIA's GPUs from Ampere on: attention's two products in halves, summed in floats.
-// A warp keeps 16 queries in its registers, and DOWN warps make a tile. Keys and values pass through local memory, where
+// A warp has 16 queries, and DOWN warps make a tile. Keys and values pass through local memory, where
 // each of SLICES such tiles of warps takes BLOCK of them at a time. Both depths are at most COLUMNS.
-// IN_CHUNKS says that the keys and the values are halves, in whole and aligned chunks.
+// IN_CHUNKS says that the keys and the values are halves, in whole and aligned chunks, and QUERIES_IN_CHUNKS likewise.
 
 #include "network/attention_arguments.cl"
 #include "network/tensor_cores.cl"
@@ -19,25 +19,25 @@ INLINE uint load_pair(__global const float *base, int index, int step, int count
 }
 
 // Zeros stand for what lies past either end. Eight neighbours fill all the banks, and a warp reads whole lines.
-INLINE void fetch(__local uint4 *chunks, __global const float *base, int start, int key_step, int step, int keys, int columns,
-                  bool is_half) {
-    _Pragma("unroll 4") for (uint first = 0; first < TENSOR; first += GROUP_SIZE) {
-        const uint index = first + LANE, block = index / 8 % STEPS, key = index / (8 * STEPS) * 4 + index / 2 % 4;
-        const int column = 16 * block + index % 2 * 8, place = start + key * key_step + column * (IN_CHUNKS ? 1 : step);
-        const int count = (int)key < keys ? columns - column : 0;
-        __local uint4 *chunk = chunks + block * PANEL + SWIZZLED(2 * key + index % 2);
-        if (TENSOR % GROUP_SIZE && index >= TENSOR) break;
-        if (IN_CHUNKS) start_copy(address_of(chunk), (__global const half *)base + place, count > 0);
+INLINE void fetch(__local uint4 *chunks, uint rows, __global const float *base, int start, int row_step, int step, int rows_left,
+                  int columns, bool is_half, bool is_in_chunks) {
+    _Pragma("unroll 4") for (uint first = 0; first < 2 * STEPS * rows; first += GROUP_SIZE) {
+        const uint index = first + LANE, block = index / 8 % STEPS, row = index / (8 * STEPS) * 4 + index / 2 % 4;
+        const int column = 16 * block + index % 2 * 8, place = start + row * row_step + column * (is_in_chunks ? 1 : step);
+        const int count = (int)row < rows_left ? columns - column : 0;
+        __local uint4 *chunk = chunks + block * 2 * rows + SWIZZLED(2 * row + index % 2);
+        if (2 * STEPS * rows % GROUP_SIZE && row >= rows) break;
+        if (is_in_chunks) start_copy(address_of(chunk), (__global const half *)base + place, count > 0);
         else EACH_OF(pair, 4) ((__local uint *)chunk)[pair] = load_pair(base, place + 2 * pair * step, step, count - 2 * pair, is_half);
     }
 }
 
 #define FETCH(first, stage) { \
         if ((first) < length) { \
-            fetch(shared + (stage) * 2 * TENSOR, keys, PLACE_IN(keys, 0, first), arguments.keys.column_step, \
-                  arguments.keys.access.step, length - (first), depth, arguments.keys.is_half); \
-            fetch(shared + ((stage) * 2 + 1) * TENSOR, values, PLACE_IN(values, first, 0), arguments.values.access.step, \
-                  arguments.values.column_step, length - (first), value_depth, arguments.values.is_half); \
+            fetch(shared + (stage) * 2 * TENSOR, KEYS, keys, PLACE_IN(keys, 0, first), arguments.keys.column_step, \
+                  arguments.keys.access.step, length - (first), depth, arguments.keys.is_half, IN_CHUNKS); \
+            fetch(shared + ((stage) * 2 + 1) * TENSOR, KEYS, values, PLACE_IN(values, first, 0), arguments.values.access.step, \
+                  arguments.values.column_step, length - (first), value_depth, arguments.values.is_half, IN_CHUNKS); \
         } \
         END_STAGE(); \
     }
@@ -54,7 +54,8 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
     const int depth = arguments.depth, value_depth = arguments.value_depth;
     const uint tiles = (count + 16 * DOWN - 1) / (16 * DOWN), warp = uniform(LANE / 32), lane = LANE % 32;
     // A lane has the rows `top` and `top` + 8 of each fragment, and the columns `pair` and `pair` + 1.
-    const int top = (GROUP % tiles * DOWN + warp % DOWN) * 16 + lane / 4, pair = lane % 4 * 2, slice = SLICES > 1 ? warp / DOWN : 0;
+    const int first_query = GROUP % tiles * 16 * DOWN;
+    const int top = first_query + warp % DOWN * 16 + lane / 4, pair = lane % 4 * 2, slice = SLICES > 1 ? warp / DOWN : 0;
     const Indices indices = indices_of(GROUP / tiles, arguments.outer);
     const int START_OF(queries), START_OF(keys), START_OF(values), START_OF(bias), START_OF(target);
     const int own[2] = {LEAST(top, count - 1), LEAST(top + 8, count - 1)};
@@ -62,16 +63,23 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
     const float gain = BIASED ? LOG2_E : LOG2_E * arguments.scale;
 
     AWAIT_INPUTS();
+#if WARPGROUPS
+    // A product could take them from registers, but the assembler of CUDA 13.0 then overwrites those inside the loop.
+    __local uint4 *asking = shared + STAGES * 2 * TENSOR;
+    fetch(asking, 16 * DOWN, queries, PLACE_IN(queries, first_query, 0), arguments.queries.access.step, arguments.queries.column_step,
+          count - first_query, depth, arguments.queries.is_half, QUERIES_IN_CHUNKS);
+#endif
     _Pragma("nounroll") for (int stage = 0; stage < STAGES - 1; stage++) FETCH(stage * KEYS, stage)
+#if !WARPGROUPS
     uint asking[STEPS][4];
-    float sums[2 * STEPS][4], largest[2] = {-INFINITY, -INFINITY}, total[2] = {0.0f, 0.0f};
-    EACH_OF(eight, 2 * STEPS) EACH_OF(part, 4) sums[eight][part] = 0.0f;
     EACH_OF(step, STEPS) EACH_OF(part, 4) {
-        const int term = 16 * step + part / 2 * 8 + pair;
-        const int place = PLACE_IN(queries, own[part % 2], term);
-        if (QUERIES_IN_PAIRS) asking[step][part] = term < depth ? *(__global const uint *)((__global const half *)queries + place) : 0;
+        const int term = 16 * step + part / 2 * 8 + pair, place = PLACE_IN(queries, own[part % 2], term);
+        if (QUERIES_IN_CHUNKS) asking[step][part] = term < depth ? *(__global const uint *)((__global const half *)queries + place) : 0;
         else asking[step][part] = load_pair(queries, place, arguments.queries.column_step, depth - term, arguments.queries.is_half);
     }
+#endif
+    float sums[2 * STEPS][4], largest[2] = {-INFINITY, -INFINITY}, total[2] = {0.0f, 0.0f};
+    EACH_OF(eight, 2 * STEPS) EACH_OF(part, 4) sums[eight][part] = 0.0f;
 
     _Pragma("nounroll") for (int done = 0, reading = 0, filling = STAGES - 1; done < length; done += KEYS) {
         const int first = done + slice * BLOCK;
@@ -80,11 +88,13 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
         EACH_OF(eight, BLOCK / 8) EACH_OF(part, 4) scores[eight][part] = 0.0f;
         AWAIT_STAGES(STAGES - 2);
 #if WARPGROUPS
-        if (!IN_CHUNKS) SHOW_STORES_TO_PRODUCTS();
+        if (!IN_CHUNKS || (!QUERIES_IN_CHUNKS && !done)) SHOW_STORES_TO_PRODUCTS();
         barrier(CLK_LOCAL_MEM_FENCE);
         PIN(scores, BLOCK / 8);
         BEGIN_PRODUCTS();
-        EACH_OF(step, STEPS) MULTIPLY_HELD(BLOCK, scores, asking[step], descriptor(ready + 16 * step * PANEL, 32, 16), 0);
+        EACH_OF(step, STEPS)
+            MULTIPLY_STORED(BLOCK, scores, descriptor(address_of(asking + 32 * (step * DOWN + warp % DOWN / 4 * 4)), 32, 16),
+                            descriptor(ready + 16 * step * PANEL, 32, 16), 0);
         COMMIT_PRODUCTS();
         FETCH(done + (STAGES - 1) * KEYS, filling)
         AWAIT_PRODUCTS(0);
@@ -133,7 +143,7 @@ KERNEL attention_tensor_cores(__global const float *restrict queries, __global c
         EACH_OF(sixteen, BLOCK / 16) EACH_OF(part, 4) asm volatile("" : "+r"(weights[sixteen][part]));
         BEGIN_PRODUCTS();
         EACH_OF(sixteen, BLOCK / 16)
-            MULTIPLY_HELD(COLUMNS, sums, weights[sixteen], descriptor(ready + 16 * (TENSOR + 32 * sixteen), 32, 16 * PANEL), 1);
+            MULTIPLY_HELD(COLUMNS, sums, weights[sixteen], descriptor(ready + 16 * (TENSOR + 32 * sixteen), 32, 16 * PANEL));
         COMMIT_PRODUCTS();
         AWAIT_PRODUCTS(0);
         PIN(sums, 2 * STEPS);

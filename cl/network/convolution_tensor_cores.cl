@@ -123,7 +123,7 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
         EACH_OF(turn, DEPTH / 16 / SLICES) EACH_OF(fragment, FRAGMENTS) {
             const uint sixteen = turn * SLICES + slice, pixel = fragment * PASS_ROWS + line / 4 * 64;
             const uint factors = ready + 16 * VALUE_CHUNKS + 32 * (column * BLOCKS * DEPTH + 16 * sixteen);
-            MULTIPLY_STORED(WARP_CHANNELS, sums[fragment], VALUES_OF_WARPGROUP(pixel, sixteen), descriptor(factors, 32, 32 * DEPTH));
+            MULTIPLY_STORED(WARP_CHANNELS, sums[fragment], VALUES_OF_WARPGROUP(pixel, sixteen), descriptor(factors, 32, 32 * DEPTH), 1);
         }
         COMMIT_PRODUCTS();
         FETCH_AHEAD()

@@ -53,12 +53,12 @@ INLINE ulong plain_descriptor(uint address, uint down_bytes, uint across_bytes) 
     asm volatile(ON_HOPPER("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" NUMBERS_##columns "}, " \
                            left is_transposed ";") \
                  : SUMS_##columns(sums) : __VA_ARGS__)
-// Both factors are descriptors, and the right one is transposed.
-#define MULTIPLY_STORED(columns, sums, values, weights) \
-    START_PRODUCT(columns, sums, "%[left], %[right], 1, 1, 1, 0, ", "1", [left] "l"(values), [right] "l"(weights))
-// The left one is a fragment in registers.
-#define MULTIPLY_HELD(columns, sums, values, weights, is_transposed) \
-    START_PRODUCT(columns, sums, "{%[a], %[b], %[c], %[d]}, %[right], 1, 1, 1, ", #is_transposed, [a] "r"(values[0]), \
+// Both factors are descriptors. A right one that is transposed has a row for each term.
+#define MULTIPLY_STORED(columns, sums, values, weights, is_transposed) \
+    START_PRODUCT(columns, sums, "%[left], %[right], 1, 1, 1, 0, ", #is_transposed, [left] "l"(values), [right] "l"(weights))
+// The left one is a fragment in registers, and the right one is transposed.
+#define MULTIPLY_HELD(columns, sums, values, weights) \
+    START_PRODUCT(columns, sums, "{%[a], %[b], %[c], %[d]}, %[right], 1, 1, 1, ", "1", [a] "r"(values[0]), \
                   [b] "r"(values[1]), [c] "r"(values[2]), [d] "r"(values[3]), [right] "l"(weights))
 
 // For a stage that ordinary stores have filled. It waits for all copies too, and those that have ended do not need it.

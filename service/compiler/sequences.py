@@ -21,6 +21,8 @@ _MAX_PARTS = {"gpu": 9, "cpu": 16}
 _LEAST_PERIOD = 5
 # Of a kernel's arguments. NVIDIA takes them all that way, and a CPU only the pointers.
 _MAX_BYTES = {"gpu": 4000, "cpu": 1000}
+# A longer layer gains nothing, and a core that waited for its end would take the others to have stopped.
+_MAX_CPU_MS = 1.0
 _GPU_GROUP_SIZE = 256
 # Of Hopper's local memory, so that a compute unit holds one work-group. Two of one part would often meet otherwise,
 # and halve each other's bandwidth while other units idled.
@@ -40,6 +42,7 @@ def _fits(dispatch: Dispatch, device: DeviceTraits) -> bool:
 def _can_join(candidate: Candidate) -> bool:
     operation, device = candidate.operation, candidate.device
     is_able = candidate.variant.joins_sequences(operation, device, candidate.tuning)
+    is_able &= device.kind == "gpu" or candidate.variant.estimate_ms(operation, device) <= _MAX_CPU_MS
     return is_able and all(_fits(each, device) for each in candidate.dispatches)
 
 

@@ -9,6 +9,7 @@ from clserve.compiler.lower import lower_primitive
 from clserve.compiler.schedule import schedule
 from clserve.compiler.sequences import Sequences
 from clserve.kernels.measurements import Measurements
+from clserve.kernels.network.attention import Attention
 from clserve.kernels.network.attention_variants import ATTENTION_VARIANTS
 from clserve.kernels.network.convolution import Convolution
 from clserve.kernels.network.functions import Function
@@ -69,6 +70,16 @@ def test_every_shape_of_attention(harness, devices, seed):
             operation = attention(random, lambda random, shape: Strided.dense(shape))
             operation = replace(operation, may_round=True).with_types(["float16"] * 3, "float16")
         assert harness.fault(Candidate.of(operation, variant, device, {"shape": seed % 3})) is None, operation
+
+
+@pytest.mark.parametrize("depth", range(16, 129, 16))
+def test_attention_over_many_blocks_of_keys(harness, devices, depth):
+    for dtype, is_biased in (("float16", False), ("float16", True), ("float32", True)):
+        rows, keys = Strided.dense((2, 70, depth), dtype=dtype), Strided.dense((2, 333, depth), dtype=dtype)
+        bias = Strided.dense((2, 70, 333)) if is_biased else None
+        operation = Attention(rows, rows, keys.transposed((0, 2, 1)), keys, bias, depth**-0.5, True)
+        for device in devices:
+            assert harness.fault(Candidate.of(operation, ATTENTION_VARIANTS[1], device)) is None, operation
 
 
 def test_a_mask_of_the_least_float_that_hides_every_key_weighs_them_alike(harness, devices):

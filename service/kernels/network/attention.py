@@ -113,7 +113,9 @@ class Attention(SingleKernel):
 
     def small_cases(self) -> Iterator["Attention"]:
         reads = [each.dtype for each in (self.source, self.keys, self.values)]
-        samples = (replace(each, may_round=self.may_round) for each in Attention.samples)
+        # With its own depths, and keys enough to go round any kernel's loop several times.
+        own = _sample(70, 300, self.source.shape[-1], self.values.shape[-1], self.bias is not None)
+        samples = (replace(each, may_round=self.may_round) for each in (own, *Attention.samples))
         yield from (each.with_types(reads, self.target.dtype) for each in samples)
         yield from in_halves(Attention.samples[:2]) if self.has_halves else ()
 

@@ -48,7 +48,7 @@ class TensorCores(Variant[Attention]):
 
     def dispatch(self, operation: Attention, device: DeviceTraits, tuning: Tuning) -> Dispatch:
         columns, (warps, slices, stages) = _columns(operation), _SHAPES[tuning["shape"]]
-        room = 200 * 2**10 if device.has_warpgroups else device.local_memory_bytes
+        room = 192 * 2**10 if device.has_warpgroups else device.local_memory_bytes
         block = next(each for each in (64, 32, 16) if 4 * stages * each * slices * columns <= room)
         queries, *factors = operation.source, operation.keys, operation.values
         spec = kernel(
@@ -60,9 +60,11 @@ class TensorCores(Variant[Attention]):
             SLICES=slices,
             BLOCK=block,
             STAGES=stages,
-            LOCAL_BYTES=max(4 * stages * block * slices * columns, 256 * (columns + 8)),
+            LOCAL_BYTES=max(
+                columns * (4 * stages * block * slices + 32 * warps * device.has_warpgroups), 256 * (columns + 8)
+            ),
             IN_CHUNKS=all(each.is_half and operation.is_in_runs(each, 8) for each in factors),
-            QUERIES_IN_PAIRS=queries.is_half and operation.is_in_runs(queries, 2),
+            QUERIES_IN_CHUNKS=queries.is_half and operation.is_in_runs(queries, 8),
             BIASED=operation.bias is not None or operation.scale <= 0,
             # Two such work-groups then fit on a compute unit.
             **({"MAX_REGISTERS": 128} if warps == 8 and columns <= 64 else {}),

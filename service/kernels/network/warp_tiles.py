@@ -125,6 +125,8 @@ WARP_TILES = tuple(_TIMES)
 _SEQUENCE_SAVING = 0.8
 # What sum_splits takes, and the bytes of sums that are written and read again in each further microsecond.
 _SUMMING, _SUMMED_BYTES = 2.5, 3e6
+# More sums than these cost what sharing saves.
+_MAX_SUMS = 2**20
 # The most that the second-level cache delivers to each compute unit in a microsecond, while they all read.
 _FETCHED_BYTES = 55e3
 _SPLITS = 2, 3, 4, 6, 8, 16
@@ -158,6 +160,7 @@ def ranked_tiles(layer: LayerSizes, device: DeviceTraits, is_specialised: bool) 
     for number, tile in enumerate(WARP_TILES):
         if tile.takes(layer, device, is_specialised):
             most = may_split * (not tile.patch_width) * device.compute_units // tile.work_groups(layer)
+            most = min(most, _MAX_SUMS // (prod(layer.pixels) * layer.channels))
             splits = (1, *(each for each in _SPLITS if each <= most and 2 * each * tile.depth <= layer.terms))
             found.append((*min((_time(tile, each, layer, device), each) for each in splits), number))
     found.sort()
