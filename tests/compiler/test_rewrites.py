@@ -171,6 +171,10 @@ OF_TOKENS = {
         {"attention": 1, "rotation": 0},
     ),
     "positions": (lambda b, x: attention(b, x, placed=b.Add(x, b.normal(6, 32))), ATTENTION),
+    "a bias before tokens are mixed": (
+        lambda b, x: b.linear(b.Transpose(b.Add(x, b.normal(32)), perm=[0, 2, 1]), 6, 8),
+        {"elementwise": 1, "attention": 0},
+    ),
     "guard": (
         lambda b, x: attention(b, x, weigh=lambda b, scores: guarded(b, b.Add(scores, hiding(b, x)))),
         ATTENTION | MASK,

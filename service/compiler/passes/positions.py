@@ -35,12 +35,15 @@ def _placed(product: Value, readers: Readers) -> tuple[Value, Value, tuple[Layer
     if not is_function(placed, "add", True) or max(readers[placed], readers[product.inputs[0]]) > 1:
         return None
     tokens, positions = placed.inputs
-    if not positions.is_constant or tokens.shape != placed.shape or positions.shape[-1:] != tokens.shape[-1:]:
+    if not positions.is_constant or tokens.shape != placed.shape:
+        return None
+    positions = reshape(positions, (1,) * (tokens.rank - positions.rank) + positions.shape)
+    if _viewed(positions, views).shape[-1] != product.inputs[0].shape[-1]:
         return None
     work = positions.spec.size * product.shape[-1]
     if work > _MAX_WORK or not can_spare(work + 8 * product.spec.nbytes) or not (abs(positions.known) < 1e4).all():
         return None
-    return tokens, reshape(positions, (1,) * (tokens.rank - positions.rank) + positions.shape), views
+    return tokens, positions, views
 
 
 def fold_positions(graph: LayerGraph) -> LayerGraph:
