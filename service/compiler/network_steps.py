@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import invalid
 from ..graph import fused_layers, layers, typed_layers
 from ..graph.expressions import filled
 from ..graph.layers import CHANNELS_LAST
@@ -164,12 +163,15 @@ class _Lowering:
             Location(buffer, layout.broadcast(value.shape))
             for buffer, layout in (self._running(each, order) for each in added)
         ]
-        images = [each.layout.transposed(order) for each in (target, *sources)]
+        result = target
+        if layer.window is None and merged([each.layout.leading() for each in (target, *sources)])[0].shape[3:]:
+            # The kernel's rows lie along three axes at most, and with no gaps they lie along one.
+            sources = [self._rows(given)]
+            sources += [Location(buffer, layout.broadcast(value.shape)) for buffer, layout in map(self._rows, added)]
+            result = self._new(value.spec)
+        images = [each.layout.transposed(order) for each in (result, *sources)]
         if layer.window is None:
             rows = merged([each.leading() for each in images])
-            if rows[0].shape[3:]:
-                cause = "its rows lie along over 3 axes that cannot be merged"
-                raise invalid(None, f"{self._layer!r} cannot run: {cause}.")
             lacking = 3 - len(rows[0].shape)
             images = [
                 each._replace(shape=(*[1] * lacking, *row.shape, each.shape[-1]), steps=(*[0] * lacking, *row.steps, 1))
@@ -191,7 +193,9 @@ class _Lowering:
             operation.packed_spec,
             lambda: operation.packed(weights.known * scales.known[:, None, None, None], biases.known),
         )
-        self._step(operation, (sources[0].buffer, packed, sources[1].buffer if added else None), target, variants)
+        self._step(operation, (sources[0].buffer, packed, sources[1].buffer if added else None), result, variants)
+        if result is not target:
+            self._chain((), [result], target)
 
     def _product(self, left: Location, right: Value, target: Location) -> None:
         other = self._running(right, tuple(range(right.rank)))
@@ -291,7 +295,8 @@ class _Lowering:
         for part, place in parts_of(value, target.layout):
             # A reshape that needed a copy needs none if the place can take the shape of its source.
             is_copied = isinstance(part.layer, layers.Reshaping) and part in self._graph.orders
-            if is_copied and (finer := place.reshaped(part.inputs[0].shape)):
+            finer = place.reshaped(part.inputs[0].shape) if is_copied else None
+            if finer and len(merged([self._read(part.inputs[0]).layout, finer])[0].shape) <= OUTER_AXES + 1:
                 part, place = part.inputs[0], finer
             buffer, layout = source = self._read(part)
             if buffer == target.buffer and (layout == place or layout.view == place.view):

@@ -414,3 +414,23 @@ def test_random_runs_of_views_keep_their_answers(harness, tmp_path):
             return b.Add(b.Mul(value, operand), b.Reshape(x, shape) if random.random() < 0.5 else operand)
 
         checked(harness, tmp_path, (2, 4, 3, 6), spell)
+
+
+def flattened_into_join(b, x):
+    flat = b.Reshape(b.Transpose(b.Tanh(x), perm=[5, 3, 1, 6, 4, 2, 0]), [-1])
+    return b.Concat(flat, b.Sin(flat), axis=0)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda b, x: b.linear(b.Add(x, b.normal(2, 1, 2, 1, 1, 1, 3)), 3, 4),
+        lambda b, x: b.Add(b.linear(x, 3, 4), b.normal(2, 1, 2, 1, 1, 1, 4)),
+        lambda b, x: b.Transpose(
+            b.linear(b.Transpose(x, perm=[3, 1, 0, 2, 4, 5, 6]), 3, 4), perm=[1, 0, 3, 2, 4, 5, 6]
+        ),
+        flattened_into_join,
+    ],
+)
+def test_saving_a_launch_never_takes_more_axes_than_a_kernel_has(harness, tmp_path, spell):
+    checked(harness, tmp_path, (2, 2, 2, 2, 2, 2, 3), spell)
