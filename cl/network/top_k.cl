@@ -31,6 +31,13 @@ KERNEL top_k(__global const void *restrict source, __global long *restrict targe
         for (int shift = arguments.listed < length ? 8 * type.width - 8 : -1; shift >= 0; shift -= 8) {
             EACH_LANE(digit, 0, 256) histogram[digit] = 0;
             MEET();
+#if ALONE
+            // PoCL 7 miscompiles a CPU's form of the loop below.
+            for (int start = 0; start < length; start++) {
+                const ulong rest = (KEY(start) ^ cut) >> shift;
+                if (rest < 256) histogram[rest]++;
+            }
+#else
             // Every work item goes round as often, since the bundled driver miscompiles this loop where some skip it.
             // Scores share their first digits, and additions to one count take turns, so a run of those is added once.
             uint last = 0, repeats = 0;
@@ -41,6 +48,7 @@ KERNEL top_k(__global const void *restrict source, __global long *restrict targe
                 last = rest, repeats++;
             }
             if (repeats) ADD(&histogram[last], repeats);
+#endif
             MEET();
             EACH_LANE(part, 0, 16) {
                 uint sum = 0;
@@ -72,8 +80,14 @@ KERNEL top_k(__global const void *restrict source, __global long *restrict targe
         EACH_LANE(entry, 0, arguments.listed) {
             const ulong2 own = list[entry];
             uint rank = 0;
+#if ALONE
+            // PoCL 7 miscompiles a CPU's form of the single loop below.
+            for (uint other = 0; other < entry; other++) rank += list[other].x >= own.x;
+            for (uint other = entry; other < arguments.listed; other++) rank += list[other].x > own.x;
+#else
             _Pragma("unroll 8") for (uint other = 0; other < arguments.listed; other++)
                 rank += list[other].x > own.x | (list[other].x == own.x & other < entry);
+#endif
             if (rank < arguments.wanted) target[to + (int)rank * arguments.target.step] = own.y;
         }
         MEET();
