@@ -58,10 +58,17 @@ INLINE Floats gelu(Floats values) {
     return (0.0f > values ? (Floats)0.0f : values) - far * bounded_exp(far * series - 0.69314718f);
 }
 
+// A CPU's exponential levels off, and what is left of it would count beside the very lowest floats.
+#if ALONE
+#define FLOORED(values) (-100.0f > (values) ? (Floats)-100.0f : (values))
+#else
+#define FLOORED(values) (values)
+#endif
+
 INLINE Floats activated(Floats values, uint function, float alpha, float beta) {
     if (function == IDENTITY) return values;
     if (function == RELU) return values < 0.0f ? (Floats)0.0f : values;
-    if (function == SILU) return QUOTIENT(values, 1.0f + bounded_exp(-values));
+    if (function == SILU) return QUOTIENT(LANES == 16 ? values : FLOORED(values), 1.0f + bounded_exp(-values));
     if (function == CLIP) return clamped(values, alpha, beta);
     if (function == LEAKY_RELU) return values < 0.0f ? alpha * values : values;
     if (function == HARD_SIGMOID) return clamped(alpha * values + beta, 0.0f, 1.0f);
@@ -69,12 +76,12 @@ INLINE Floats activated(Floats values, uint function, float alpha, float beta) {
     if (function == GELU) return gelu(values);
     if (function == MISH) {
         const Floats power = bounded_exp(values > 20.0f ? (Floats)20.0f : values), rise = power * (power + 2.0f);
-        return values * QUOTIENT(rise, rise + 2.0f);
+        return FLOORED(values) * QUOTIENT(rise, rise + 2.0f);
     }
     const Floats cubic = 1.59576912f * (values + 0.044715f * values * values * values);
     const Floats power = function == LOGISTIC ? values : function == TANH ? 2.0f * values : cubic;
     const Floats share = QUOTIENT(1.0f, 1.0f + bounded_exp(-power));
-    if (function != TANH) return function == LOGISTIC ? share : values * share;
+    if (function != TANH) return function == LOGISTIC ? share : FLOORED(values) * share;
     // Near 0 the difference would lose most of its digits.
     const Floats square = values * values;
     return square < 0.01f ? values + values * square * (square * (2.0f / 15) - 1.0f / 3) : 2.0f * share - 1.0f;

@@ -411,6 +411,16 @@ def test_depthwise_strips_that_share_their_pixels(harness, size, stride, strip):
             assert harness.fault(Candidate.of(operation, CONVOLUTION_VARIANTS[1], device, tuning)) is None, operation
 
 
+@pytest.mark.parametrize("name", ["silu", "mish", "gelu", "gelu_tanh"])
+@pytest.mark.parametrize("before", [(), (Function("round"),)], ids=["widest", "narrow"])
+def test_a_gated_activation_of_the_lowest_floats_is_zero(harness, name, before):
+    line = Strided.dense((5,))
+    candidate = Candidate.of(Elementwise(line, line, (*before, Function(name)), ()), GENERAL[0], harness.device)
+    inputs = {"input 0": np.array([-3e38, -1e36, -1e12, -200, -90], np.float32)}
+    trial = replace(trial_of([candidate]), inputs=inputs, expected={"output 0": np.zeros(5, np.float32)})
+    assert harness.executor.fault(trial, harness.programs([candidate])) is None
+
+
 def test_a_reshape_takes_the_same_elements_or_is_refused():
     random, expressed = np.random.default_rng(0), 0
     for _ in range(2000):
