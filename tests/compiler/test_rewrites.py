@@ -8,12 +8,15 @@ import pytest
 from clserve.compiler.lower import lower_primitive
 from clserve.compiler.network import PASSES
 from clserve.compiler.passes import branches
+from clserve.plan import DeviceTraits
 from tests.compiler.networks import evaluated, layers_of, network_of, run, specs_of
 from tests.devices.stand_ins import MALI
 from tests.harness import general
 from tests.models.building import Builder, answers, assert_close
 
 IMAGES, TOKENS = (2, 16, 6, 8), (2, 6, 32)
+# Launches are counted for one device, whichever runs them, since a GPU makes its copies with another operation.
+COUNTED_ON = DeviceTraits("cpu", 2, 4096, 2**19)
 
 
 def heads(b, tokens, order=(0, 2, 1, 3)):
@@ -286,7 +289,7 @@ def checked(harness, folder, shape, spell, device=None):
     network, expected = network_of(model, folder), answers(model, inputs)
     assert np.isfinite(expected["y"]).all()
     assert_close(evaluated(layers_of(network, inputs, PASSES), inputs), expected)
-    program = lower_primitive(network, {}, specs_of(inputs), device or harness.device)
+    program = lower_primitive(network, {}, specs_of(inputs), device or COUNTED_ON)
     if device:
         assert_close(harness.run(program, general(program, device), inputs, True), expected)
     for kind in () if device else (None, "gpu"):
