@@ -11,11 +11,12 @@ from .strided import row_fields
 # Of a work item. A few counts keep the kernels few.
 _QUADS = 1, 3, 6
 _WARP = 32
+_LONGEST_KEPT = 4 * _QUADS[-1] * 256
 _LEAST_SPLIT = 4096
 
 
 def _largest_team(device: DeviceTraits) -> int:
-    return min(256, device.max_group_size)
+    return min(256, 1 << device.max_group_size.bit_length() - 1)
 
 
 class InRegisters(Variant[Reduction]):
@@ -26,8 +27,8 @@ class InRegisters(Variant[Reduction]):
 
     def refusal(self, operation: Reduction, device: DeviceTraits) -> str | None:
         length, tensors = operation.source.shape[-1], (operation.source, operation.target)
-        if operation.mode != "layer_norm" or length > 4 * _QUADS[-1] * _largest_team(device):
-            return f"it needs a layer normalisation of at most {4 * _QUADS[-1] * _largest_team(device)} elements"
+        if operation.mode != "layer_norm" or length > _LONGEST_KEPT:
+            return f"it needs a layer normalisation of at most {_LONGEST_KEPT} elements"
         in_quads = length % 4 == 0 and all(each.runs_along(-1) and each.is_aligned(4) for each in tensors)
         return None if in_quads else "it needs rows that are whole, aligned vectors of four"
 
@@ -38,8 +39,10 @@ class InRegisters(Variant[Reduction]):
         source, target, length = operation.source, operation.target, operation.source.shape[-1]
         # Within a warp, a sum needs no barrier.
         quads = next((each for each in _QUADS if 4 * each * _WARP >= length), _QUADS[-1])
+        # Where a driver allows only small groups, each work item must keep more.
+        quads = max(quads, ceiling(length, 4 * _largest_team(device)))
         team = 1 << (ceiling(length, 4 * quads) - 1).bit_length()
-        group_size = max(team, min(128, device.max_group_size))
+        group_size = max(team, min(128, _largest_team(device)))
         rows, accesses = row_fields((source, target), -1)
         arguments = pack(
             *rows, *accesses[0], *accesses[1], length, team, float(operation.number), source.is_half, target.is_half
