@@ -33,7 +33,8 @@ def schedule(
     buffers, origins = dict(program.buffers), []
     launches: list[Launch] = []
     for number, (step, candidate) in enumerate(zip(program.steps, candidates, strict=True)):
-        scratch = {f"{step.writes[0]} scratch {place}": spec for place, spec in enumerate(candidate.scratch)}
+        # Not named after its target, since the layers of a join all write into one buffer.
+        scratch = {f"step {number} scratch {place}": spec for place, spec in enumerate(candidate.scratch)}
         buffers |= scratch
         launches += candidate.launches([*step.reads, *step.writes, *scratch])
         origins += [number] * len(candidate.dispatches)

@@ -437,3 +437,22 @@ def flattened_into_join(b, x):
 )
 def test_saving_a_launch_never_takes_more_axes_than_a_kernel_has(harness, tmp_path, spell):
     checked(harness, tmp_path, (2, 2, 2, 2, 2, 2, 3), spell)
+
+
+@pytest.mark.parametrize("device", [COUNTED_ON, MALI], ids=["cpu", "gpu"])
+def test_layers_that_write_into_one_join_each_have_their_own_scratch(harness, tmp_path, device):
+    build, shape = Builder(), (1, 128, 16, 16)
+    x = build.conv(build.input("x", shape), 128, 128)
+    wide = build.Relu(build.conv(x, 128, 256))
+    joined = build.Concat(build.Relu(build.conv(wide, 256, 256, 3)), build.Relu(build.conv(x, 128, 128, 3)), axis=1)
+    model, inputs = build.model({"y": build.conv(joined, 384, 4)}), {"x": Builder(7).normal(*shape)}
+    program = lower_primitive(network_of(model, tmp_path), {}, specs_of(inputs), device)
+    candidates = general(program, device)
+    (first, larger), (second, smaller) = (
+        (step.writes, each.scratch[0].nbytes)
+        for step, each in zip(program.steps, candidates, strict=True)
+        if "winograd" in getattr(step.operation, "name", "")
+    )
+    assert first == second
+    assert larger > smaller
+    assert_close(harness.run(program, candidates, inputs), answers(model, inputs))
