@@ -103,7 +103,7 @@ def evaluate(
         Path | None,
         typer.Option(metavar="FOLDER", help="The folder of images, if it is not the one that DATA implies."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with what a bug report needs.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, instead of a table.")] = False,
     param: _Params = None,
     url: _Url = None,
     api_key: _Key = None,
@@ -129,7 +129,7 @@ def benchmark(
     seconds: Annotated[
         float, typer.Option("--seconds", min=0.1, max=3600, metavar="SECONDS", help="How long each measurement runs.")
     ] = 2,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, instead of a table.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with what a bug report needs.")] = False,
     param: _Params = None,
     url: _Url = None,
     api_key: _Key = None,

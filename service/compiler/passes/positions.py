@@ -9,10 +9,10 @@ from ...graph.budget import can_spare
 from ...graph.expressions import broadcast, filled, join, reshape, take
 from ...graph.layers import Convolving, Transposing
 from ...graph.values import Layer, LayerGraph, Readers, Value, apply
-from ...kernels.network.window import Epilogue
+from ...kernels.network.window import ADDED_BEFORE, Epilogue
 from .patterns import is_function
 
-_PLAIN, _ADDING = Convolving(None), Convolving(None, 1, Epilogue(adds=1))
+_PLAIN, _ADDING = Convolving(None), Convolving(None, 1, Epilogue(adds=ADDED_BEFORE))
 # Multiplications for one layer. The host does them for each new shape, in a millisecond or two.
 _MAX_WORK = 2**26
 # Each part must start at a whole vector of halves.
