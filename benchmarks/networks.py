@@ -22,6 +22,7 @@ from benchmarks.parts import compared, parser_for, run_parts
 from benchmarks.peers.worker import Peer
 from benchmarks.timing import median_ms
 from clserve import Client
+from clserve.graph.onnx.file import read_onnx
 
 # With a free batch axis.
 HEADLINE = {"resnet50": "resnet50", "yolov8n": "yolov8n-free"}
@@ -121,13 +122,20 @@ def beside_ncnn(options: argparse.Namespace) -> Iterator[dict]:
             row = compared(
                 options, f"{name}, host to host, {'float32' if precision == 'model' else precision}", own.timers
             )
-            yield row | {"ncnn's error": _typical_error(theirs, own.expected)}
+            yield row | {"ncnn's error": _typical_error(path, theirs, own.expected)}
 
 
-def _typical_error(found: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    """Of the first output. Its values are sorted, since a network that ranks its rows may swap near ties."""
-    one, other = (np.sort(each[0], axis=None) for each in (found, expected))
-    return float(np.abs(one - other).mean() / np.abs(other).mean())
+def _typical_error(path: Path, found: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """Of the worst output. A network that ranks its rows may swap near ties, so there each meets its nearest."""
+    ranks = any(node.operator == "TopK" for node in read_onnx(path).nodes)
+
+    def error(one: np.ndarray, other: np.ndarray) -> float:
+        if not ranks:
+            return float(np.abs(one - other).mean() / np.abs(other).mean())
+        apart = np.abs(one[:, None] - other[:, :, None]).mean(-1).min(-1)
+        return float(np.median(apart) / np.abs(other).mean())
+
+    return max(map(error, found, expected))
 
 
 def architecture(options: argparse.Namespace, peer: Peer, collection: str, name: str, count: int) -> dict:
@@ -143,7 +151,7 @@ def architecture(options: argparse.Namespace, peer: Peer, collection: str, name:
             if collection == "larger":
                 own.add("OpenVINO", peer, "with_runtimes.openvino", (path, batch))
         own.specialise()
-        if not (error := _typical_error(own.found(), own.expected)) < (0.03 if options.on_gpu else 1e-3):
+        if not (error := _typical_error(path, own.found(), own.expected)) < (0.03 if options.on_gpu else 1e-3):
             raise SystemExit(f"{name} differs from ONNX Runtime by {error:.1e}.")
         return compared(options, name if collection == "zoo" else f"{name}, batch {count}", own.timers) | {
             "error": error

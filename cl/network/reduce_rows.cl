@@ -1,11 +1,11 @@
-// reduce_rows: each row's sum, mean, maximum or minimum, or the row normalised by softmax or by its mean and variance.
+// reduce_rows: each row's sum, mean, maximum or minimum, or the row normalised by softmax, its logarithm, or by its mean and variance.
 // An expectation is the sum of `scales`, weighed by the row's softmax.
 // Rows that lie side by side are taken `across`: by a vector's lanes on a CPU, and by neighbouring work items on a GPU,
 // where each row has a `team`.
 
 #include "network/teams.cl"
 
-enum { SUM, MEAN, LARGEST, SMALLEST, SOFTMAX, LAYER_NORM, EXPECTATION };
+enum { SUM, MEAN, LARGEST, SMALLEST, SOFTMAX, LAYER_NORM, EXPECTATION, LOG_SOFTMAX };
 
 typedef struct {
     // Taken across on a CPU, the innermost outer axis counts vectors, and `side` rows lie along it.
@@ -97,6 +97,9 @@ KERNEL reduce_rows(__global const float *restrict source, __global const float *
                 const Floats apart = READ(index, 0.0f) - centre;
                 WRITE(apart == -INFINITY ? (Floats)0.0f : share * bounded_exp(arguments.number * apart), index);
             }
+        } else if (mode == LOG_SOFTMAX) {
+            const Floats logarithm = log(total);
+            EACH_PIECE(index) WRITE(arguments.number * (READ(index, 0.0f) - centre) - logarithm, index);
         } else {
             const Floats gain = 1.0f / sqrt(total / (float)arguments.length + arguments.number);
             EACH_PIECE(index) {

@@ -177,6 +177,12 @@ class LayerGraph:
 
     def rewritten(self, kind: type[Layer], rule: Callable[[Value, Readers], Value | None]) -> "LayerGraph":
         """`rule` sees each of these layers in order, with its inputs rewritten, and may give its equal."""
+        return self.rewritten_by_original(kind, lambda _, value, readers: rule(value, readers))
+
+    def rewritten_by_original(
+        self, kind: type[Layer], rule: Callable[[Value, Value, Readers], Value | None]
+    ) -> "LayerGraph":
+        """For a rule that looks up what was found in this graph. It is first given the value as that has it."""
         readers, new = self.readers.copy(), dict[Value, Value]()
         replaced = new.keys()
         for old in self._order:
@@ -184,7 +190,7 @@ class LayerGraph:
             if new and not replaced.isdisjoint(old.inputs):
                 value = old.computed_by(old.layer, tuple(map(new.get, old.inputs, old.inputs)))
             if isinstance(old.layer, kind):
-                value = rule(value, readers) or value
+                value = rule(old, value, readers) or value
             if value is not old:
                 assert value.spec == old.spec
                 value.name = value.name or old.name

@@ -204,11 +204,20 @@ def test_a_prelu_with_a_slope_for_each_channel_is_fused(harness, tmp_path, slope
 )
 def test_narrow_groups_are_widened(harness, tmp_path, groups, depth, channels, left):
     build, shape = Builder(), (1, groups * depth, 5, 6)
-    model = build.model({"y": build.conv(build.input("x", shape), groups * depth, groups * channels, 3, group=groups)})
+    grouped = build.conv(build.input("x", shape), groups * depth, groups * channels, 3, group=groups)
+    model = build.model({"y": build.conv(build.Relu(grouped), groups * channels, 8, 1)})
     inputs, network = {"x": build.normal(*shape)}, network_of(model, tmp_path)
-    steps = lower_primitive(network, {}, specs_of(inputs)).steps
-    assert [step.operation.groups for step in steps if step.operation.shape_class.startswith("convolution")] == [left]
+    assert [each.layer.groups for each in layers_of(network, inputs, PASSES).layers(Convolving)] == [left, 1]
     assert_close(run(harness, network, inputs), answers(model, inputs))
+
+
+def test_a_nan_stays_in_its_own_group(harness, tmp_path):
+    build, shape = Builder(), (1, 32, 5, 6)
+    model = build.model({"y": build.Relu(build.conv(build.input("x", shape), 32, 32, 3, group=8))})
+    inputs = {"x": build.normal(*shape)}
+    inputs["x"][0, 5, 2, 2] = np.nan
+    found = run(harness, network_of(model, tmp_path), inputs)["y"]
+    assert np.isnan(found).any((0, 2, 3)).nonzero()[0].tolist() == [4, 5, 6, 7]
 
 
 @pytest.mark.parametrize(("patch", "terms"), [(16, 768), (14, 672), (4, 3)])

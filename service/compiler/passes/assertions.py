@@ -44,11 +44,9 @@ def add_assertions(graph: LayerGraph, counted_inputs: Collection[str]) -> LayerG
     if not (unproven := _unproven(graph)):
         return graph
     rows = row_layouts(graph, counted_inputs)
-    # The rule sees each layer once, in this order.
-    originals = iter(graph.layers())
 
-    def rule(value: Value, readers: Readers) -> Value | None:
-        if (original := next(originals)) not in unproven:
+    def rule(original: Value, value: Value, readers: Readers) -> Value | None:
+        if original not in unproven:
             return None
         place, domain = unproven[original]
         operand, inputs = original.inputs[place], list(value.inputs)
@@ -56,4 +54,4 @@ def add_assertions(graph: LayerGraph, counted_inputs: Collection[str]) -> LayerG
         inputs[place] = Value(operand.spec, layer, (inputs[place],), f"{value.name} (check)")
         return value.computed_by(value.layer, tuple(inputs))
 
-    return graph.rewritten(Layer, rule)
+    return graph.rewritten_by_original(Layer, rule)

@@ -6,10 +6,8 @@ from ...graph.expressions import join, reshape, take
 from ...graph.layers import Attending, Convolving, Joining, Reshaping, Slicing, Transposing
 from ...graph.values import LayerGraph, Readers, Value, apply
 from ...kernels.copy.view import Axis, View
+from .siblings import PART_ALIGNMENT
 from .views import as_runs, by_axis, viewed_as, views_under
-
-# What merging siblings again asks of their channels.
-_ALIGNMENT = 8
 
 
 def _shuffle(value: Value, readers: Readers) -> Value | None:
@@ -48,7 +46,7 @@ def _of_own_layer(value: Value, readers: Readers) -> Value | None:
     taken, length = value.layer.ranges[sliced[0]], whole.shape[sliced[0]]
     channels, step = source.shape[1], prod(source.shape[2:])
     heads, rest = divmod(channels, length)
-    if groups[sliced[0]] != [Axis(length, step)] or heads < 2 or rest or heads * len(taken) % _ALIGNMENT:
+    if groups[sliced[0]] != [Axis(length, step)] or heads < 2 or rest or heads * len(taken) % PART_ALIGNMENT:
         return None
     parts = (take(reshape(each, (heads, length, *each.shape[1:])), {1: taken}) for each in source.inputs[1:])
     own = apply(layer, source.inputs[0], *(reshape(each, (heads * len(taken), *each.shape[2:])) for each in parts))
@@ -81,10 +79,8 @@ def _heads_apart(graph: LayerGraph) -> LayerGraph:
             chosen.update(own)
     if not chosen:
         return graph
-    # The rule sees each of them once, in this order.
-    originals = iter(graph.layers(Slicing))
-    return graph.rewritten(
-        Slicing, lambda value, readers: _of_own_layer(value, readers) if next(originals) in chosen else None
+    return graph.rewritten_by_original(
+        Slicing, lambda original, value, readers: _of_own_layer(value, readers) if original in chosen else None
     )
 
 

@@ -11,12 +11,11 @@ from ...graph.layers import Convolving, Transposing
 from ...graph.values import Layer, LayerGraph, Readers, Value, apply
 from ...kernels.network.window import ADDED_BEFORE, Epilogue
 from .patterns import is_function
+from .siblings import PART_ALIGNMENT
 
 _PLAIN, _ADDING = Convolving(None), Convolving(None, 1, Epilogue(adds=ADDED_BEFORE))
 # Multiplications for one layer. The host does them for each new shape, in a millisecond or two.
 _MAX_WORK = 2**26
-# Each part must start at a whole vector of halves.
-_ALIGNMENT = 8
 
 
 def _source_of(product: Value) -> tuple[Value, tuple[Layer, ...]]:
@@ -55,15 +54,13 @@ def fold_positions(graph: LayerGraph) -> LayerGraph:
     # For each layer that changes: the one with the positions, and the one without that it is merged with.
     families: dict[Value, tuple[Value, ...]] = {}
     for value, (tokens, _, views) in placed.items():
-        other = plain.pop((tokens, views), None) if value.shape[-1] % _ALIGNMENT == 0 else None
-        family = (value, other) if other and other.shape[-1] % _ALIGNMENT == 0 else (value,)
+        other = plain.pop((tokens, views), None) if value.shape[-1] % PART_ALIGNMENT == 0 else None
+        family = (value, other) if other and other.shape[-1] % PART_ALIGNMENT == 0 else (value,)
         families |= dict.fromkeys(family, family)
     merged: dict[Value, Value] = {}
-    # The rule sees each of them once, in this order.
-    originals = iter(graph.layers(Convolving))
 
-    def rule(value: Value, readers: Readers) -> Value | None:
-        if not (family := families.get(original := next(originals))):
+    def rule(original: Value, value: Value, readers: Readers) -> Value | None:
+        if not (family := families.get(original)):
             return None
         first, last = family[0], value.rank - 1
         if first not in merged:
@@ -78,4 +75,4 @@ def fold_positions(graph: LayerGraph) -> LayerGraph:
         start = 0 if original is first else first.shape[-1]
         return take(merged[first], {last: range(start, start + value.shape[-1])})
 
-    return graph.rewritten(Convolving, rule)
+    return graph.rewritten_by_original(Convolving, rule)

@@ -53,11 +53,9 @@ def inline_chains(graph: LayerGraph) -> LayerGraph:
         if is_cheap and is_free and all(_can_start_with(each, value) for each in own):
             places |= {each: each.inputs.index(value) for each in own}
             taken.update((value, *own))
-    # The rule sees each of them once, in this order.
-    originals = iter(chains)
 
-    def rule(value: Value, readers: Readers) -> Value | None:
-        if (place := places.get(next(originals))) is None:
+    def rule(original: Value, value: Value, readers: Readers) -> Value | None:
+        if (place := places.get(original)) is None:
             return None
         source, others = value.inputs[place], value.inputs[:place] + value.inputs[place + 1 :]
         assert isinstance(value.layer, Chain)
@@ -66,4 +64,4 @@ def inline_chains(graph: LayerGraph) -> LayerGraph:
         first = first._replace(is_reversed=first.is_reversed != bool(place))
         return value.computed_by(Chain((*source.layer.functions, first, *later)), source.inputs + others)
 
-    return graph.rewritten(Chain, rule) if places else graph
+    return graph.rewritten_by_original(Chain, rule) if places else graph

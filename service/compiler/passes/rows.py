@@ -93,11 +93,9 @@ def rearrange_rows(graph: LayerGraph) -> LayerGraph:
     ):
         return graph
     tables, new = _tables(known, roots), dict[Value, Value]()
-    # The rule sees each layer once, in this order.
-    originals = iter(graph.layers())
 
-    def rule(value: Value, readers: Readers) -> Value | None:
-        new[original := next(originals)] = value
+    def rule(original: Value, value: Value, readers: Readers) -> Value | None:
+        new[original] = value
         if original not in chosen:
             return None
         source, table = new[root := known[original].root], tables[original].reshape(-1)
@@ -111,4 +109,4 @@ def rearrange_rows(graph: LayerGraph) -> LayerGraph:
             moved.name = source.name
         return moved
 
-    return graph.rewritten(Layer, rule)
+    return graph.rewritten_by_original(Layer, rule)

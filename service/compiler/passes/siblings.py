@@ -8,7 +8,7 @@ from ...graph.layers import Convolving, Joining, ViewLayer
 from ...graph.values import LayerGraph, Readers, Value, apply
 
 # Each part must start at a whole vector of halves.
-_ALIGNMENT = 8
+PART_ALIGNMENT = 8
 
 
 def _written_in_place(graph: LayerGraph) -> set[Value]:
@@ -21,16 +21,14 @@ def _written_in_place(graph: LayerGraph) -> set[Value]:
 
 
 def merge_siblings(graph: LayerGraph) -> LayerGraph:
-    layers, placed = graph.layers(Convolving), _written_in_place(graph)
+    placed = _written_in_place(graph)
     families: defaultdict[object, list[Value]] = defaultdict(list)
-    for value in layers:
+    for value in graph.layers(Convolving):
         layer = value.layer
         is_plain = isinstance(layer, Convolving) and layer.groups == 1 and not layer.epilogue.adds
-        if is_plain and value not in placed and value.inputs[1].shape[0] % _ALIGNMENT == 0:
+        if is_plain and value not in placed and value.inputs[1].shape[0] % PART_ALIGNMENT == 0:
             families[layer, value.inputs[0]].append(value)
     siblings = {value: tuple(family) for family in families.values() if len(family) > 1 for value in family}
-    # The rule sees each of them once, in this order.
-    originals = iter(layers)
 
     @cache
     def merged(source: Value, family: tuple[Value, ...]) -> Value:
@@ -40,12 +38,12 @@ def merge_siblings(graph: LayerGraph) -> LayerGraph:
         whole.name = family[0].name
         return whole
 
-    def rule(value: Value, readers: Readers) -> Value | None:
-        if not (family := siblings.get(original := next(originals))):
+    def rule(original: Value, value: Value, readers: Readers) -> Value | None:
+        if not (family := siblings.get(original)):
             return None
         assert isinstance(value.layer, Convolving)
         axis = value.layer.channel_axis % value.rank
         start = sum(each.shape[axis] for each in family[: family.index(original)])
         return take(merged(value.inputs[0], family), {axis: range(start, start + value.shape[axis])})
 
-    return graph.rewritten(Convolving, rule)
+    return graph.rewritten_by_original(Convolving, rule)

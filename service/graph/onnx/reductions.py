@@ -112,10 +112,8 @@ def softmax(node: OnnxNode, value: Value, *, axis: int | None = None) -> Value:
     flattens = node.opset < 13
     axis = axis_of((1 if flattens else -1) if axis is None else axis, value.rank)
     rows = _rows(value, axis) if flattens else value
-    if node.operator == "Softmax":
-        return reshape(apply(Reducing("softmax", axis, 1.0), rows), value.shape)
-    apart = binary("subtract", rows, reduction("max", rows, [axis]))
-    return reshape(binary("subtract", apart, unary("log", reduction("sum", unary("exp", apart), [axis]))), value.shape)
+    layer = Reducing("softmax" if node.operator == "Softmax" else "log_softmax", axis, 1.0)
+    return reshape(apply(layer, rows), value.shape)
 
 
 @operator("LayerNormalization", variables=3, outputs=3, stash_type=(1,))

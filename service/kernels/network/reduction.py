@@ -15,8 +15,8 @@ from .operation import SingleKernel, in_halves
 from .strided import Strided, access_fields, merged, outer_fields
 
 # In the order of reduce_rows.cl.
-Mode = Literal["sum", "mean", "max", "min", "softmax", "layer_norm", "expectation"]
-NORMALISATIONS = ("softmax", "layer_norm")
+Mode = Literal["sum", "mean", "max", "min", "softmax", "layer_norm", "expectation", "log_softmax"]
+NORMALISATIONS = ("softmax", "layer_norm", "log_softmax")
 _CPU_LANES = 8
 
 
@@ -30,6 +30,9 @@ def reduce(values: Array, mode: Mode, axes: Shape, number: float = 0.0, *factors
             weights = np.exp(number * (values - values.max(axes, keepdims=True)))
             found = weights / weights.sum(axes, keepdims=True, dtype=np.float64)
             found = found if mode == "softmax" else (found * factors[0]).sum(axes, keepdims=True)
+        elif mode == "log_softmax":
+            apart = number * (values - values.max(axes, keepdims=True))
+            found = apart - np.log(np.exp(apart).sum(axes, keepdims=True, dtype=np.float64))
         elif mode == "layer_norm":
             apart = values - values.mean(axes, keepdims=True, dtype=np.float64)
             found = apart / np.sqrt((apart**2).mean(axes, keepdims=True) + number) * factors[0] + factors[1]
@@ -55,7 +58,7 @@ class Reduction(SingleKernel):
     @property
     def float_reads(self) -> Sequence[Strided | None]:
         """Sums can outgrow a half, and so can the running sums that a transformer's normalisations read."""
-        if self.mode in ("sum", "softmax", "expectation"):
+        if self.mode in ("sum", "softmax", "expectation", "log_softmax"):
             return ()
         return None if self.mode == "layer_norm" else self.source, None, None
 
