@@ -10,6 +10,7 @@ from ..errors import invalid
 from ..graph import layers
 from ..graph.budget import limited
 from ..graph.counted_rows import Rows, is_batch_of, lengthened, row_layouts
+from ..graph.onnx.parts import Part
 from ..graph.unchosen_model import ModelParameters
 from ..graph.values import Layer, LayerGraph, Value, constant
 from ..kernels.primitive import Specs
@@ -97,9 +98,11 @@ class BatchedNetwork(Network):
         self.inputs = tuple(each._replace(shape=None) for each in self.inputs)
         self._network, self._count, self._unbatched = network, count, unbatched
 
-    def _translated(self, params: ModelParameters, specs: Specs) -> LayerGraph:
+    def _translated(self, params: ModelParameters, specs: Specs) -> Part:
         own = {name: spec.with_rows(spec.shape[0] // self._count) for name, spec in specs.items()}
-        single = self._network.layers(params, own)
+        single = self._network.part(params, own).graph
+        if single.varying:
+            raise invalid(None, "The network's shapes depend on the data, so its requests cannot be joined.")
         try:
             with limited(self.weight_bytes):
                 if self._unbatched:
@@ -109,4 +112,4 @@ class BatchedNetwork(Network):
             batch = None
         if not (batch and is_batch_of(single, batch, self._count)):
             raise invalid(None, "The network does not keep the rows of a batch apart.")
-        return batch
+        return Part(batch)

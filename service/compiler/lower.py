@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from ..errors import ServiceError, invalid
 from ..graph.nodes import Graph, Node, SingleNode
+from ..graph.onnx.parts import Cut, Part
+from ..graph.unchosen_model import ModelParameters
 from ..kernels.copy.view import View
 from ..kernels.primitive import COUNT, Primitive, Specs, Step, Views, rows_of
 from ..plan import ANY_DEVICE, Constant, DeviceTraits
@@ -19,6 +21,7 @@ from .half_storage import with_half_storage
 from .merge_gathers import merge_gathers
 from .network import Network, fits
 from .program import Output, Program, Typed
+from .remainder import Rest
 
 
 class _Value(NamedTuple):
@@ -31,9 +34,11 @@ class _Value(NamedTuple):
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, fuses: bool) -> None:
+    def __init__(self, builder: Builder, fuses: bool, outlines: bool) -> None:
         self._builder = builder
-        self._fuses = fuses
+        self._fuses, self._outlines = fuses, outlines
+        # Of the last node, if that is a network that cannot be planned to its end.
+        self.cut: Cut | None = None
         self.values = {name: _Value(spec, name) for name, spec in builder.buffers.items()}
         # For each value whose length depends on the data, the buffer with its count; and the node that writes that.
         self.rows: dict[str, str] = {}
@@ -41,9 +46,11 @@ class _Lowering:
 
     def add(self, node: Node) -> Specs:
         specs = {name: self.values[value].spec for name, value in node.reads.items()}
+        if isinstance(node.primitive, Network):
+            self._add_network(node, node.primitive, specs)
+            return specs
         outputs = node.primitive.output_specs(node.params, specs)
         rows = self._rows_taken(node, specs)
-        counted = [name for name, value in node.reads.items() if value in self.rows]
         source = self._lowered(node, specs) if any(spec.size for spec in outputs.values()) else {}
         if isinstance(source, _Value):
             values = {name: source._replace(spec=spec) for name, spec in outputs.items()}
@@ -55,17 +62,46 @@ class _Lowering:
             if COUNT in source:
                 rows = source[COUNT]
                 self.counters[rows] = node.name
-        with_rows = node.primitive.counted_outputs(node.params, specs, counted) if rows else ()
         for name, value in values.items():
             self.values[node.values[name]] = value if self._fuses else _Value(value.spec, self.laid_out(value))
-            if rows and name in with_rows and value.spec.shape[0]:
+            if rows and value.spec.shape[0]:
                 self.rows[node.values[name]] = rows
         return specs
 
+    def _add_network(self, node: Node, network: Network, specs: Specs) -> None:
+        params = node.params
+        assert isinstance(params, ModelParameters)
+        network.output_dtypes(params, {name: spec.dtype for name, spec in specs.items()})
+        part = Part(network.layers(params, specs)) if self._outlines else network.part(params, specs)
+        rows, counted = (
+            self._rows_taken(node, specs),
+            [name for name, value in node.reads.items() if value in self.rows],
+        )
+        with_rows = network.counted_outputs(params, specs, counted) if rows and not part.cut else ()
+        names, self.cut = network.build(self._builder, node, part, self._given(node)), part.cut
+        for name, output in part.graph.outputs.items():
+            value = f"{node.name}{name}" if part.cut else node.values[name]
+            self.values[value] = _Value(
+                output.spec, names.get(name) or self._builder.new_buffer(node.name, output.spec)
+            )
+            if count := names.get(rows_of(name)):
+                self.rows[value], self.counters[count] = count, node.name
+            elif rows and name in with_rows and output.shape[0]:
+                self.rows[value] = rows
+
+    def rest(self, graph: Graph, place: int) -> tuple[Rest, dict[str, str]]:
+        """After the node at this place. With the value behind each output of the program that ends there."""
+        cut = self.cut
+        assert cut is not None
+        node, later = graph.nodes[place], graph.nodes[place + 1 :]
+        node = node._replace(reads={name: node.reads.get(name, f"{node.name}{name}") for name in cut.inputs})
+        read = (*(value for each in (node, *later) for value in each.reads.values()), *graph.outputs.values())
+        kept = {value: value for value in read if value in self.values and value not in graph.constants}
+        rest = Rest(Graph((node, *later), graph.outputs, graph.constants, {}, graph.primitive), cut, tuple(kept))
+        return rest, kept | {name: f"{node.name}{name}" for name in cut.questions}
+
     def _lowered(self, node: Node, specs: Specs) -> Names | _Value:
         """The buffers that it writes, or the view that it takes."""
-        if isinstance(node.primitive, Network):
-            return node.primitive.build(self._builder, node, specs, self._given(node))
         if isinstance(lowered := node.primitive.lower(node.params, specs), Views):
             return self._viewed(node.name, self.values[node.reads[lowered.source]], lowered)
         return self._builder.add_primitive(node.name, lowered, self._given(node))
@@ -109,16 +145,26 @@ class _Lowering:
         return self._builder.laid_out(value.buffer, value.view, value.spec.dtype, value.pending)
 
 
-def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits = ANY_DEVICE) -> Program:
-    """Checks every node, needed or not. Unfused, each node that has a view to take has a launch."""
+def lower(
+    graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits = ANY_DEVICE, outlines: bool = False
+) -> Program:
+    """Checks every node, needed or not. Unfused, each node that has a view to take has a launch.
+
+    The program ends where a network is cut. If it `outlines` it goes on from guesses, and so is only to be looked at.
+    """
     _require_as_declared(graph, specs)
     builder = Builder(specs, {name: Constant.of(array) for name, array in graph.constants.items()}, device)
-    given, lowering, typed = set(builder.buffers), _Lowering(builder, fuses), []
-    for node in graph.nodes:
+    given, lowering, typed = set(builder.buffers), _Lowering(builder, fuses, outlines), []
+    rest = None
+    for place, node in enumerate(graph.nodes):
         try:
             typed.append(Typed(node, lowering.add(node)))
         except ServiceError as error:
             raise node.blamed(error) from None
+        if lowering.cut:
+            rest, ends = lowering.rest(graph, place)
+            graph = graph._replace(nodes=graph.nodes[: place + 1], outputs=ends)
+            break
     values = {name: lowering.values[value] for name, value in graph.outputs.items()}
     outputs = {
         name: Output(lowering.laid_out(value), value.spec, lowering.rows.get(graph.outputs[name]))
@@ -129,7 +175,7 @@ def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits =
     needed = {*results, *(output.rows for output in outputs.values() if output.rows)}
     steps = merge_gathers(list(_needed_steps(builder.steps, needed))[::-1])
     needed.update(name for step in steps for name in step.writes if name)
-    read = set(graph.outputs.values())
+    read = {*graph.outputs.values(), *(graph.nodes[-1].values.values() if rest else ())}
     for node in reversed(graph.nodes):
         if not read.isdisjoint(node.values.values()):
             read.update(node.reads.values())
@@ -145,8 +191,14 @@ def lower(graph: Graph, specs: Specs, fuses: bool = True, device: DeviceTraits =
         tuple(typed),
         tuple(each for each in typed if each.node.name in live and given.intersection(each.node.reads.values())),
         tuple(node.name for node in graph.nodes if node.name not in live),
+        rest,
     )
     return with_half_storage(program) if device.kind == "gpu" else with_expansions(program)
+
+
+def outline(graph: Graph, specs: Specs) -> Program:
+    """To check a graph or to describe it, with no device."""
+    return lower(graph, specs, outlines=True)
 
 
 def lower_primitive(

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import cached_property, reduce
 
 from ..errors import clipped, invalid
 from ..graph.budget import limited
 from ..graph.counted_rows import MixedRowsError, counted_outputs
-from ..graph.expressions import transpose
+from ..graph.expressions import cast, filled, join, reshape, transpose
 from ..graph.layers import CHANNELS_FIRST
 from ..graph.nodes import Node
 from ..graph.onnx.file import OnnxFile, Port
-from ..graph.onnx.translation import Folds, translate, unsupported
+from ..graph.onnx.parts import Cut, Part, counts_of_outputs, outline_of, part_of
+from ..graph.onnx.regions import with_regions
+from ..graph.onnx.translation import Folds, Translation, evaluate, unsupported
 from ..graph.unchosen_model import ModelParameters, ModelPrimitive
 from ..graph.values import LayerGraph, Value
 from ..kernels.primitive import Input, Specs, Types, rows_of
+from ..plan import COUNT_SPEC
 from ..tensor import Shape, TensorSpec
 from .builder import Builder, Names
 from .network_steps import add_layers
@@ -27,6 +30,7 @@ from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
 from .passes.groups import widen_groups
 from .passes.layouts import choose_layouts
+from .passes.padding import remove_marks
 from .passes.patches import gather_patches
 from .passes.patterns import recognise_patterns
 from .passes.positions import fold_positions
@@ -39,6 +43,7 @@ from .passes.weights import fold_into_weights
 
 # Constants are folded before these, as the file is translated, and memory is planned after them, for the whole graph.
 PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
+    remove_marks,
     recognise_patterns,
     recognise_attention,
     recognise_rotations,
@@ -62,9 +67,6 @@ PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
     choose_layouts,
     remove_copies,
 )
-
-
-_WITHOUT_NMS = "Export it without its suppression, which clserve does itself: for Ultralytics, without nms=True."
 
 
 def free_shape(port: Port) -> Shape | None:
@@ -103,37 +105,53 @@ class Network(ModelPrimitive):
         self.weight_bytes = file.weight_bytes
         self._folds: Folds = {}
         # Inferring and lowering each need the layers.
-        self._last: tuple[object, LayerGraph] | None = None
+        self._last_part: tuple[object, Part] | None = None
+        self._last_outline: tuple[object, LayerGraph] | None = None
 
     def require_supported(self) -> None:
         if self.unsupported:
-            advice = f" {_WITHOUT_NMS}" * any(node.operator == "NonMaxSuppression" for node in self.file.nodes)
             needs = clipped("; ".join(self.unsupported), 2000)
-            raise invalid(None, f"The model needs operators that are not supported: {needs}.{advice}")
+            raise invalid(None, f"The model needs operators that are not supported: {needs}.")
 
-    def layers(self, params: ModelParameters, specs: Specs) -> LayerGraph:
-        key, last = (params.layout, *specs.items()), self._last
+    @cached_property
+    def recognised(self) -> OnnxFile:
+        """The file, with one node for each stretch that a primitive does."""
+        self.require_supported()
+        with limited(self.weight_bytes):
+            return with_regions(self.file, evaluate)
+
+    def part(self, params: ModelParameters, specs: Specs) -> Part:
+        """As far as it can be planned before it runs. For most networks that is the whole."""
+        key, last = (params.layout, *specs.items()), self._last_part
         if last is None or last[0] != key:
-            self._last = last = key, self._translated(params, specs)
+            self._last_part = last = key, self._translated(params, specs)
         return last[1]
 
-    def _translated(self, params: ModelParameters, specs: Specs) -> LayerGraph:
-        self.require_supported()
-        inputs = {name: Value(TensorSpec(*spec), name=name) for name, spec in specs.items()}
+    def layers(self, params: ModelParameters, specs: Specs) -> LayerGraph:
+        """All of them, to learn what it gives. If it is cut, they rest on guesses at what is read back."""
+        key, last = (params.layout, *specs.items()), self._last_outline
+        if last is None or last[0] != key:
+            if (part := self.part(params, specs)).cut is None:
+                return part.graph
+            translation, inputs = self._begun(params, specs)
+            with limited(self.weight_bytes):
+                self._last_outline = last = key, outline_of(self.file, translation, inputs, self._folds.copy())
+        return last[1]
+
+    def _begun(self, params: ModelParameters, specs: Specs) -> tuple[Translation, dict[str, Value]]:
+        file, inputs = self.recognised, {name: Value(TensorSpec(*spec), name=name) for name, spec in specs.items()}
         turned = {name for name, value in inputs.items() if params.layout == "nhwc" and value.rank == 4}
         own = inputs | {name: transpose(inputs[name], CHANNELS_FIRST) for name in turned}
         self._require_as_declared({name: value.shape for name, value in own.items()})
+        return Translation.of(file, own), inputs
+
+    def _translated(self, params: ModelParameters, specs: Specs) -> Part:
         # A copy, since other threads may be translating too.
-        folds = self._folds.copy()
+        folds, begun = self._folds.copy(), self._begun(params, specs)
         with limited(self.weight_bytes):
-            graph = LayerGraph(inputs, translate(self.file, own, folds))
+            part = part_of(self.file, *begun, 0, folds)
         self._folds = folds
-        try:
-            counted_outputs(graph)
-        except MixedRowsError as error:
-            cause = f"{str(error)!r} needs the length of a NonMaxSuppression's result, which depends on the data."
-            raise invalid(None, f"The model cannot run: {cause} {_WITHOUT_NMS}") from None
-        return graph
+        return part
 
     def _require_as_declared(self, shapes: dict[str, Shape]) -> None:
         for name, shape in shapes.items():
@@ -148,19 +166,48 @@ class Network(ModelPrimitive):
     def infer(self, params: ModelParameters, specs: Specs) -> Specs:
         return {name: value.spec for name, value in self.layers(params, specs).outputs.items()}
 
-    def build(self, builder: Builder, node: Node, specs: Specs, given: Names) -> Names:
-        """Gives the buffers of its outputs that are not empty, and of any count that it writes."""
-        params, counted = node.params, [name for name in specs if rows_of(name) in given]
+    def build(self, builder: Builder, node: Node, part: Part, given: Names) -> Names:
+        """Gives the buffers of the part's outputs that are not empty, and of their counts, by `rows_of`."""
+        params, counted = node.params, [name for name in part.graph.inputs if rows_of(name) in given]
         assert isinstance(params, ModelParameters)
-        with _refusing_mixed_rows(counted):
-            graph = add_assertions(self.layers(params, specs), counted)
-        with limited(self.weight_bytes):
-            graph = reduce(lambda graph, improve: improve(graph), PASSES, graph)
-            return add_layers(builder, node.name, graph, given, (params.precision or self.precision) == "float16")
+        rows = {} if part.cut else counts_of_outputs(part.graph)
+        # Outputs with equal counts share the buffer of one of them.
+        owners = {count: rows_of(name) for name, count in rows.items()}
+        notices = filled((1,), 0, "uint32")
+        counts = {name: join([cast(reshape(each, (1,)), "uint32"), notices], 0) for each, name in owners.items()}
+        graph = part.graph
+        if counts:
+            graph = LayerGraph(graph.inputs, {**graph.outputs, **counts})
+            graph.lengths, graph.varying = part.graph.lengths, part.graph.varying
+        with _refusing_mixed_rows(counted), limited(self.weight_bytes):
+            if counted and graph.varying:
+                raise MixedRowsError(graph.varying)
+            graph = reduce(lambda graph, improve: improve(graph), PASSES, add_assertions(graph, counted))
+            names = add_layers(builder, node.name, graph, given, (params.precision or self.precision) == "float16")
+        for name in counts:
+            builder.buffers[names[name]] = COUNT_SPEC
+        return {**names, **{rows_of(name): names[owners[count]] for name, count in rows.items()}}
 
     def row_inputs(self, params: ModelParameters, specs: Specs) -> Collection[str]:
         return [name for name in specs if specs[name].shape and (self.ports[name].shape or (-1,))[0] == -1] or specs
 
     def counted_outputs(self, params: ModelParameters, specs: Specs, counted: Collection[str]) -> Collection[str]:
+        """The outputs that have the count of these inputs."""
         with _refusing_mixed_rows(counted):
             return counted_outputs(self.layers(params, specs), counted)
+
+
+class ResumedNetwork(Network):
+    """What follows a cut, for one set of answers. Its inputs are the values that the cut has kept."""
+
+    def __init__(self, network: Network, cut: Cut, answers: Sequence[bytes]) -> None:
+        vars(self).update(
+            {name: vars(network)[name] for name in ("name", "file", "precision", "outputs", "weight_bytes")}
+        )
+        self.inputs = tuple(Input(name, "") for name in cut.inputs)
+        self._last_part = None
+        self._cut, self._answers = cut, answers
+
+    def _translated(self, params: ModelParameters, specs: Specs) -> Part:
+        with limited(self.weight_bytes):
+            return part_of(self.file, self._cut.answered(self._answers), self._cut.inputs, self._cut.number, {})

@@ -30,8 +30,10 @@ from .step_writer import StepWriter, axis_last
 class _Lowering:
     def __init__(self, steps: StepWriter, given: Names) -> None:
         self._steps = steps
-        # All counted rows have one count: that of some inputs, or one that a layer writes.
+        # All inputs that have counted rows have one count.
         self._count = next((given[rows_of(name)] for name in steps.graph.inputs if rows_of(name) in given), None)
+        # The buffer of the count that each primitive writes.
+        self._written_counts: dict[Value, str] = {}
         # The buffer in which each assertion leaves what it finds.
         self._findings: dict[Value, str] = {}
 
@@ -72,6 +74,8 @@ class _Lowering:
                 self._assertion(value, layer)
         elif isinstance(layer, typed_layers.Calling):
             self._call(value, layer)
+        elif isinstance(layer, typed_layers.Counting):
+            steps.located[value] = Location(self._written_counts[first], value.layout())
         else:
             steps.located[value] = target = steps.target(value)
             self._compute(value, target)
@@ -169,7 +173,7 @@ class _Lowering:
         names = steps.builder.add_primitive(steps.node, called, given)
         steps.located[value] = Location(names[layer.primitive.outputs[0]], value.layout())
         if COUNT in names:
-            self._count = steps.names[COUNT] = names[COUNT]
+            self._written_counts[value] = names[COUNT]
 
     def add_output(self, name: str, value: Value) -> None:
         steps = self._steps

@@ -1,13 +1,16 @@
 """A request's buffers and steps. Choosing a kernel for each step, and a place for each buffer, makes it a plan."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import ServiceError, invalid
 from ..graph.nodes import ELSEWHERE, Node
 from ..kernels.primitive import Arrays, Specs, Step
 from ..plan import LIMITED, TRUNCATED, WRONG_SCORES, WRONG_SIZES, Constant
 from ..tensor import TensorSpec
+
+if TYPE_CHECKING:
+    from .remainder import Rest
 
 
 class Output(NamedTuple):
@@ -40,6 +43,8 @@ class Program(NamedTuple):
     # The nodes that read a request's own tensors, and so can refuse their values.
     checks: tuple[Typed, ...]
     dropped: tuple[str, ...]
+    # Where a network is cut. The outputs are then the answers, and what this needs.
+    rest: "Rest | None" = None
 
     def check_values(self, on_host: Arrays) -> None:
         for node, specs in self.checks:

@@ -35,7 +35,7 @@ class StepWriter:
         self.half_weights = half_weights
         self.graph = graph
         self.located = {value: Location(given[name], value.layout()) for name, value in graph.inputs.items()}
-        # The buffers of the joins and the outputs that layers write straight into, and of a count that one writes.
+        # The buffers of the joins and the outputs that layers write straight into.
         self.names: dict[str, str] = {}
         # The buffer that holds a view with no gaps.
         self._moved: dict[tuple[str, View], str] = {}

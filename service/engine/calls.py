@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from ..kernels.primitive import Specs
+from ..compiler.program import Program
+from ..compiler.remainder import Remainder
+from ..kernels.primitive import Arrays, Specs
 from ..runtime.block import Block
 from ..runtime.run import Outcome, Run
 from ..tensor import Array, Handle, TensorSpec, viewed_as
@@ -16,6 +18,9 @@ from .selection import Changes, Selection
 
 if TYPE_CHECKING:
     from .engine import Engine
+
+NOTICES = ("truncated", "limited")
+_SUMMED_STAGES = ("queue_ms", "compile_ms", "upload_ms", "kernel_ms", "download_ms")
 
 
 @dataclass(eq=False)
@@ -78,11 +83,41 @@ class Result(NamedTuple):
     report: dict[str, Any]
 
 
+class Interrupted(Result):
+    """Of a program that ends where a network is cut. It has no outputs yet."""
+
+    # For the rest, whose inputs are all on the device.
+    request: Request
+    blocks: Mapping[str, Block]
+
+    @classmethod
+    def of(cls, call: Call, outcome: Outcome, report: dict[str, Any]) -> "Interrupted":
+        program, request = call.compilation.program, call.request
+        assert program.rest is not None
+        found, kept = outputs_of(program, {name: name for name in program.rest.kept}, outcome)
+        source = Remainder(request.source, program.rest, program.rest.answers(cast(Arrays, found)))
+        options = request.options
+        if options.timeout_ms is not None:
+            options = options.model_copy(update={"timeout_ms": None})
+        interrupted = cls({}, report)
+        interrupted.request = Request(source, request.params, options, {name: spec for name, (spec, _) in kept.items()})
+        interrupted.blocks = {name: block for name, (_, block) in kept.items()}
+        return interrupted
+
+
+def joined_reports(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Of two runs for one request."""
+    timing = earlier["timing"] | {"total_ms": later["timing"]["total_ms"]}
+    timing |= {stage: timing[stage] + later["timing"][stage] for stage in _SUMMED_STAGES}
+    lists = {key: [*earlier.get(key, ()), *later[key]] for key in later.keys() & {*NOTICES, "kernels"}}
+    return {**earlier, **lists, "timing": timing}
+
+
 def outputs_of(
-    call: Call, outcome: Outcome
+    program: Program, keep: Mapping[str, str], outcome: Outcome
 ) -> tuple[dict[str, Array | Handle], Mapping[str, tuple[TensorSpec, Block]]]:
     """The outputs, and what is to be stored by which name."""
-    program, keep, counts = call.compilation.program, call.options.keep, outcome.counts
+    counts = outcome.counts
     outputs: dict[str, Array | Handle] = {}
     kept = {}
     for name, (buffer, spec, rows) in program.outputs.items():

@@ -82,7 +82,7 @@ class Compilation:
         stored = entry and entry.read(self.graph, lowered)
         self.program = program = stored.program if stored else lowered()
         self.rankings = [rank(step, device, measurements, options.variant) for step in program.steps]
-        self._keep = tuple(options.keep)
+        self._keep = program.rest.kept if program.rest else tuple(options.keep)
         self._timing: Timing = "launches" if options.profile else "whole" if source.resizable else "networks"
         # The specialised kernels of a network take long to work out, and need no more memory than the general ones.
         self._first = [
@@ -95,14 +95,15 @@ class Compilation:
             self.schedule = stored.schedule
         else:
             self.schedule = schedule(program, self._first, self._keep, self._timing)
-            if entry:
+            if entry and not program.rest:
                 entry.write(StoredPlan(program, self._own_scalars, variants, self.schedule))
 
-        buffers = [output.buffer for output in program.outputs.values()]
+        replied = {} if program.rest else program.outputs
+        buffers = [output.buffer for output in replied.values()]
         # The outputs that share a buffer with an earlier one.
-        self.twins = [name for place, name in enumerate(program.outputs) if buffers.index(buffers[place]) < place]
+        self.twins = [name for place, name in enumerate(replied) if buffers.index(buffers[place]) < place]
         # Outputs that share a buffer are each sent, or kept, whole.
-        self.output_bytes = sum(output.spec.nbytes for output in program.outputs.values())
+        self.output_bytes = sum(output.spec.nbytes for output in replied.values())
         self.constant_bytes = sum({each.key: each.spec.nbytes for each in program.constants.values()}.values())
         self.worst_seconds = sum(worst_seconds(program, device).values())
 
@@ -112,7 +113,7 @@ class Compilation:
         self.last_kernel_ms = inf
         # For each request of its last run, with the transfers.
         self.device_ms: float | None = None
-        self.is_batchable = _is_batchable(source)
+        self.is_batchable = not program.rest and _is_batchable(source)
         # By size, whether its requests can run in such batches.
         self.batches: dict[int, Future[bool]] = {}
         self.batches_from_run = 0

@@ -25,7 +25,7 @@ from ..runtime.executor import Executor, device_lost
 from ..settings import ServiceSettings
 from ..tensor import Array, TensorSpec
 from .batcher import Batcher, Member
-from .calls import Call, Result, Started, outputs_of
+from .calls import Call, Interrupted, Result, Started, outputs_of
 from .catalogue import Catalogue
 from .compilation import RUNS_BEFORE_SPECIALISING, Compilation
 from .executables import Executables
@@ -299,9 +299,6 @@ class Engine:
         compilation.brief_with = set(call.residents) if compilation.device_ms < _BRIEF_MS else None
         compilation.program.check_findings(outcome.outputs)
         notices = compilation.program.notices(counts)
-        outputs, kept = outputs_of(call, outcome)
-        if kept:
-            self._store.put(kept, call.options.ttl, call.owner)
         report = {
             "device": self.device.name,
             "kernels": selection.launches(span_ms, waited),
@@ -310,6 +307,11 @@ class Engine:
         }
         if call.options.explain:
             report |= selection.explanation(compilation.rankings, self.cache.state)
+        if compilation.program.rest:
+            return Interrupted.of(call, outcome, report)
+        outputs, kept = outputs_of(compilation.program, call.options.keep, outcome)
+        if kept:
+            self._store.put(kept, call.options.ttl, call.owner)
         return Result(outputs, report)
 
     def health(self) -> dict[str, Any]:

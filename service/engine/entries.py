@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..compiler.lower import lower
+from ..compiler.lower import outline
 from ..compiler.network import Network, free_shape
 from ..compiler.schedule import schedule
 from ..errors import Code, ServiceError, unknown_name
@@ -264,7 +264,7 @@ def _memory(model: Model) -> dict[str, Any]:
         return summary
     summary["shapes"] = {name: list(spec.shape) for name, spec in specs.items()}
     try:
-        program = lower(SingleNode(model.network).graph({}, specs), specs)
+        program = outline(SingleNode(model.network).graph({}, specs), specs)
     except ServiceError as error:
         return summary | {"problem": error.message}
     candidates = [Candidate.of(step.operation, step.variants[0], ANY_DEVICE) for step in program.steps]

@@ -69,27 +69,30 @@ class Executables:
         self._measurements = measurements
         self._settings = settings
         self._lock = threading.Lock()
-        self._cache: LRUCache[object, Compilation] = LRUCache(_CAPACITY, _weight)
+        # The second is for plans that may never be needed again, so that those cannot push out the others.
+        self._caches: list[LRUCache[object, Compilation]] = [LRUCache(_CAPACITY, _weight) for _ in range(2)]
 
     def __len__(self) -> int:
-        return len(self._cache)
+        return sum(map(len, self._caches))
 
     def clear(self) -> None:
         with self._lock:
-            self._cache.clear()
+            for cache in self._caches:
+                cache.clear()
 
     def retire(self, network: Network) -> None:
         """Frees its weights and arenas, once the requests that hold it have ended."""
         with self._lock:
             self._retired.add(network)
-            for key in [key for key, each in self._cache.items() if network in each.uses]:
-                del self._cache[key]
+            for cache in self._caches:
+                for key in [key for key, each in cache.items() if network in each.uses]:
+                    del cache[key]
 
     def device_ms(self, request: Request, specs: Specs) -> float | None:
         """What the last request like this took, if one has run."""
         key = _key_and_scalars(request, specs)[0]
         with self._lock:
-            compilation = self._cache.get(key)
+            compilation = self._caches[0].get(key)
         return compilation.device_ms if compilation else None
 
     def find(self, request: Request, specs: Specs, compiles: bool = True) -> tuple[Compilation, Changes] | None:
@@ -98,8 +101,9 @@ class Executables:
         for name in source.resizable:
             if name in specs:
                 self._device.require_room(name, specs[name])
+        cache = self._caches[source.is_one_of_many]
         with self._lock:
-            compilation = self._cache.get(key)
+            compilation = cache.get(key)
         if compilation is None:
             if not compiles:
                 return None
@@ -108,7 +112,7 @@ class Executables:
             self._require_room(compilation)
             with self._lock:
                 if source.uses.isdisjoint(self._retired):
-                    compilation = self._cache.setdefault(key, compilation)
+                    compilation = cache.setdefault(key, compilation)
         return compilation, compilation.changes(request, specs, scalars)
 
     def _require_room(self, compilation: Compilation) -> None:
@@ -118,6 +122,7 @@ class Executables:
         if any(output.rows for output in program.outputs.values()):
             outputs = "Lower max_detections, or set packed. With room for every detection, the outputs take"
         intermediates = compilation.schedule.memory.intermediate_bytes
+        intermediates += compilation.schedule.memory.output_bytes if program.rest else 0
         standing = compilation.constant_bytes + intermediates
         if running := {node.primitive.name for node in compilation.graph.nodes if isinstance(node.primitive, Network)}:
             standing += sum(each.weight_bytes for each in list(self._networks.values()) if each.name not in running)

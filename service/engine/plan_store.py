@@ -12,6 +12,7 @@ import numpy as np
 
 from ..compiler.network import Network
 from ..compiler.program import Program
+from ..compiler.remainder import Remainder
 from ..compiler.schedule import Schedule
 from ..disk_cache import DiskCache
 from ..graph.nodes import Graph, Node, Source
@@ -102,7 +103,7 @@ class PlanStore:
     def entry(self, key: object, source: Source, device: Device) -> PlanEntry | None:
         """For the key of an executable. A graph with no network is lowered sooner than it could be read."""
         files = [each.file for each in source.uses if isinstance(each, Network)]
-        if not (self._cache and files and all(file.digest for file in files)):
+        if isinstance(source, Remainder) or not (self._cache and files and all(file.digest for file in files)):
             return None
         key = _by_content(key), str(device), device.traits
         return PlanEntry(self._cache, key, partial(self._write_soon, key))

@@ -14,7 +14,7 @@ from ..models.prediction_graph import IMAGE
 from ..runtime.block import Block
 from ..tasks.task import PREFIX, Task, TaskStep, as_lists
 from ..tensor import Shape, TensorSpec
-from .calls import Call, Result
+from .calls import NOTICES, Call, Result, joined_reports
 from .engine import Engine
 from .requests import NO_OPTIONS, Request
 
@@ -22,9 +22,6 @@ from .requests import NO_OPTIONS, Request
 PHOTOGRAPH = SingleNode(INTERNAL["prepare_photograph"])
 
 Reply = dict[str, Any]
-
-_NOTICES = ("truncated", "limited")
-_SUMMED_STAGES = ("queue_ms", "compile_ms", "upload_ms", "kernel_ms", "download_ms")
 
 
 class _Photograph(NamedTuple):
@@ -90,17 +87,10 @@ class Prediction(NamedTuple):
     def after(self, result: Result, profiled: bool = False) -> "Prediction | Reply":
         """Does the host's part of the step, which takes a while if the task is slow to read."""
         report = {key: value for key, value in result.report.items() if key != "kernels" or profiled}
-        for notice in report.keys() & _NOTICES:
+        for notice in report.keys() & NOTICES:
             report[notice] = [node.removeprefix(PREFIX) for node in report[notice]]
-        report = _joined(self.report, report) if self.report else report
+        report = joined_reports(self.report, report) if self.report else report
         if isinstance(read := self.step.read(cast(Arrays, result.outputs)), TaskStep):
             return self._replace(step=read, report=report)
         size = {"height": self.sides[0], "width": self.sides[1]} if self.sides else None
         return {"model": self.model, "task": self.task.name, "image": size, **as_lists(read), **report}
-
-
-def _joined(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    timing = earlier["timing"] | {"total_ms": later["timing"]["total_ms"]}
-    timing |= {stage: timing[stage] + later["timing"][stage] for stage in _SUMMED_STAGES}
-    notices = {key: [*earlier.get(key, ()), *later[key]] for key in later.keys() & _NOTICES}
-    return {**earlier, **notices, "timing": timing}

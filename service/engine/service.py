@@ -1,5 +1,6 @@
 """The facade: the catalogue, the stored tensors and an engine for each device, for the life of the process."""
 
+import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -7,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ..compiler.samples import network_steps, sample_steps
 from ..disk_cache import DiskCache
@@ -19,7 +22,7 @@ from ..runtime.executor import device_lost
 from ..settings import ServiceSettings
 from ..tensor import Array, Handle, TensorSpec
 from ..version import __version__
-from .calls import Call, Result
+from .calls import Call, Interrupted, Result, joined_reports
 from .catalogue import Catalogue, Contents
 from .device_setup import open_contexts
 from .engine import SMALL_JOB_BYTES, Engine
@@ -165,7 +168,12 @@ class Service:
                     raise
                 refusals.append(refusal)
                 continue
-            if call and keep and not self.store.has_room(call.compilation.output_bytes, len(keep)):
+            if (
+                call
+                and keep
+                and not call.compilation.program.rest
+                and not self.store.has_room(call.compilation.output_bytes, len(keep))
+            ):
                 kept = {ref: call.compilation.program.outputs[name] for name, ref in keep.items()}
                 least = {ref: spec.with_rows(0) if rows else spec for ref, (_, spec, rows) in kept.items()}
                 self.store.require_room(least, owner)
@@ -176,14 +184,24 @@ class Service:
         """The caller gives up those of the inputs that it staged."""
         with self._queued(call.owner):
             try:
-                return await call.engine.run(call, inputs, self.queue_depth == 1)
+                result = await call.engine.run(call, inputs, self.queue_depth == 1)
+                while isinstance(result, Interrupted):
+                    later = _resumed(call, result, False) or await asyncio.to_thread(_resumed, call, result, True)
+                    assert later is not None
+                    result = _continued(result, later, await call.engine.run(later, {}, self.queue_depth == 1))
+                return result
             finally:
                 call.end_booking()
 
     def run_here(self, call: Call, inputs: Arrays, with_others: bool = False) -> Result:
         """Blocks the caller. `with_others`, it is batched with what other threads ask for at the same time."""
         try:
-            return (call.engine.run_with_others if with_others else call.engine.run_here)(call, inputs)
+            result = (call.engine.run_with_others if with_others else call.engine.run_here)(call, inputs)
+            while isinstance(result, Interrupted):
+                later = _resumed(call, result, True)
+                assert later is not None
+                result = _continued(result, later, call.engine.run_here(later, {}))
+            return result
         finally:
             call.end_booking()
 
@@ -240,6 +258,20 @@ class Service:
             "models": self.models.health(),
             "store": self.store.usage(),
         }
+
+
+def _resumed(first: Call, earlier: Interrupted, compiles: bool) -> Call | None:
+    request = earlier.request
+    return first.engine.accept(request, request.specs, first.arrived, compiles, earlier.blocks, first.owner, first.gone)
+
+
+def _continued(earlier: Result, call: Call, later: Result) -> Result:
+    later.report.update(joined_reports(earlier.report, later.report))
+    for name in call.compilation.twins:
+        # Whoever asked knows only of the first part's plan.
+        if isinstance(array := later.outputs[name], np.ndarray):
+            later.outputs[name] = array.copy()
+    return later
 
 
 def total_health(first: Any, other: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from ..compiler.lower import lower
+from ..compiler.lower import lower, outline
 from ..errors import ServiceError
 from ..graph.nodes import Graph, SingleNode, Source
 from ..graph.pipeline import Pipeline
@@ -37,9 +37,10 @@ def signature_of(source: Source, example: object) -> Signature:
     fixed = all(port.required and port.shape is not None and -1 not in port.shape for port in ports.values())
     for graph, specs in _trials(source, example):
         with suppress(ServiceError):
-            for name, (_, spec, rows) in lower(graph, specs).outputs.items():
+            is_cut = fixed and lower(graph, specs).rest is not None
+            for name, (_, spec, rows) in outline(graph, specs).outputs.items():
                 free = TensorSpec(spec.dtype, (-1,) * len(spec.shape))
-                outputs[name] = free if not fixed else spec.with_rows(-1) if rows else spec
+                outputs[name] = free if is_cut or not fixed else spec.with_rows(-1) if rows else spec
             ranks = {port_of(name): len(spec.shape) for name, spec in specs.items()}
             break
     ranks = _optional_ranks(source, ranks) | ranks

@@ -9,7 +9,7 @@ from ..kernels.network.functions import Function
 from ..scalars import integer_range
 from ..tensor import Array
 from .layers import Casting, Chain, Joining, ViewLayer
-from .typed_layers import Calling, Combining, Gathering, Ranking, Scanning
+from .typed_layers import AssertingInUse, Calling, Combining, Gathering, Ranking, Scanning
 from .values import LayerGraph, Value
 
 # Bounds are doubles, whose arithmetic cannot wrap round, and is exact below this.
@@ -142,8 +142,10 @@ class _Analysis:
         if isinstance(layer, Ranking) or (isinstance(layer, Scanning) and layer.gives == "place"):
             found = Bounds.of(0, first.shape[layer.axis] - 1)
         elif isinstance(layer, Calling) and layer.counts_rows:
-            # Suppression gives the numbers of the boxes that it keeps.
+            # It gives the numbers of the rows that it keeps.
             found = Bounds.of(0, first.shape[0] - 1)
+        elif isinstance(layer, AssertingInUse):
+            found = Bounds.of(0, max(each.stop for each in layer.domain.ranges) - 1)
         elif all(map(_is_integer, value.inputs)):
             found = self._from_inputs(value)
         elif isinstance(layer, Casting) and (quotient := _divided_as_floats(first)):

@@ -1,4 +1,4 @@
-"""Follows rows whose number depends on the data through a network, which must keep each of them apart from the others.
+"""Follows counted rows of a network's inputs through its layers, which must keep each of them apart from the others.
 
 A network then runs on the whole capacity, and what the unused rows hold reaches none of those in use.
 """
@@ -70,10 +70,9 @@ def _carried(value: Value, place: int, rows: Rows, capacity: int) -> Rows | None
 def _followed(graph: LayerGraph, counted_inputs: Collection[str]) -> tuple[dict[Value, Rows], int]:
     """Where each value has the rows, and their capacity."""
     values = graph.layers()
-    counting = [each for each in values if isinstance(each.layer, typed_layers.Calling) and each.layer.counts_rows]
-    if len(counting) + bool(counted_inputs) > 1:
-        raise MixedRowsError(counting[-1].name)
-    found = dict.fromkeys([*counting, *(graph.inputs[name] for name in counted_inputs)], Rows(0, 1))
+    if counted_inputs and graph.varying:
+        raise MixedRowsError(graph.varying)
+    found = dict.fromkeys((graph.inputs[name] for name in counted_inputs), Rows(0, 1))
     capacity = max((each.shape[0] for each in found), default=0)
     for value in values if found else ():
         carried = {
@@ -96,8 +95,8 @@ def row_layouts(graph: LayerGraph, counted_inputs: Collection[str]) -> dict[Valu
     }
 
 
-def counted_outputs(graph: LayerGraph, counted_inputs: Collection[str] = ()) -> list[str]:
-    """The outputs whose first axis has the count of these inputs, or of a layer that writes one."""
+def counted_outputs(graph: LayerGraph, counted_inputs: Collection[str]) -> list[str]:
+    """The outputs whose first axis has the count of these inputs."""
     found, capacity = _followed(graph, counted_inputs)
     names = [name for name, value in graph.outputs.items() if value in found]
     for name in names:

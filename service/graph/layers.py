@@ -124,6 +124,19 @@ class Broadcasting(ViewLayer):
         return layout.broadcast(self.shape)
 
 
+class Padded(ViewLayer):
+    """Its input as it is. It stands where a value's lengths change, since those belong to the value."""
+
+    def infer(self, source: TensorSpec) -> TensorSpec:
+        return source
+
+    def define(self, source: Array) -> Array:
+        return source
+
+    def view(self, layout: Strided) -> Strided:
+        return layout
+
+
 class Joining(MovingLayer):
     axis: int
 

@@ -74,6 +74,8 @@ class Source:
     scalars: frozenset[str]
     # The inputs whose shapes change no other.
     resizable: frozenset[str] = frozenset()
+    # Whether the data chose it from so many that it may never be needed again.
+    is_one_of_many = False
     # Roughly what compiling it costs.
     edges: int
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..errors import ServiceError, invalid
 from ..fields import validated
-from ..kernels import PRIMITIVES
+from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.detection.values import IndexSpec
 from ..kernels.network.indexing import gather, scatter
 from ..kernels.network.range_check import NOT_ZERO, Domain, RowLayout, first_finding
@@ -12,6 +12,7 @@ from ..kernels.network.scans import Gives, ranked, scan
 from ..kernels.network.strided import Strided
 from ..kernels.network.typed import COMPARISONS, combine
 from ..kernels.primitive import Parameters, Primitive, Specs
+from ..plan import COUNT_SPEC
 from ..tensor import DTYPES, Array, TensorSpec
 from .layers import MovingLayer, ViewLayer, broadcast_shapes, one_type, require, spliced
 from .values import Layer, Precondition
@@ -138,7 +139,8 @@ class Calling(MovingLayer):
 
     @classmethod
     def of(cls, name: str, params: dict[str, Any], *ports: str, **fields: Any) -> "Calling":
-        return cls(PRIMITIVES[name], validated(PRIMITIVES[name].parameters, params), ports, **fields)
+        primitive = PRIMITIVES.get(name) or INTERNAL[name]
+        return cls(primitive, validated(primitive.parameters, params), ports, **fields)
 
     def precondition(self, *specs: TensorSpec) -> Precondition | None:
         return self.needs
@@ -156,6 +158,15 @@ class Calling(MovingLayer):
     def define(self, *arrays: Array) -> Array:
         (result,) = self.primitive.defined(self.params, dict(zip(self.ports, arrays, strict=True))).values()
         return result
+
+
+class Counting(MovingLayer):
+    """The count that a `Calling` writes beside its rows."""
+
+    writes_whole = True
+
+    def infer(self, rows: TensorSpec) -> TensorSpec:
+        return COUNT_SPEC
 
 
 class Asserting(ViewLayer):
@@ -192,3 +203,11 @@ class Asserting(ViewLayer):
         entry = f" at entry {finding[0]}" * self.is_in_order
         message = f"{self.source} has a value{entry} that {self.node} cannot take: {cause}."
         return invalid(f"inputs.{self.source}", message)
+
+
+class AssertingInUse(Asserting):
+    """For indices into an axis whose length depends on the data. Those past its end have been made -1."""
+
+    def refusal(self, findings: Array) -> ServiceError | None:
+        cause = "an index is outside an axis whose length depends on the data"
+        return first_finding(findings) and invalid(None, f"{self.node} cannot run: {cause}.")

@@ -1,11 +1,11 @@
-"""A network whose shapes are all known, as values that each come from one layer."""
+"""A network whose shapes or their capacities are all known, as values that each come from one layer."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -14,6 +14,9 @@ from ..kernels.network.range_check import Domain
 from ..kernels.network.strided import Strided
 from ..tensor import DTYPES, MAX_RANK, Array, Shape, TensorSpec, as_bytes
 from .budget import spend
+
+if TYPE_CHECKING:
+    from .lengths import Lengths
 
 
 class Precondition(NamedTuple):
@@ -149,6 +152,10 @@ class LayerGraph:
     orders: Mapping[Value, Shape] = MappingProxyType({})
     # Once copies are removed: the values that are written straight into a part of another, or into an output.
     locations: Mapping[Value, Location] = MappingProxyType({})
+    # As it is translated: the values whose shapes are only capacities, with their lengths.
+    lengths: Mapping[Value, "Lengths"] = MappingProxyType({})
+    # And the first node for which a shape or a branch depends on the data, if there is one.
+    varying: str = ""
 
     def __init__(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         self.inputs, self.outputs = inputs, outputs

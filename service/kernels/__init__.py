@@ -15,8 +15,10 @@ from .detection.decode_faces import DecodeFaces
 from .detection.gather import Gather
 from .detection.gather_channels import GatherChannels
 from .detection.nms import Nms
+from .detection.nonzero import NonZero
 from .detection.pad_rows import PadRows
 from .detection.paste_masks import PasteMasks
+from .detection.paste_patches import PastePatches
 from .detection.pool_tokens import PoolTokens
 from .detection.prepare_crops import PrepareCrops
 from .detection.prepare_image import PrepareImage
@@ -60,7 +62,7 @@ _TABLE: tuple[Primitive[Any], ...] = (
     PasteMasks(),
 )
 PRIMITIVES = {primitive.name: primitive for primitive in _TABLE}
-# These have no routes. They go before and after a network in a prediction.
+# These have no routes. They go before and after a network in a prediction, or are layers of one.
 INTERNAL: dict[str, Primitive[Any]] = {
     each.name: each
     for each in (
@@ -77,5 +79,7 @@ INTERNAL: dict[str, Primitive[Any]] = {
         Opacities(),
         CutPiece(),
         BlendPiece(),
+        NonZero(),
+        PastePatches(),
     )
 }

@@ -184,10 +184,6 @@ class Primitive(ABC, Generic[ParametersType]):
         """The inputs that it takes row by row, which may so have a count. The outputs get that count too."""
         return self.row_ports
 
-    def counted_outputs(self, params: ParametersType, specs: Specs, counted: Collection[str]) -> Collection[str]:
-        """The outputs that have the count of these inputs, or with none, the count that it writes itself."""
-        return self.outputs
-
     def output_dtypes(self, params: ParametersType, dtypes: Types) -> Types:
         for name, dtype in dtypes.items():
             if dtype and dtype not in (choices := self.ports[port_of(name, self.ports)].dtypes):

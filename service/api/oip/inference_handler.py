@@ -61,7 +61,7 @@ class InferenceHandler(RunHandler):
             raise ServiceError(Code.TOO_LARGE, f"The inputs take {shared} bytes, and the limit is {limit}.")
 
         call = await self._accept(context, body, inference.parsed)
-        for name, target in targets.items():
+        for name, target in () if call.compilation.program.rest else targets.items():
             _, spec, rows = call.compilation.program.outputs[name]
             target.require_room(0 if rows else spec.nbytes)
         accepted, policy = context.headers.get(b"accept-encoding", b"identity"), self._state.settings.compress_replies
@@ -105,7 +105,7 @@ class InferenceHandler(RunHandler):
 def _reply_bytes(inference: Inference, call: Call, coding: str | None) -> int:
     """A reply is made whole before it is sent if it is compressed, or if binary follows its JSON."""
     requested = inference.requested
-    if not coding and len(requested) == 1:
+    if call.compilation.program.rest or (not coding and len(requested) == 1):
         return 0
     outputs = call.compilation.program.outputs
     specs = {name: output.spec for name, output in outputs.items() if not requested[name].place}

@@ -4,7 +4,9 @@ from collections.abc import Collection
 
 from ...graph.bounds import bounds_of
 from ...graph.counted_rows import row_layouts
+from ...graph.expressions import number_like, where
 from ...graph.layers import Casting, Joining, Reshaping, ViewLayer
+from ...graph.padding import in_use
 from ...graph.typed_layers import Asserting
 from ...graph.values import Layer, LayerGraph, Precondition, Readers, Value
 
@@ -51,6 +53,9 @@ def add_assertions(graph: LayerGraph, counted_inputs: Collection[str]) -> LayerG
         place, domain = unproven[original]
         operand, inputs = original.inputs[place], list(value.inputs)
         layer = Asserting(domain, f"{value.operator} {value.name!r}", *_input_behind(operand), rows.get(operand))
+        if lengths := graph.lengths.get(operand):
+            allowed = number_like(operand, 1 if domain.excludes else 0)
+            inputs[place] = where(in_use(lengths), inputs[place], allowed)
         inputs[place] = Value(operand.spec, layer, (inputs[place],), f"{value.name} (check)")
         return value.computed_by(value.layer, tuple(inputs))
 

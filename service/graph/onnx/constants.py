@@ -10,9 +10,6 @@ from ..expressions import broadcast
 from ..values import Value, constant
 from .operator import ANY, integers, operator
 
-# Their results are constants, whatever their inputs are.
-SHAPE_OPERATORS = ("Shape", "Size")
-
 
 @operator("Shape", variables=ANY)
 def shape_of(value: Value, *, start: int = 0, end: int | None = None) -> Value:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ...errors import SetupError, clipped
-from ...tensor import DTYPES, MAX_RANK, Array, as_bytes
+from ...tensor import DTYPES, MAX_RANK, Array, TensorSpec, as_bytes
 from ..values import Value, constant
 from .operator import Branch, OnnxNode
 from .types import COMPUTED_TYPES, STORED_TYPES
@@ -225,9 +225,18 @@ def _graph(graph: "onnx.GraphProto", opset: int, reader: "_Weights") -> Branch:
                 attributes,
             )
         )
-    outputs, inputs = tuple(each.name for each in graph.output), {each.name for each in graph.input}
-    ordered, given = _in_order(nodes, {*inputs, *weights}, outputs)
-    return Branch(ordered, outputs, weights, frozenset(given - weights.keys() - inputs))
+    outputs, inputs = (tuple(each.name for each in ports) for ports in (graph.output, graph.input))
+    ordered, given = in_order(nodes, {*inputs, *weights}, outputs)
+    captured = given - {*weights, *inputs}
+    return Branch(ordered, outputs, weights, frozenset(captured), inputs, tuple(map(_declared, graph.output)))
+
+
+def _declared(described: "onnx.ValueInfoProto") -> TensorSpec | None:
+    tensor = described.type.tensor_type
+    if tensor.elem_type not in STORED_TYPES:
+        return None
+    shape = tuple(max(each.dim_value, 0) for each in tensor.shape.dim)
+    return TensorSpec(COMPUTED_TYPES[STORED_TYPES[tensor.elem_type]], shape)
 
 
 def _type_name(number: int) -> str:
@@ -307,7 +316,7 @@ def _external(name: str, fields: Mapping[str, str], folder: Path, dtype: str, co
     return np.fromfile(path, DTYPES[dtype], count, offset=offset)
 
 
-def _in_order(nodes: list[OnnxNode], given: set[str], outputs: Iterable[str]) -> tuple[tuple[OnnxNode, ...], set[str]]:
+def in_order(nodes: list[OnnxNode], given: set[str], outputs: Iterable[str]) -> tuple[tuple[OnnxNode, ...], set[str]]:
     """Those that the outputs need, and the names that they read but do not make."""
     outside = set()
     makers: dict[str, int] = {}

@@ -47,6 +47,9 @@ def reshape_to(value: Value, shape: Value, *, allowzero: int = 0) -> Value:
     lengths = [value.shape[axis] if each == 0 and not allowzero else each for axis, each in enumerate(integers(shape))]
     if lengths.count(-1) == 1 and (others := -prod(lengths)) > 0:
         lengths[lengths.index(-1)] = value.spec.size // others
+    elif lengths.count(-1) == 1 and not value.spec.size:
+        # As in ONNX Runtime, the empty axes are left out on both sides.
+        lengths[lengths.index(-1)] = prod(filter(None, value.shape)) // -prod(filter(None, lengths))
     return reshape(value, lengths)
 
 

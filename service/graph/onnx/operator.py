@@ -3,10 +3,19 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from ...tensor import TensorSpec
 from ..layers import require
 from ..values import Value
 
-Translation = TypeVar("Translation", bound=Callable[..., Value | Sequence[Value]])
+
+class Tensors(tuple[Value, ...]):
+    """One of ONNX's sequences. Its length is always known when planning."""
+
+    # As a value's, which says that it is no constant.
+    key = b""
+
+
+Translation = TypeVar("Translation", bound=Callable[..., Value | Sequence[Value | Tensors]])
 
 
 class OnnxNode(NamedTuple):
@@ -26,11 +35,14 @@ class Branch(NamedTuple):
     outputs: tuple[str, ...]
     weights: Mapping[str, Value]
     captured: frozenset[str]
+    inputs: tuple[str, ...] = ()
+    # What each output is declared as, with 0 for a free length. None where that is not a tensor, or is not said.
+    declared: tuple[TensorSpec | None, ...] = ()
 
 
 class Operator(NamedTuple):
-    translate: Callable[..., Value | Sequence[Value]]
-    # How many of its first inputs may depend on the network's. The others must be constants, or follow from shapes.
+    translate: Callable[..., Value | Sequence[Value | Tensors]]
+    # How many of its first inputs stay on the device. Planning must know the elements of the others.
     variables: int
     outputs: int
     # The values that it takes, for attributes of which ONNX allows more.
