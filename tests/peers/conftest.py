@@ -16,9 +16,11 @@ def zoo_file(request):
 
     def file(name):
         with warnings.catch_warnings(action="ignore"), FileLock(folder / f"{name}.lock"):
-            from benchmarks.peers.zoo import file_of
+            from benchmarks.peers import detectors, zoo
 
-            return file_of(name, folder, "HF_HUB_OFFLINE" not in os.environ)
+            if name in detectors.EXPORTS:
+                return detectors.file_of(name, folder)
+            return zoo.file_of(name, folder, "HF_HUB_OFFLINE" not in os.environ)
 
     return file
 
