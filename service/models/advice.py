@@ -1,5 +1,6 @@
 """The description to suggest for a head that nothing proves. It has all that the last layers do show."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -121,6 +122,12 @@ def unknown_head(graph: LayerGraph) -> UnstatedError:
             return UnstatedError(f"{shapes} {cause}", "`head: detr_detect` or `head: rtdetr_detect`")
     if suggestion := _suggestion(graph):
         return UnstatedError(f"{shapes} {suggestion[0]} {_PREPARATION}", suggestion[1])
+    last = [*outputs.values()][-1]
+    are_alike = len(outputs) > 1 and all(each.shape == last.shape for each in outputs.values())
+    if are_alike and last.rank == 3 and Columns(last, 1).box_form():
+        cause = "may be several heads. YOLOv9 gives its auxiliary head first, and predicts with the last."
+        line = f"`outputs: {{head: {json.dumps(clipped([*outputs][-1], 200))}}}` and {_anchors(last, False)[1]}"
+        return UnstatedError(f"{shapes} {cause} {_PREPARATION}", line)
     if len(outputs) > 1 and all(each.rank in (4, 5) for each in outputs.values()):
         cause = (
             "may be the raw grids of YOLOv5 or v7 (yolov5_levels_detect, with its `anchor_sizes`), "

@@ -19,6 +19,7 @@ from . import processors
 from .description import Description, read_labels
 from .embedders import Embedder, read_embedder
 from .evidence import CLASSIFY, FAULTS, Evidence, Unimplemented
+from .paddle import PADDLE_FILES, PADDLE_HEAD, is_for_detection, paddle_preparation
 from .preparation import DETR
 from .processors import Settings, UnimplementedError
 from .tokenising import TOKENIZER_FILE
@@ -27,7 +28,7 @@ MODEL_FILE = "config.json"
 # In the first, a processor that also has a tokenizer keeps its settings under `image_processor`.
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 LABEL_FILES = ("labels.txt", "classes.txt")
-CONFIGURATIONS = (MODEL_FILE, *PROCESSOR_FILES, *LABEL_FILES, TOKENIZER_FILE)
+CONFIGURATIONS = (MODEL_FILE, *PROCESSOR_FILES, *PADDLE_FILES, *LABEL_FILES, TOKENIZER_FILE)
 
 _FAMILIES: dict[str, Settings] = {
     **{name: {"head": "detr_detect"} for name in ("detr", "table-transformer", "yolos")},
@@ -185,6 +186,23 @@ def _preprocessor(paths: Sequence[Path], config: Settings) -> Evidence | None:
     return None
 
 
+def _paddle(path: Path) -> tuple[Evidence | None, Evidence | None]:
+    """Its labels, and its preparation."""
+    config: Settings = {}
+
+    def read_model() -> Evidence:
+        config.update(_object_in(path))
+        said = {"head": PADDLE_HEAD, "labels": config.get("label_list")}
+        return Evidence(path.name, validated(Description, said))
+
+    def read_preparation() -> Evidence:
+        stated = paddle_preparation(path.name, config)
+        return _preparing(path.name, stated.says.params, None)._replace(unimplemented=stated.unimplemented)
+
+    model = _evidence(path, "head", "`head: PIPELINE`", read_model)
+    return model, _evidence(path, "mean", _WHOLE_PREPARATION, read_preparation) if config else None
+
+
 def _listed_labels(path: Path) -> Evidence | None:
     """Teachable Machine starts each line with its number."""
     try:
@@ -213,6 +231,8 @@ def read_configurations(folders: Sequence[Path], fixed: Shape = ()) -> Configura
         model = _evidence(path, "head", "`head: PIPELINE`", partial(read_model, path))
         if _timm_settings(config):
             preprocessor = _evidence(path, "mean", _WHOLE_PREPARATION, partial(_timm, config, fixed))
+    if model is None and (own := next(filter(is_for_detection, found(*PADDLE_FILES)), None)):
+        model, preprocessor = _paddle(own)
     names = config["architectures"] if isinstance(config.get("architectures"), list) else []
     backbones = [name for name in names if re.search("Model(WithProjection)?$", str(name))]
     return Configurations(

@@ -14,6 +14,7 @@ from .evidence import CLASSIFY, UnreadableError, UnstatedError
 from .faces import face_head
 from .image_input import TARGET_SIZES
 from .metadata import Metadata
+from .paddle import PADDLE_FILES, PADDLE_HEAD, is_paddle_detector
 from .preparation import IMAGENET, PRESETS
 from .tracing import convolutions
 from .wiring import MOST_FINISHED_ROWS
@@ -32,6 +33,10 @@ _LEAST_PATCH = 14
 class Reading(NamedTuple):
     head: str
     params: Mapping[str, Any] = {}
+    # The network's output for each of the head's inputs, where names and shapes would not show it.
+    outputs: Mapping[str, str] = {}
+    # Where its family has no usual preparation: the refusal, if no source states one.
+    unprepared: UnstatedError | None = None
 
 
 _SCORED_QUERIES = Reading("yolo_detect", _PROVEN | _QUERIES | {"layout": "nhwc", "iou_threshold": 1})
@@ -80,6 +85,9 @@ def from_metadata(graph: LayerGraph, metadata: Metadata, size: Shape) -> Reading
         rest = prototypes[0].shape[1] if prototypes else {"detect": 0, "obb": 1}.get(task)
         if rest is None:
             rest = prod(keypoints) if isinstance(keypoints, list | tuple) and {*map(type, keypoints)} == {int} else -1
+        if metadata.suppresses and heads[0].shape[2] == 6 + rest:
+            reading = _end_to_end(graph, task, keypoints)
+            return reading._replace(params={**reading.params, **_PROVEN})
         (_, rows, columns), is_finished = heads[0].shape, bool(Columns(heads[0], 2).finished_row())
         if task == "detect" and columns == 4 + classes and not is_finished and _samples_its_maps(graph):
             return _SCORED_QUERIES
@@ -94,11 +102,19 @@ def from_metadata(graph: LayerGraph, metadata: Metadata, size: Shape) -> Reading
 def from_names(graph: LayerGraph, metadata: Metadata, size: Shape) -> Reading | None:
     """YOLOv5's exporter, which YOLOv9 took over, writes the classes and the stride, but no task."""
     classes = len(metadata.evidence.says.labels or ())
-    match [each.shape for each in graph.outputs.values() if each.rank != 5]:
+    # Some files also give the raw grids, in which YOLOv9 has 64 channels for a box.
+    decoded = {
+        name: each.shape
+        for name, each in graph.outputs.items()
+        if each.rank != 5 and (each.rank, each.shape[1:2]) != (4, (64 + classes,))
+    }
+    match list(decoded.values()):
         case [(1, rows, columns)] if columns == 5 + classes and strides_for(rows, size, 3):
             return Reading("yolov5_detect")
-        case [(1, rows, columns)] if rows == 4 + classes and strides_for(columns, size):
-            return Reading("yolo_detect")
+        case [(1, rows, columns), *others] if rows == 4 + classes and strides_for(columns, size):
+            # YOLOv9 gives its auxiliary head first, and then the one that it predicts with.
+            if others in ([], [(1, rows, columns)]):
+                return Reading("yolo_detect", outputs={"head": list(decoded)[-1]})
     return None
 
 
@@ -157,11 +173,35 @@ def _from_decoded(graph: LayerGraph, columns: Columns, axis: int) -> Reading | N
     return None
 
 
+def _yolo_nas(graph: LayerGraph) -> Reading | None:
+    """By the names that super-gradients gives to what its suppression leaves, in either of its formats."""
+    names = {name.removeprefix("graph2_"): name for name in graph.outputs}
+    has_bytes = all(each.spec.dtype == "uint8" for each in graph.inputs.values())
+    line = f"`params: {{letterbox: center{'' if has_bytes else ', mean: 0, std: 255'}}}`, as for its weights for COCO,"
+    unprepared = UnstatedError("It is YOLO-NAS's kind, but nothing says how its images are prepared.", line)
+    params = {"letterbox": "center", "resize": "opencv", "score_threshold": 0.25}
+    if names.keys() == {"flat_predictions"} and graph.outputs[names["flat_predictions"]].shape[1:] == (7,):
+        return Reading("rows_detect", params, unprepared=unprepared)
+    if names.keys() == {"num_predictions", "pred_boxes", "pred_scores", "pred_classes"}:
+        outputs = {"labels": names["pred_classes"], "boxes": names["pred_boxes"], "scores": names["pred_scores"]}
+        return Reading("labelled_detect", params | {"clip": "restored"}, outputs, unprepared)
+    return None
+
+
 def from_structure(graph: LayerGraph, size: Shape) -> Reading:
     """`size` is the input's."""
     outputs, heads = graph.outputs, _of_rank(graph, 3)
     if head := face_head(graph, size):
         return Reading(head)
+    if is_paddle_detector(graph):
+        cause = (
+            f"It is from PaddleDetection, but has no {PADDLE_FILES[0]} of its own beside it to state its preparation."
+        )
+        levels = f"mean: {IMAGENET['mean']}, std: {IMAGENET['std']}"
+        line = f"`params: {{{levels}, resize: cubic}}`, as for PicoDet (PP-YOLOE+ has a mean of 0 and a std of 255),"
+        return Reading(PADDLE_HEAD, unprepared=UnstatedError(cause, line))
+    if reading := _yolo_nas(graph):
+        return reading
     if outputs.keys() == {"labels", "boxes", "scores"} and TARGET_SIZES in graph.inputs:
         if any(each.inputs[1].shape[2] >= _LEAST_PATCH for each in convolutions(graph)):
             cause = "It is exported as D-FINE is, but has a vision transformer, whose images may be normalised."

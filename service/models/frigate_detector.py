@@ -55,7 +55,7 @@ def white_of(model: Model, model_type: str) -> int | None:
 def _preparation(model: Model) -> tuple[Preparation, ImageInput]:
     """What its description asks for, if Frigate cannot do that itself. With the input as Frigate must give it."""
     try:
-        image = ImageInput.candidates(model.network)[0]
+        image = ImageInput.candidates(model.image_network)[0]
     except UnreadableError as error:
         raise MismatchError("head", f"The model is no detector that Frigate can use. {error.cause}") from None
     stated = {name: value for name, value in _stated(model).items() if name in ("mean", "std", "channel_order")}
@@ -69,7 +69,7 @@ def _preparation(model: Model) -> tuple[Preparation, ImageInput]:
 
 def _outputs(model: Model, image: ImageInput, sides: Shape) -> Outputs:
     own = TensorSpec(image.port.bare_dtype, image.shape(sides))
-    return model.network.layers(ModelParameters(), image.specs(sides) | {image.port.name: own}).outputs
+    return model.image_network.layers(ModelParameters(), image.specs(sides) | {image.port.name: own}).outputs
 
 
 def likely_tensors(model: Model) -> list[tuple[str, TensorSpec]]:
@@ -100,7 +100,7 @@ def first_step(model: Model, model_type: str, spec: TensorSpec, head_named: Call
         pipeline, is_shipped = head_named(reading.name)
         head, defaults = _as_frigate_decodes(pipeline, reading, outputs, size)
         arrays[SIZES] = np.array([_REQUEST.sides], np.int64)
-    graph = prediction_graph(preparation, head, defaults, {NETWORK: model.network})
+    graph = prediction_graph(preparation, head, defaults, {NETWORK: model.image_network})
     # Frigate's reply has no room for a notice.
     graph.is_batchable, graph.ignores_limits = is_shipped and IMAGE_NUMBERS in graph.outputs, True
     return FirstStep(_REQUEST.sides, AS_RGB, TaskStep(graph, {}, arrays, partial(_read, reading, sides)))

@@ -21,6 +21,8 @@ class Metadata(NamedTuple):
     task: str | None = None
     keypoint_shape: object = None
     stride: int | None = None
+    # It was exported with `nms=True`.
+    suppresses: bool = False
 
 
 def listed_labels(texts: Mapping[str, str]) -> Evidence | None:
@@ -38,6 +40,12 @@ def _split(text: str) -> list[str] | None:
     return labels if len(labels) > 1 else None
 
 
+def _suppresses(texts: Mapping[str, str]) -> bool:
+    with suppress(*FAULTS, MemoryError):
+        return ast.literal_eval(texts["args"])["nms"] is True
+    return False
+
+
 def read_metadata(texts: Mapping[str, str]) -> Metadata | None:
     if "names" not in texts or not texts.keys() & {"task", "stride"}:
         return None
@@ -49,4 +57,4 @@ def read_metadata(texts: Mapping[str, str]) -> Metadata | None:
     except (*FAULTS, MemoryError) as error:
         cause = f"The names, imgsz, kpt_shape or stride in its metadata cannot be read: {clipped(str(error), 100)}."
         return Metadata(Evidence(SOURCE, Description(), Unimplemented("head", cause, "`head: PIPELINE`")))
-    return Metadata(Evidence(SOURCE, says), texts.get("task"), values.get("kpt_shape"), stride)
+    return Metadata(Evidence(SOURCE, says), texts.get("task"), values.get("kpt_shape"), stride, _suppresses(texts))

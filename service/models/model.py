@@ -112,6 +112,10 @@ class Model:
         return self.network.weight_bytes
 
     @property
+    def image_network(self) -> Network:
+        return self.towers.image or self.network
+
+    @property
     def is_described(self) -> bool:
         return bool(self.description.model_fields_set - {"format", "precision"})
 
@@ -239,12 +243,14 @@ class Model:
             raise SetupError(f"The model {self.origin} cannot be used. {refusal}") from None
 
     def typical_inputs(self, guess: int = -1) -> dict[str, TensorSpec] | None:
-        """With a batch of one, and an image's usual size. None if another length is free, and has no `guess`."""
+        """With the least batch, and an image's usual size. None if another length is free, and has no `guess`."""
         with suppress(ServiceError):
             specs = self.text_predictor().typical_inputs if self.takes_text else {}
             if specs.keys() != self.network.ports.keys() or not specs:
                 image, size = self.predictor().processing[:2]
                 specs |= image.specs(size) | {image.port.name: TensorSpec(image.port.bare_dtype, image.shape(size))}
+                batch = (self.network.ports[image.port.name].shape or (1,))[0]
+                specs = {name: spec.with_rows(batch) if batch > 1 else spec for name, spec in specs.items()}
             return specs
         specs = {}
         for port in self.network.inputs:

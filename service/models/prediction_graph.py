@@ -116,7 +116,8 @@ def photograph_graph(
 ) -> PredictionGraph:
     """It takes an image of any size. With `filters`, it has a further input: a threshold for each class."""
     head, image = processing.pipeline, processing.input
-    if task.finds_boxes and not (head.outputs.keys() >= set(Detect.outputs) and SIZES in head.inputs):
+    is_restored = SIZES in head.inputs or image.is_told_its_scale
+    if task.finds_boxes and not (head.outputs.keys() >= set(Detect.outputs) and is_restored):
         cause = f"A head must take {SIZES} and give {', '.join(Detect.outputs)}, and {processing.head!r} does not."
         raise UnreadableError(cause)
     if not head.params.keys() >= (needed := task.head_params((1, 1))).keys():

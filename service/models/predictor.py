@@ -15,6 +15,7 @@ from ..fields import Count, Model, ModelType, validated
 from ..graph.nodes import Params
 from ..kernels.detection.frames import FrameParameters
 from ..kernels.detection.letterbox import fit
+from ..kernels.detection.prepare_photograph import SIZES
 from ..kernels.primitive import Arrays
 from ..memo import FEW, remember
 from ..tasks import task_of
@@ -173,7 +174,9 @@ class Predictor:
                 rest["letterbox"] = "stretch"
         rest |= task.head_params(sides)
         unpadded = self._sizing.placement(sides).shown if self._sizing else None
-        arrays = self.processing.input.other_arrays(size, unpadded)
+        arrays = self.processing.input.other_arrays(
+            size, unpadded, None if SIZES in self.processing.pipeline.inputs else sides
+        )
         usual, by_class = self._thresholds(given.get("score_threshold"))
         table = None
         if choice.classes is not None:

@@ -33,6 +33,7 @@ from .faces import FACE_LABELS, FACE_PREPARATIONS
 from .families import Reading
 from .image_input import ImageInput
 from .metadata import SOURCE, Metadata, listed_labels
+from .paddle import PADDLE_HEAD
 from .picture_outputs import PICTURE_HEADS, classes_of_map, proven_of_picture, require_stated_for_picture
 from .preparation import (
     PRESETS,
@@ -45,11 +46,11 @@ from .preparation import (
     with_presets,
 )
 from .tracing import first_element, input_arithmetic
-from .wiring import count_classes, evident_params, evident_wiring, require_evident, wiring_for
+from .wiring import QUERY_HEADS, count_classes, evident_params, evident_wiring, require_evident, wiring_for
 
 _USUAL, _STRUCTURE = "what is usual for this head", "the network's outputs and last layers"
 # The heads of the libraries that write configurations.
-_CONFIGURED = (CLASSIFY, "detr_detect", "rtdetr_detect", "labelled_detect")
+_CONFIGURED = (CLASSIFY, "detr_detect", "rtdetr_detect", "labelled_detect", PADDLE_HEAD)
 # Where a preparation gives each photograph an input of its own size, the network is read at the size for this one.
 _TYPICAL_SIDES = (480, 640)
 _USUAL_LABELS = dict.fromkeys(FACE_PREPARATIONS, FACE_LABELS) | {"text_regions": {0: "text"}}
@@ -197,7 +198,7 @@ def _reading(graph: LayerGraph, size: Shape, sources: _Sources, texts: Mapping[s
     if len(graph.outputs) == 1 and is_one_row(*graph.outputs.values()):
         return _classifier(graph, sources)
     has_queries = len(evident_wiring(graph.outputs, ("logits", "boxes"))) == 2
-    if configured and (head := configured.says.head) and head != CLASSIFY and has_queries:
+    if configured and (head := configured.says.head) and head in QUERY_HEADS and has_queries:
         return Reading(head), configured.source
     try:
         return families.from_structure(graph, size), _STRUCTURE
@@ -276,15 +277,19 @@ def processing_of(
     named, head = head, CLASSIFY if (own_task := task_with_head(head)) and own_task.head is Classify.head else head
     candidates = [_Sources(own, image, metadata, configurations) for image in images]
     (sources, size, graph), inferred = _translated(network, candidates, head), []
+    own_reading = Reading("")
     try:
         reading, source = _reading(graph, size, sources, network.file.metadata)
         head, head_source = head or reading.head, head_source or source
-        inferred += [_stated(source, reading.params)] * (reading.head == head)
+        if reading.head == head:
+            own_reading, inferred = reading, [_stated(source, reading.params)]
     except UnreadableError:
         _require_passable(own, sources.stated(head))
         if head is None:
             raise
     _require_passable(own, sources.stated(head))
+    if own_reading.unprepared and not sources.states_preparation(head):
+        raise own_reading.unprepared
     image, (pipeline, is_shipped), task = sources.image, head_named(head), task_with_head(head)
     finds_boxes = task is None
     given, outputs_source = next(_said(own, "outputs"), ({}, "the outputs' names and shapes"))
@@ -292,7 +297,7 @@ def processing_of(
     if head == EMBED:
         output = embedding_output(graph, given, merged(own).params.get("pooling"), configurations.embedder)
         evident, inferred = {FEATURES: output.name}, [*inferred, output.evidence]
-    wiring = wiring_for(graph.outputs, pipeline, given or evident)
+    wiring = wiring_for(graph.outputs, pipeline, given or evident or own_reading.outputs)
     wired = {port: graph.outputs[name] for port, name in wiring.items()}
     shapes = {port: value.shape for port, value in wired.items()}
     if head == CLASSIFY and not is_one_row(wired["logits"]):

@@ -20,7 +20,15 @@ SWAPPED = {"scores0": np.zeros((1, 80, 20, 20), np.int8), "scores2": np.zeros((1
 
 def test_every_shipped_pipeline_has_a_scene_or_a_drawn_head(client):
     others = {name for name in client.pipelines().keys() - numpy_tails.TAILS.keys() if not name.endswith("_fixed")}
-    assert others == {"crop_focus", "yolov2_passthrough", "faster_rcnn", "scrfd_detect", "yunet_detect", *HEADS}
+    assert others == {
+        "crop_focus",
+        "yolov2_passthrough",
+        "faster_rcnn",
+        "scrfd_detect",
+        "yunet_detect",
+        "paddle_detect",
+        *HEADS,
+    }
     assert len(scenes.SCENES) == len(numpy_tails.TAILS)
 
 

@@ -59,6 +59,17 @@ def _queries(summary: str, logits: str, scoring: Fields, example_logits: list[li
     }
 
 
+def _finished_rows(score_column: int | str, class_column: int | str, box_params: Fields) -> list[Fields]:
+    """A network's own suppression leaves a number of rows that depends on the data, and `select` needs a fixed one."""
+    return [
+        node("padded", "pad_rows", {"data": "rows"}),
+        select(["padded"], THRESHOLD | {"first_channel": score_column, "class_count": 1}),
+        decode(["padded"], box_params),
+        channels("class_numbers", "padded", {"first_channel": class_column}),
+        integers("classes", "class_numbers"),
+    ]
+
+
 PIPELINES: dict[str, Fields] = {
     "detr_detect": _queries(
         "Boxes from DETR's logits and normalised boxes.",
@@ -131,17 +142,27 @@ PIPELINES: dict[str, Fields] = {
         | {"box_column": 1, "score_column": 5, "class_column": 6}
         | {"normalized": False, "encoding": "corners", "order": "xy", **STRICT},
         "nodes": [
-            select(["rows"], THRESHOLD | {"first_channel": "$score_column", "class_count": 1}),
-            decode(["rows"], BOX_FORM | {"first_channel": "$box_column"}),
-            channels("class_numbers", "rows", {"first_channel": "$class_column"}),
-            channels("image_numbers", "rows", {"first_channel": 0}),
-            integers("classes", "class_numbers"),
+            *_finished_rows("$score_column", "$class_column", BOX_FORM | {"first_channel": "$box_column"}),
+            channels("image_numbers", "padded", {"first_channel": 0}),
             integers("images", "image_numbers"),
             *keep(SORTING, classes="classes", images="images"),
             restore(),
         ],
         "outputs": DETECTIONS,
         "example": example({"rows": [[0, 100, 120, 200, 260, 0.9, 17]]}),
+    },
+    "paddle_detect": {
+        "summary": "Boxes from the finished rows of PaddleDetection, for one image.",
+        "inputs": {
+            "rows": {"shape": [-1, 6], "description": "[K, 6]: class, score, then corners in the image's own pixels."}
+        },
+        "params": {"score_threshold": 0.5, "max_detections": 300, **STRICT},
+        "nodes": [
+            *_finished_rows(1, 0, {"first_channel": 2, "encoding": "corners"}),
+            *keep(SORTING, classes="classes"),
+        ],
+        "outputs": {"boxes": "kept_boxes", "scores": "kept_scores", "classes": "kept_classes"},
+        "example": example({"rows": [[17, 0.9, 100, 120, 200, 260], [3, 0.1, 0, 0, 50, 50]]}),
     },
     "ssd_detect": {
         "summary": "Boxes and keypoints from an SSD's regressors, scores and anchors. The defaults are BlazeFace's.",
