@@ -31,9 +31,13 @@ SIDE, GREY = 128, 114
 
 
 def scenes():
-    """Photographs that fade into the grey of a letterbox, and so have ever less to find."""
+    """Photographs that fade into the grey of a letterbox, and so have ever less to find.
+
+    Their sides are odd multiples of the input's, so a stretch only picks pixels. An untrained network would make much
+    of the one level by which two libraries' roundings may differ.
+    """
     found = {}
-    for name, size in {"astronaut": (256, 384), "coffee": (600, 400), "chelsea": (128, 128)}.items():
+    for name, size in {"astronaut": (384, 640), "coffee": (640, 384), "chelsea": (128, 128)}.items():
         pixels = np.asarray(Image.fromarray(getattr(data, name)()).resize(size), np.float32)
         for contrast in (0.1, 0.3, 0.4, 0.5, 0.75, 1, 1.5):
             found[f"{name}-{contrast}"] = np.uint8(np.clip(GREY + contrast * (pixels - GREY), 0, 255))

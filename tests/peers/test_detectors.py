@@ -6,6 +6,7 @@ import shutil
 import warnings
 from contextlib import closing
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
@@ -172,6 +173,17 @@ def test_the_objects_that_paddle_finds(zoo_file, name):
             assert are_among(theirs, ours, 5e-3, 0.1).all(), key
             counts.append(len(ours))
     require_none_few_and_many(counts)
+
+
+@pytest.mark.slow
+def test_a_photograph_is_resized_as_paddle_does(zoo_file):
+    noise = np.random.default_rng(0).integers(0, 256, (301, 97, 3), np.uint8)
+    with Client.local(models=zoo_file("paddle-ppyoloe")) as client:
+        stated = client.models()["paddle-ppyoloe"]["predict"]["params"]
+        params = {name: stated[name] for name in ("input_size", "resize", "mean", "std")}
+        found = client.primitive("prepare_image", {"image": noise}, params | {"letterbox": "stretch", "layout": "nhwc"})
+    expected = cv2.resize(noise, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
+    np.testing.assert_allclose(255 * found["output"][0], expected, atol=1.001)
 
 
 @pytest.mark.parametrize("name", cases(["yolo-nas-flat", "yolo-nas-batch"]))
