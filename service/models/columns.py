@@ -58,6 +58,12 @@ class Columns:
         self._traced(tracer := Tracer(), 0, 0)
         return tracer.has_chosen
 
+    @cached_property
+    def slack(self) -> float:
+        """The share of a cell by which a place may be off. A quantiser rounds some of the anchors and not others."""
+        self._traced(tracer := Tracer(), 0, 0)
+        return 1 / 3 if tracer.has_rounded else 1e-3
+
     def probabilities_from(self, first: int) -> int:
         """How many columns in a row are."""
         return len(list(takewhile(lambda column: self.at(column).is_probability, range(first, self.count))))
@@ -78,11 +84,11 @@ class Columns:
             # From one cell to the next on its right.
             if (across := max(steps[:2])) <= 0 or abs(min(steps[:2])) > 1e-3 * across:
                 continue
-            is_corners = all(isclose(steps[axis], steps[axis + 2], abs_tol=1e-3 * across) for axis in (0, 1))
+            is_corners = all(isclose(steps[axis], steps[axis + 2], abs_tol=self.slack * across) for axis in (0, 1))
             # A step of 1 is in cells. Where the size does not move the first two, they are a centre and no corner.
             span = box[2].plus(box[0].scaled(-1))
-            is_centre = not (steps[2] or steps[3]) and not span.terms.keys() < box[2].terms.keys()
-            if 1 <= across < 2 or not (is_corners or is_centre):
+            is_centre = max(map(abs, steps[2:])) < self.slack * across and not span.terms.keys() < box[2].terms.keys()
+            if 1 - self.slack <= across < 2 or not (is_corners or is_centre):
                 return None
             width = span if is_corners else box[2]
             encoding, order = "corners" if is_corners else "center", "xy" if steps[0] > steps[1] else "yx"

@@ -128,7 +128,7 @@ def _task_of(graph: LayerGraph, columns: Columns, first: int, form: BoxForm) -> 
     # A keypoint moves with its cell, as the box does.
     depth = 3 if columns.at(first + 2).kind == "sigmoid" else 2
     step, own = (columns.at(each, 1).constant - columns.at(each).constant for each in (0, first))
-    return ("pose", [rest // depth, depth]) if rest % depth == 0 and abs(own - step) < 1e-3 * step else None
+    return ("pose", [rest // depth, depth]) if rest % depth == 0 and abs(own - step) < columns.slack * step else None
 
 
 def _from_queries(graph: LayerGraph, columns: Columns) -> Reading | None:

@@ -15,6 +15,13 @@ _MAX_STEPS = 400
 # Quantisation is these two, between a scale and a shift that undo each other.
 _NEARLY_IDENTITY = ("round", "clip", "identity")
 _PROBABILITIES = ("sigmoid", "softmax")
+# The scale and the zero point that these find from a tensor's range cancel out, so any number may stand for them.
+_RANGING = ("DynamicQuantizeLinear", "com.microsoft.DynamicQuantizeMatMul")
+_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
+# What is left of a number that is multiplied and divided by a scale in float32, less itself.
+_ROUNDING = 1e-6
+# A quantised softmax may fall short of 1 by a level.
+_LEAST_WHOLE = 0.99
 
 
 class Term(NamedTuple):
@@ -24,6 +31,14 @@ class Term(NamedTuple):
     kind: str
     value: Value
     place: Shape
+
+
+def _added(left: float, right: float) -> float:
+    return 0 if isclose(left, -right, rel_tol=_ROUNDING) else left + right
+
+
+def _is_whole(factor: float) -> bool:
+    return _LEAST_WHOLE < factor < 1.001
 
 
 class Sum(NamedTuple):
@@ -36,8 +51,8 @@ class Sum(NamedTuple):
         return Sum(self.constant * factor, {term: own * factor for term, own in self.terms.items() if factor})
 
     def plus(self, other: "Sum") -> "Sum":
-        terms = {term: self.terms.get(term, 0) + other.terms.get(term, 0) for term in self.terms | other.terms}
-        return Sum(self.constant + other.constant, {term: factor for term, factor in terms.items() if factor})
+        terms = {term: _added(self.terms.get(term, 0), other.terms.get(term, 0)) for term in self.terms | other.terms}
+        return Sum(_added(self.constant, other.constant), {term: factor for term, factor in terms.items() if factor})
 
     @property
     def kinds(self) -> list[str]:
@@ -47,7 +62,7 @@ class Sum(NamedTuple):
     def term(self) -> Term | None:
         """If it is just one."""
         match list(self.terms.items()):
-            case [(term, factor)] if isclose(factor, 1, rel_tol=1e-3) and abs(self.constant) < 1e-3:
+            case [(term, factor)] if _is_whole(factor) and abs(self.constant) < 1e-3:
                 return term
         return None
 
@@ -58,7 +73,7 @@ class Sum(NamedTuple):
     @property
     def is_probability(self) -> bool:
         """Or an average of several, as from an ensemble."""
-        is_average = isclose(sum(self.terms.values()), 1, rel_tol=1e-3) and min(self.terms.values(), default=0) > 0
+        is_average = _is_whole(sum(self.terms.values())) and min(self.terms.values(), default=0) > 0
         return is_average and abs(self.constant) < 1e-3 and {*self.kinds} <= {*_PROBABILITIES}
 
 
@@ -67,17 +82,33 @@ def _within(value: Value, index: Shape) -> Shape:
     return tuple(place % length for place, length in zip(index[len(index) - value.rank :], value.shape, strict=True))
 
 
+def _integer_sums(value: Value) -> Value | None:
+    """Dynamic quantisation scales a product's sums, and adds a convolution's biases, in nodes of their own."""
+
+    def first_of(each: Value, name: str) -> Value | None:
+        is_named = isinstance(each.layer, layers.Chain) and each.layer.functions[0].name == name
+        return each.inputs[0] if is_named and each.inputs[0].shape == each.shape else None
+
+    unbiased = first_of(value, "add") if all(each.is_constant for each in value.inputs[1:]) else None
+    sums = first_of(unbiased or value, "multiply")
+    if sums and sums.operator in (_INTEGER_PRODUCTS[:1] if unbiased else _INTEGER_PRODUCTS):
+        return sums if first_of(sums, "round") else None
+    return None
+
+
 class Tracer:
     """Where the data chooses among rows, it takes `row`, and notes that it has."""
 
     def __init__(self, row: int = 0) -> None:
         self._row, self.steps = row, 0
-        self.has_chosen = False
+        self.has_chosen = self.has_rounded = False
 
     def _source(self, value: Value, index: Shape) -> tuple[Value, Shape] | None:
         """Of an element that is only moved, or that stands for those that it is pooled from."""
         layer, source = value.layer, value.inputs[0]
         match layer:
+            case layers.Chain() if sums := _integer_sums(value):
+                return sums, index
             case layers.Reshaping():
                 flat = np.ravel_multi_index(index, value.shape) if index else 0
                 return source, tuple(map(int, np.unravel_index(flat, source.shape)))
@@ -106,6 +137,7 @@ class Tracer:
         left, right = (other, own) if function.is_reversed else (own, other)
         match function.name:
             case name if name in _NEARLY_IDENTITY:
+                self.has_rounded |= name == "round"
                 return own
             case "add" | "subtract":
                 return left.plus(right.scaled(1 if function.name == "add" else -1))
@@ -127,6 +159,8 @@ class Tracer:
 
     def trace(self, value: Value, index: Shape) -> Sum:
         self.steps += 1
+        if not value.rank and value.operator in _RANGING:
+            return Sum(1, {})
         while value.layer and self.steps < _MAX_STEPS and (source := self._source(value, index)):
             (value, index), self.steps = source, self.steps + 1
         if value.is_constant:

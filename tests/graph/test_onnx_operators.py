@@ -7,6 +7,7 @@ from onnx import helper
 from clserve.errors import ServiceError
 from clserve.graph.onnx.operator import OPERATORS
 from tests.compiler.networks import network_of, run
+from tests.graph.test_onnx_extensions import EXTENSIONS
 from tests.models.building import Builder, answers, assert_close
 
 IMAGES, ROWS = (2, 4, 6, 8), (3, 5)
@@ -142,7 +143,7 @@ def check(harness, folder, shape, make, opset=20, context=""):
 
 
 def test_every_operator_has_a_case():
-    assert OPERATORS.keys() == {*ON_DEVICE, *NEWER, "If", "NonMaxSuppression"}
+    assert OPERATORS.keys() == {*ON_DEVICE, *NEWER, *EXTENSIONS, "If", "NonMaxSuppression"}
 
 
 @pytest.mark.parametrize("name", ON_DEVICE)

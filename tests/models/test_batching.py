@@ -38,6 +38,7 @@ def pooling():
 
 MIXING = {
     "centred": lambda b, x: b.Sub(x, b.ReduceMean(x, [0])),
+    "ranged": lambda b, x: b.DequantizeLinear(*b.DynamicQuantizeLinear(x, outputs=3)),
     "squeezed": lambda b, x: b.Squeeze(x),
     "spread": lambda b, x: b.Sub(x, b.normal(4, 8)),
     "interleaved": lambda b, x: b.Transpose(

@@ -13,13 +13,15 @@ from skimage import data
 
 from clserve import Client
 from tests.devices.stand_ins import INTEGRATED, MALI, pretend
-from tests.models.building import scales_of
+from tests.graph.layer_by_layer import assert_agrees_layer_by_layer
+from tests.models.building import saved, scales_of
 
 with warnings.catch_warnings(action="ignore"):
-    from benchmarks.peers.zoo import EXPORTS
+    from benchmarks.peers.zoo import EXPORTS, QUANTISED, REWRITTEN
 
 # CI takes just these from the newer exporter, which is slow, and leaves out a few large or repeated ones.
 IN_CI = {f"{name}-dynamo" for name in ("mobilenetv3", "vit", "unet", "yolov8n")}
+IN_CI |= {"resnet18-qdq", "yolov8n-int8", "unet-qoperator", "vit-dynamic_extended", "vit-as_vit"}
 LARGE = ("densenet", "swin", "mobilevit_xxs", "yolov6n", "yolov9t", "yolo12n")
 # They choose their best rows themselves, and rounding may swap two that are nearly level.
 CHOOSING = ("rtdetr", "dfine", "yolov10n", "yolo26n")
@@ -50,10 +52,7 @@ def error_of(name, found, expected):
         scales = np.abs(expected[0]).max(axis=0) + 1e-9
         apart = np.abs((found[0][:, None] - expected[0]) / scales).max(axis=2).min(axis=0)
         return np.quantile(apart, 0.97)
-    if "qdq" in name:
-        # Levels are as far apart among small values as among large ones.
-        scales = np.abs(expected).max()
-    elif "yolo" in name and found.ndim == 3:
+    if "yolo" in name and found.ndim == 3:
         # A channel holds one kind: pixels, or scores that may all be small.
         scales = np.hstack([scales_of(part) for part in np.split(expected, [4], axis=1)]).max(axis=2, keepdims=True)
     else:
@@ -61,15 +60,31 @@ def error_of(name, found, expected):
     return (np.abs(found - expected) / scales).max()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE or ("dynamo" in name and name not in IN_CI)))
-        for name in EXPORTS
-    ],
-)
+def marked(name):
+    is_repeated = "dynamo" in name or name in (*QUANTISED, *REWRITTEN)
+    return pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE or (is_repeated and name not in IN_CI)))
+
+
+@pytest.mark.parametrize("name", [marked(name) for name in EXPORTS if name not in QUANTISED])
 def test_agreement(zoo_file, name):
     assert_agrees(zoo_file, name)
+
+
+@pytest.mark.parametrize("name", [marked(name) for name in QUANTISED])
+def test_agreement_layer_by_layer(harness, tmp_path, zoo_file, name):
+    model = onnx.load(zoo_file(name))
+    session = onnxruntime.InferenceSession(zoo_file(name), providers=["CPUExecutionProvider"])
+    for photograph in (data.astronaut(), data.coffee()):
+        assert assert_agrees_layer_by_layer(harness, tmp_path, model, inputs_for(session, photograph)) > 10
+
+
+@pytest.mark.parametrize("name", [marked(name) for name in QUANTISED if name.startswith("yolo")])
+def test_a_quantised_yolo_is_recognised_without_its_metadata(tmp_path, zoo_file, name):
+    model = onnx.load(zoo_file(name))
+    del model.metadata_props[:]
+    with Client.local(models=saved(model, tmp_path / "bare.onnx")) as client:
+        assert client.predict("bare", data.astronaut(), {"input_size": 128}).task == "detect"
+        assert client.models()["bare"]["predict"]["head"] == "yolo_detect"
 
 
 @pytest.mark.parametrize(
@@ -77,7 +92,7 @@ def test_agreement(zoo_file, name):
     [
         pytest.param(name, traits, id=f"{name}-{kind}", marks=[pytest.mark.slow] * ((name, kind) != ("vit", "mali")))
         for name in EXPORTS
-        if "dynamo" not in name
+        if "dynamo" not in name and name not in (*QUANTISED, *REWRITTEN)
         for kind, traits in (("mali", MALI), ("integrated", INTEGRATED))
     ],
 )
@@ -101,12 +116,11 @@ def in_float64(file, inputs):
 def assert_agrees(zoo_file, name):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    if "qdq" in name:
-        # Otherwise it would use integer kernels, which round their sums in other ways.
+    if name in REWRITTEN:
+        # Otherwise it would quantise the activations of a product with weights in blocks.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session, firsts = onnxruntime.InferenceSession(zoo_file(name), options, ["CPUExecutionProvider"]), []
-    # A value within rounding of a tie may land on the next level.
-    tolerance = 0.08 if "qdq" in name else 1e-3 if "detr" in name or "dfine" in name else 2e-4
+    tolerance = 1e-3 if "detr" in name or "dfine" in name else 2e-4
     with Client.local(models=zoo_file(name)) as client:
         for photograph in (data.astronaut(), data.coffee()):
             inputs = inputs_for(session, photograph)

@@ -17,6 +17,7 @@ import numpy as np
 from ...errors import SetupError, clipped
 from ...tensor import DTYPES, MAX_RANK, Array, TensorSpec, as_bytes
 from ..values import Value, constant
+from .four_bits import store_four_bits_as_bytes
 from .operator import Branch, OnnxNode
 from .types import COMPUTED_TYPES, STORED_TYPES
 
@@ -196,6 +197,7 @@ def _require_few_nodes(model: "onnx.ModelProto") -> None:
 
 def _read(model: "onnx.ModelProto", reader: "_Weights") -> OnnxFile:
     graph, opset = model.graph, _opset(model)
+    store_four_bits_as_bytes(graph, _every_node(graph.node))
     whole = _graph(graph, opset, reader)
     inputs = {each.name: _port(each) for each in graph.input if each.name not in whole.weights}
     outputs = {each.name: _port(each) for each in graph.output}

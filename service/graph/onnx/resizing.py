@@ -99,6 +99,10 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
+    stored = source.spec.dtype
+    if stored in ("int8", "uint8") and mode != "cubic" and not antialias:
+        # The cast back truncates, as ONNX Runtime does with levels.
+        source = cast(source, "float32")
     rule, shape, dtype = coordinate_transformation_mode, np.array(source.shape), source.spec.dtype
     require(mode == "nearest" or "float" in dtype, f"only floats can be resized in the mode {mode}, and it has {dtype}")
     named = [axis_of(axis, source.rank) for axis in axes or range(source.rank)]
@@ -140,7 +144,7 @@ def resize(
     for axis, each in positions.items() if rule == "tf_crop_and_resize" else ():
         is_inside = _along(axis, source.rank, (each >= 0) & (each <= shape[axis] - 1))
         value = where(is_inside, value, cast(constant(np.float32(extrapolation_value)), dtype))
-    return value
+    return cast(value, stored)
 
 
 @operator("GridSample", variables=2, mode=_TAPS, padding_mode=get_args(Outside))

@@ -20,3 +20,5 @@ STORED_TYPES = {
 }
 # Inside a network, narrower floats are computed as float32.
 COMPUTED_TYPES = {dtype: dtype for dtype in DTYPES} | {"float16": "float32", "bfloat16": "float32"}
+# The least and the greatest level of uint4 and int4. Inside a network, both are held as int8.
+FOUR_BIT_RANGES = {21: (0, 15), 22: (-8, 7)}

@@ -27,9 +27,9 @@ from ..layers import CHANNELS_FIRST, Convolving, Pooling, require
 from ..values import Value, apply
 from .operator import Lengths, OnnxNode, operator
 
-_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 # The attributes that `_window` and `_size_of` read from the node.
-_WINDOW = ("dilations", "kernel_shape", "pads", "strides")
+WINDOW_ATTRIBUTES = ("dilations", "kernel_shape", "pads", "strides")
 # Kernels find positions with 32 bits.
 _MAX_REACH = 2**15
 
@@ -107,7 +107,7 @@ def _convolved(images: Value, weights: Value, biases: Value | None, window: Wind
     return binary("add", sums, reshape(biases, (channels, 1, 1))) if biases else sums
 
 
-@operator("Conv", variables=3, auto_pad=_AUTO_PADS, also=_WINDOW)
+@operator("Conv", variables=3, auto_pad=AUTO_PADS, also=WINDOW_ATTRIBUTES)
 def conv(node: OnnxNode, source: Value, weights: Value, biases: Value | None = None, *, group: int = 1) -> Value:
     images = _as_images(source)
     window = _auto_padded(node, _window(node, source, _size_of(node, weights)), images)
@@ -128,7 +128,7 @@ def _by_phase(weights: Value, window: Window, groups: int) -> Value:
     return reshape(turned, (prod(turned.shape[:4]), *turned.shape[4:]))
 
 
-@operator("ConvTranspose", variables=3, auto_pad=_AUTO_PADS, also=_WINDOW)
+@operator("ConvTranspose", variables=3, auto_pad=AUTO_PADS, also=WINDOW_ATTRIBUTES)
 def conv_transpose(
     node: OnnxNode,
     source: Value,
@@ -165,7 +165,7 @@ def conv_transpose(
     return _like(source, take(transpose(pixels, CHANNELS_FIRST), kept))
 
 
-@operator("MaxPool", "AveragePool", auto_pad=_AUTO_PADS, also=(*_WINDOW, "storage_order"))
+@operator("MaxPool", "AveragePool", auto_pad=AUTO_PADS, also=(*WINDOW_ATTRIBUTES, "storage_order"))
 def pool(
     node: OnnxNode, source: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0
 ) -> Value:
