@@ -66,7 +66,7 @@ def _prefers_png(accepted: bytes) -> bool:
 
 
 def _working_bytes(prediction: Prediction, call: Call) -> int:
-    return sum(call.compilation.schedule.memory[1:]) + prediction.step.host_bytes
+    return call.working_bytes + prediction.step.host_bytes
 
 
 def _picture_reply(reply: Mapping[str, Any], wants_png: bool) -> Response:

@@ -64,6 +64,10 @@ class RequestContext:
         """For any thread."""
         return self._connection is not None and self._connection.lost
 
+    @property
+    def held_bytes(self) -> int:
+        return self._ticket.size
+
     async def hold(self, size: int, seconds_left: float | None = None) -> None:
         self._ticket.owner = self.owner
         await self._admission.hold(self._ticket, size, seconds_left, not self.unread)

@@ -93,19 +93,26 @@ class RunHandler(ABC):
         self, context: RequestContext, body: Body, parsed: Parsed, call: Call, more: int = 0
     ) -> dict[str, Array]:
         """`more` is the memory that the reply will need beyond its tensors'."""
-        _, intermediates, outputs = call.compilation.schedule.memory
         await body.finish_if_short()
-        await context.hold(
-            body.held_bytes + parsed.request.nbytes + intermediates + outputs + more, call.seconds_left()
-        )
+        await context.hold(body.held_bytes + parsed.request.nbytes + call.working_bytes + more, call.seconds_left())
         arrays = {name: await call.engine.stage(spec) for name, spec in parsed.request.specs.items()}
         await body.read_tensors(parsed.located.in_binary, arrays)
         if parsed.located.in_json:
             await self._state.host.with_json(context.owner, body.json_bytes, lambda: parsed.read_json_tensors(arrays))
         return arrays
 
-    async def _execute(self, context: RequestContext, call: Call, arrays: dict[str, Array]) -> Result:
-        result = await self._state.service.run(call, arrays)
+    async def _execute(
+        self, context: RequestContext, call: Call, arrays: dict[str, Array], more: Callable[[Call], int] = lambda _: 0
+    ) -> Result:
+        """`more` is as for `_receive`, of a part after a cut."""
+        others = context.held_bytes - call.working_bytes
+
+        async def admit(part: Call) -> None:
+            size = others + part.request.nbytes + part.working_bytes + more(part)
+            if size > context.held_bytes:
+                await context.hold(size, part.seconds_left())
+
+        result = await self._state.service.run(call, arrays, admit)
         context.timing = result.report["timing"]
         return result
 

@@ -97,7 +97,8 @@ class _Lowering:
         node = node._replace(reads={name: node.reads.get(name, f"{node.name}{name}") for name in cut.inputs})
         read = (*(value for each in (node, *later) for value in each.reads.values()), *graph.outputs.values())
         kept = {value: value for value in read if value in self.values and value not in graph.constants}
-        rest = Rest(Graph((node, *later), graph.outputs, graph.constants, {}, graph.primitive), cut, tuple(kept))
+        left = Graph((node, *later), graph.outputs, graph.constants, {}, graph.primitive)
+        rest = Rest(left, cut, tuple(kept), not self.rows.keys().isdisjoint(kept))
         return rest, kept | {name: f"{node.name}{name}" for name in cut.questions}
 
     def _lowered(self, node: Node, specs: Specs) -> Names | _Value:
@@ -197,8 +198,11 @@ def lower(
 
 
 def outline(graph: Graph, specs: Specs) -> Program:
-    """To check a graph or to describe it, with no device."""
-    return lower(graph, specs, outlines=True)
+    """To describe a graph with no device. Where a guess does not fit, which is no fault, it ends at the first cut."""
+    try:
+        return lower(graph, specs, outlines=True)
+    except ServiceError:
+        return lower(graph, specs)
 
 
 def lower_primitive(

@@ -34,8 +34,8 @@ class _Lowering:
         self._count = next((given[rows_of(name)] for name in steps.graph.inputs if rows_of(name) in given), None)
         # The buffer of the count that each primitive writes.
         self._written_counts: dict[Value, str] = {}
-        # The buffer in which each assertion leaves what it finds.
-        self._findings: dict[Value, str] = {}
+        # The buffers in which assertions leave what they find, for the values that they check and any views of those.
+        self._findings: dict[Value, tuple[str, ...]] = {}
 
     def _join(self, value: Value, target: Location) -> None:
         steps = self._steps
@@ -64,12 +64,13 @@ class _Lowering:
     def add(self, value: Value) -> None:
         steps = self._steps
         layer, first, steps.layer = value.layer, value.inputs[0], value.name or "cast"
-        steps.checked_by = tuple([self._findings[each] for each in value.inputs if each in self._findings])
+        steps.checked_by = tuple([name for each in value.inputs for name in self._findings.get(each, ())])
         if isinstance(layer, layers.ViewLayer):
             source = steps.read(first)
             if (layout := layer.view(source.layout)) is None:
                 source = steps.dense(first, steps.graph.orders.get(value, tuple(range(first.rank))))
             steps.located[value] = Location(source.buffer, layout or layer.view(source.layout) or source.layout)
+            self._findings[value] = steps.checked_by
             if isinstance(layer, typed_layers.Asserting):
                 self._assertion(value, layer)
         elif isinstance(layer, typed_layers.Calling):
@@ -159,7 +160,7 @@ class _Lowering:
         if len(source.layout.view.axes) > OUTER_AXES:
             source = steps.rows(value)
         target = steps.new(findings_for(value.spec.size))
-        self._findings[value] = target.buffer
+        self._findings[value] += (target.buffer,)
         operation = RangeCheck(source.layout, target.layout, layer.domain, layer.rows)
         steps.step(operation, (source.buffer, layer.rows and self._count), target, GENERAL)
         steps.builder.steps[-1] = steps.builder.steps[-1]._replace(assertion=layer)

@@ -16,6 +16,14 @@ class Rest:
     cut: Cut
     # The program's outputs that stay on the device, as the inputs of this graph.
     kept: tuple[str, ...]
+    # Whether any of those has rows that an earlier node counted. Their number is then a part of its shape.
+    keeps_counted_rows: bool
+
+    @property
+    def has_many_plans(self) -> bool:
+        """Each iteration of a loop has its own."""
+        has_few_answers = all(each.has_few_answers for each in self.cut.questions.values())
+        return self.keeps_counted_rows or self.cut.translation.iterations > 0 or not has_few_answers
 
     def answers(self, outputs: Arrays) -> tuple[bytes, ...]:
         return tuple([question.answer(outputs[name]) for name, question in self.cut.questions.items()])
@@ -34,9 +42,7 @@ class Remainder(Source):
             earlier.scalars,
             earlier.edges,
         )
-        self.is_one_of_many = earlier.is_one_of_many or not all(
-            each.has_few_answers for each in rest.cut.questions.values()
-        )
+        self.is_one_of_many = earlier.is_one_of_many or rest.has_many_plans
 
     def graph(self, params: Params, inputs: Collection[str]) -> Graph:
         first, *others = self._rest.graph.nodes

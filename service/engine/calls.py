@@ -53,6 +53,11 @@ class Call(NamedTuple):
             self.booking.ms = 0
 
     @property
+    def working_bytes(self) -> int:
+        """Of its intermediate results and its outputs."""
+        return sum(self.compilation.schedule.memory[1:])
+
+    @property
     def is_batchable(self) -> bool:
         options = self.request.options
         is_plain = not (self.request.refs or options.keep or options.profile or options.explain)
@@ -96,11 +101,8 @@ class Interrupted(Result):
         assert program.rest is not None
         found, kept = outputs_of(program, {name: name for name in program.rest.kept}, outcome)
         source = Remainder(request.source, program.rest, program.rest.answers(cast(Arrays, found)))
-        options = request.options
-        if options.timeout_ms is not None:
-            options = options.model_copy(update={"timeout_ms": None})
-        interrupted = cls({}, report)
-        interrupted.request = Request(source, request.params, options, {name: spec for name, (spec, _) in kept.items()})
+        interrupted, specs = cls({}, report), {name: spec for name, (spec, _) in kept.items()}
+        interrupted.request = Request(source, request.params, request.options, specs)
         interrupted.blocks = {name: block for name, (_, block) in kept.items()}
         return interrupted
 
@@ -110,7 +112,18 @@ def joined_reports(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict
     timing = earlier["timing"] | {"total_ms": later["timing"]["total_ms"]}
     timing |= {stage: timing[stage] + later["timing"][stage] for stage in _SUMMED_STAGES}
     lists = {key: [*earlier.get(key, ()), *later[key]] for key in later.keys() & {*NOTICES, "kernels"}}
-    return {**earlier, **lists, "timing": timing}
+    explanation = _joined_explanations(earlier, later) if "plan" in earlier and "plan" in later else {}
+    return {**earlier, **lists, **explanation, "timing": timing}
+
+
+def _joined_explanations(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """The memory is that of the run which takes the most."""
+    plans, before = (earlier["plan"], later["plan"]), len(earlier["plan"]["launches"])
+    lists = {key: [*plans[0][key], *plans[1][key]] for key in ("launches", "dropped")}
+    return {
+        "selection": earlier["selection"] + [each | {"launch": before + each["launch"]} for each in later["selection"]],
+        "plan": max(plans, key=lambda plan: plan["peak_bytes"]) | lists,
+    }
 
 
 def outputs_of(

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
-from ..compiler.lower import outline
+from ..compiler.lower import lower
 from ..compiler.network import Network
 from ..disk_cache import DiskCache
 from ..errors import Code, ServiceError, SetupError, as_setup_error, clipped, invalid, unknown_name
@@ -255,7 +255,7 @@ class Catalogue:
         """Checks its shapes too, where it says what they are and its models are loaded."""
         pipeline = Pipeline(description, self._served_networks() if networks is None else networks)
         if (fixed := pipeline.fixed_inputs()) is not None and not pipeline.unloaded_models({}):
-            outline(pipeline.graph({}, fixed), fixed)
+            lower(pipeline.graph({}, fixed), fixed)
         return pipeline
 
     def read_file(self, path: Path) -> Pipeline:
@@ -268,7 +268,7 @@ class Catalogue:
                     return pipeline
                 graph = pipeline.graph(request.params, {**request.specs, **request.refs})
                 if not request.refs:
-                    outline(graph, request.specs)
+                    lower(graph, request.specs)
         return pipeline
 
     def set_pipeline(self, name: str, entry: PipelineEntry | None) -> None:

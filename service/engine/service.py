@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
@@ -180,14 +180,16 @@ class Service:
             return call if is_alone else call and self._scheduler.booked(call, ms)
         raise refusals[0]
 
-    async def run(self, call: Call, inputs: Arrays) -> Result:
-        """The caller gives up those of the inputs that it staged."""
+    async def run(self, call: Call, inputs: Arrays, admit: Callable[[Call], Awaitable[None]] | None = None) -> Result:
+        """The caller gives up those of the inputs that it staged. `admit` finds room for each part after a cut."""
         with self._queued(call.owner):
             try:
                 result = await call.engine.run(call, inputs, self.queue_depth == 1)
                 while isinstance(result, Interrupted):
                     later = _resumed(call, result, False) or await asyncio.to_thread(_resumed, call, result, True)
                     assert later is not None
+                    if admit:
+                        await admit(later)
                     result = _continued(result, later, await call.engine.run(later, {}, self.queue_depth == 1))
                 return result
             finally:

@@ -38,7 +38,8 @@ def signature_of(source: Source, example: object) -> Signature:
     for graph, specs in _trials(source, example):
         with suppress(ServiceError):
             is_cut = fixed and lower(graph, specs).rest is not None
-            for name, (_, spec, rows) in outline(graph, specs).outputs.items():
+            program = outline(graph, specs)
+            for name, (_, spec, rows) in () if program.rest else program.outputs.items():
                 free = TensorSpec(spec.dtype, (-1,) * len(spec.shape))
                 outputs[name] = free if is_cut or not fixed else spec.with_rows(-1) if rows else spec
             ranks = {port_of(name): len(spec.shape) for name, spec in specs.items()}

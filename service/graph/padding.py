@@ -13,7 +13,7 @@ import numpy as np
 
 from ..tensor import Array, Shape
 from . import layers, typed_layers
-from .expressions import binary, cast, compared, filled, places, reshape, take, where
+from .expressions import binary, cast, compared, filled, join, places, reshape, take, where
 from .lengths import Arithmetic, Count, Entry, Length, Lengths, as_entries, as_scalar, as_tensor, capacity_of
 from .questions import UnansweredError
 from .values import Value, apply, constant
@@ -128,6 +128,13 @@ class Padding:
         """The result of a primitive that writes a count."""
         count = cast(reshape(take(apply(typed_layers.Counting(), rows), {0: range(1)}), ()), "int64")
         return self.marked(rows, [Length(Count(count, rows.shape[0])), *rows.shape[1:]], limit)
+
+    def joined(self, parts: Sequence[Value], axis: int) -> Value:
+        """Of a count that is still being made, for which nothing can wait. The parts have the same lengths."""
+        if (whole := join(parts, axis)).layer and parts[0] in self.lengths:
+            self.lengths[whole] = self.lengths[parts[0]]
+            self._followed.add(whole)
+        return whole
 
     def filled_past(self, value: Value, axes: Iterable[int], number: float) -> Value:
         """With a number in the places past the end of these axes, which are then in use to their capacity."""

@@ -164,6 +164,7 @@ class Counting(MovingLayer):
     """The count that a `Calling` writes beside its rows."""
 
     writes_whole = True
+    folds = False
 
     def infer(self, rows: TensorSpec) -> TensorSpec:
         return COUNT_SPEC

@@ -14,10 +14,13 @@ import pytest
 
 from clserve import Client, ServiceError, SetupError
 from clserve.engine.requests import NO_OPTIONS, Options, Request
+from clserve.graph.nodes import SingleNode
 from clserve.runtime.context import DeviceContext
 from clserve.runtime.devices import matching_devices
 from clserve.settings import DeviceSettings
 from clserve.tensor import TensorSpec
+from tests.compiler.networks import network_of, specs_of
+from tests.graph.test_varying_shapes import inputs_with, model_of, rows
 from tests.models import building
 
 DATA = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -171,3 +174,14 @@ def test_gpus_takes_each_gpu_once(context):
     assert [each.index for each in matching_devices("gpus", devices)] == [2, 3, 4]
     with pytest.raises(SetupError, match="vendor's OpenCL driver"):
         matching_devices("gpus", [cpu])
+
+
+def test_every_part_of_a_cut_network_runs_where_the_first_did(both, service, tmp_path):
+    model = model_of(lambda b, x, keep: b.Softmax(rows(b, x, keep), axis=0), inputs := inputs_with(4))
+    request = Request(SingleNode(network_of(model, tmp_path)), {}, NO_OPTIONS, specs_of(inputs))
+    for engine in service.engines:
+        before = [len(each.executables) for each in service.engines]
+        found = service.run_here(service.accept(request._replace(engine=engine), perf_counter()), inputs).outputs
+        building.assert_close(found, building.answers(model, inputs))
+        added = [len(each.executables) - count for each, count in zip(service.engines, before, strict=True)]
+        assert added == [2 * (each is engine) for each in service.engines]

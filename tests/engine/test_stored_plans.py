@@ -22,6 +22,7 @@ from clserve.kernels.selector import Candidate
 from clserve.kernels.variant import Variant
 from clserve.plain_data import as_json, from_json
 from clserve.plan import ANY_DEVICE
+from tests.graph.test_varying_shapes import inputs_with, model_of, rows
 from tests.models import building
 from tests.models.building import Builder, photograph, saved
 
@@ -101,6 +102,27 @@ def test_a_stored_plan_still_checks_indices(plans, models):
         client.model("table", {"rows": np.array([0, 4])})
     with without_a_compiler(), opened(models) as client, pytest.raises(ServiceError, match="at entry 1"):
         client.model("table", {"rows": np.array([0, 5])})
+
+
+def test_a_stored_plan_has_counts_and_a_cut_network_is_planned_again(plans, models):
+    made = {
+        "uncut": model_of(lambda b, x, keep: b.Gather(rows(b, x, keep), [-2]), inputs_with(4)),
+        "cut": model_of(lambda b, x, keep: b.Transpose(rows(b, x, keep)), inputs_with(4)),
+    }
+    for name, model in made.items():
+        saved(model, models / f"{name}.onnx")
+    for guard, name in (
+        (nullcontext, "uncut"),
+        (nullcontext, "cut"),
+        (nullcontext, "cut"),
+        (without_a_compiler, "uncut"),
+    ):
+        with guard(), opened(models / f"{name}.onnx") as client:
+            building.assert_close(
+                client.model(name, inputs_with(4)).outputs, building.answers(made[name], inputs_with(4))
+            )
+    with without_a_compiler(), opened(models / "uncut.onnx") as client, pytest.raises(ServiceError, match="outside"):
+        client.model("uncut", inputs_with(1))
 
 
 def damage(path, kind):

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from cachetools import LRUCache
 
+from ...engine.calls import Call
 from ...engine.entries import ModelEntry
 from ...engine.predictions import Prediction, Reply
 from ...errors import Code, ServiceError
@@ -119,7 +120,11 @@ class Detectors:
             await admission.hold(ticket, tensor.nbytes + sum(call.compilation.schedule.memory))
             staged = await call.engine.stage(spec)
             np.copyto(staged, tensor)
-            reply = prediction.after(await service.run(call, {IMAGE: staged, **prediction.step.arrays}))
+
+            async def admit(part: Call) -> None:
+                await admission.hold(ticket, max(ticket.size, tensor.nbytes + part.request.nbytes + part.working_bytes))
+
+            reply = prediction.after(await service.run(call, {IMAGE: staged, **prediction.step.arrays}, admit))
             assert not isinstance(reply, Prediction)
             return reply
         finally:

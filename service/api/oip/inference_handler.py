@@ -69,7 +69,7 @@ class InferenceHandler(RunHandler):
         arrays = await self._receive(context, body, inference.parsed, call, _reply_bytes(inference, call, coding))
         if sources:
             await self._state.host.run(context.owner, lambda: _fetch(sources, arrays), shared <= _INLINE_COPY_BYTES)
-        result = await self._execute(context, call, arrays)
+        result = await self._execute(context, call, arrays, lambda part: _reply_bytes(inference, part, coding))
         outputs = cast(Arrays, result.outputs)
         if targets:
             size = sum(outputs[name].nbytes for name in targets)

@@ -96,4 +96,4 @@ def non_max_suppression(
         rules = [("divide", group, classes), ("modulo", group, classes), ("modulo", kept, count)]
         columns = [binary(name, value, number_like(value, number)) for name, value, number in rules]
     columns = [padding.marked(each, shape, limit) for each, limit in zip(columns, (None, None, length), strict=True)]
-    return padding.followed(join(columns, 1), columns)
+    return padding.joined(columns, 1)

@@ -63,6 +63,10 @@ def squeeze(padding: Padding, node: OnnxNode, value: Value, axes: Value | None =
 @padded_operator("Reshape")
 def reshape_to(padding: Padding, node: OnnxNode, value: Value, shape: Value) -> Results:
     stated = lengths_in(padding, shape)
+    if -1 in stated and not node.attributes.get("allowzero"):
+        # A count of 0 stands for the input's own length on that axis, and the -1 then makes the result empty.
+        own = dict(enumerate(padding.of(value)))
+        require_apart(all(own.get(axis) for axis, each in enumerate(stated) if isinstance(each, Length)))
     (result,) = followed(padding, node, value, at_capacity(stated))
     for axis, (wanted, found) in enumerate(zip(stated, padding.shape_of(result), strict=True)):
         require_apart(wanted in (-1, found) or (wanted == 0 and found == padding.shape_of(value)[axis]))

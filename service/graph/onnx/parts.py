@@ -17,6 +17,8 @@ from .translation import Folds, Translation
 
 # What an outline takes a count to be, where it needs the number. With 1, an axis might be squeezed away.
 _GUESSED_COUNT = 2
+# The elements of a value that is worked out for a guess.
+_MOST_GUESSED = 64
 
 
 class Cut(NamedTuple):
@@ -92,17 +94,18 @@ def part_of(file: OnnxFile, translation: Translation, inputs: Mapping[str, Value
     return Part(graph, Cut(asked, translation.changed(stand_ins, later), kept, number + 1))
 
 
-def _guess(value: Value, counts: Mapping[Value, int], known: dict[Value, Array]) -> Array:
+def _guess(value: Value, counts: Mapping[Value, int]) -> Array:
     """Its elements if every count were at its capacity, and all else that the data decides were 1."""
-    if value not in known:
-        is_computed = value.layer and value.layer.folds and all(each.spec.size <= 64 for each in value.inputs)
-        if value.is_constant or value in counts:
-            known[value] = value.known if value.is_constant else np.array(counts[value])
-        elif value.layer and is_computed and "float" not in value.inputs[0].spec.dtype:
-            known[value] = np.asarray(value.layer.define(*(_guess(each, counts, known) for each in value.inputs)))
-        else:
-            known[value] = np.ones(value.shape, DTYPES[value.spec.dtype])
-    return known[value]
+    known = {each: np.array(number) for each, number in counts.items()}
+
+    def elements(each: Value) -> Array:
+        return each.known if each.is_constant else known.get(each, np.ones(each.shape, DTYPES[each.spec.dtype]))
+
+    for each in LayerGraph({}, {"": value}).layers():
+        is_small = all(own.spec.size <= _MOST_GUESSED for own in (each, *each.inputs))
+        if each.layer and each.layer.folds and is_small and "float" not in each.inputs[0].spec.dtype:
+            known.setdefault(each, np.asarray(each.layer.define(*map(elements, each.inputs))))
+    return elements(value)
 
 
 def _guesses(translation: Translation, questions: Iterable[Question]) -> dict[Question, Array]:
@@ -113,7 +116,7 @@ def _guesses(translation: Translation, questions: Iterable[Question]) -> dict[Qu
         answers[each] = np.array(each.capacity if each.kind == "capacity" else min(each.capacity, _GUESSED_COUNT))
         if each.kind == "elements":
             is_condition = translation.iterations > _GUESSED_COUNT and each.value.spec.dtype == "bool"
-            answers[each] = np.zeros(each.value.shape, bool) if is_condition else _guess(each.value, counts, {})
+            answers[each] = np.zeros(each.value.shape, bool) if is_condition else _guess(each.value, counts)
     return answers
 
 

@@ -60,7 +60,7 @@ def nonzero(padding: Padding, node: OnnxNode, value: Value) -> Value:
         if not flat.is_constant:
             row = padding.marked(row, [1, *padding.of(flat)], lengths[axis] if lengths else None)
         rows.append(row)
-    return padding.followed(join(rows, 0), rows)
+    return padding.joined(rows, 0)
 
 
 @source_operator("Compress", "axis")
