@@ -29,7 +29,7 @@ from tests.graph.test_varying_shapes import COUNTS, ROWS, inputs_with, model_of,
 from tests.graph.varying_networks import looped
 from tests.models.building import answers, assert_close, saved
 from tests.oip.clients import address, inputs_of
-from tests.serving import COMMAND, running_server, tensor
+from tests.serving import COMMAND, running_server, tensor, wait_until
 
 SPREAD = np.linspace(1, 2, 1000, dtype=np.float32)
 
@@ -204,6 +204,33 @@ def test_a_pipeline_has_nodes_before_between_and_after_the_cuts(remote):
         expected = {"both": both, "found": np.int64(found), "x": inputs["x"], "positive": first["y2"]}
         given = inputs | {"boxes": boxes, "scores": np.float32([0, 0.3, 0.9])}
         assert_close(arrays_of(remote.pipeline(CHAIN, given, {"least": least}), expected), expected)
+
+
+def test_counted_rows_cannot_feed_it(remote):
+    nodes = [
+        {"name": "first", "model": "uncut", "inputs": {"x": "x", "keep": "keep"}},
+        {"name": "column", "primitive": "strided_slice", "inputs": {"data": "first"}, "params": {"index": ":, 0"}},
+        {"name": "truths", "primitive": "cast", "inputs": {"data": "column"}, "params": {"dtype": "bool"}},
+        {"name": "second", "model": "backwards", "inputs": {"x": "first", "keep": "truths"}},
+    ]
+    described = {"inputs": {"x": None, "keep": None}, "nodes": nodes, "outputs": {"y": "second.y0"}}
+    with pytest.raises(ServiceError, match=r"Node 'second'.*Compress"):
+        remote.pipeline(described, inputs_with(4))
+
+
+def test_a_request_in_a_loop_outlives_its_model(served, remote):
+    assert served.http.put("/v1/models/doomed", content=MODELS["counting"].SerializeToString()).is_success
+
+    def plans():
+        return remote.health()["cache"]["plans"]
+
+    before = plans()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(remote.model, "doomed", {"x": np.array(200, np.float32)})
+        wait_until(lambda: plans() > before + 2)
+        assert served.http.delete("/v1/models/doomed").is_success
+        assert running.result()["y0"] == 0
+    assert plans() < before
 
 
 def test_a_shape_that_a_request_gives_is_checked(remote):

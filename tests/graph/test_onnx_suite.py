@@ -14,6 +14,8 @@ from tests.compiler.networks import network_of, run
 TYPES = {getattr(onnx.TensorProto, name) for name in ["FLOAT", "FLOAT16", "BOOL"]} | {
     getattr(onnx.TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
+# Only weights may have these.
+FOUR_BITS = {onnx.TensorProto.INT4, onnx.TensorProto.UINT4}
 # Caches, windows and the scores as an output are for language models.
 NOT_FOR_VISION = ("past", "nonpad", "padded_kv", "window", "qk_matmul")
 # By the words that each refusal must have. A case that comes to pass is taken off.
@@ -62,6 +64,10 @@ def operators_of(graph):
     return {node.domain + node.op_type for node in graph.node}.union(*inner)
 
 
+def types_of(ports):
+    return {port.type.tensor_type.elem_type for port in ports}
+
+
 @cache
 def cases():
     with warnings.catch_warnings(action="ignore"):
@@ -72,9 +78,8 @@ def cases():
         case
         for case in every
         if operators_of(case.model.graph) <= OPERATORS.keys()
-        and all(
-            port.type.tensor_type.elem_type in TYPES for port in (*case.model.graph.input, *case.model.graph.output)
-        )
+        and types_of(case.model.graph.input) <= TYPES | (FOUR_BITS if "dequantize" in case.name else set())
+        and types_of(case.model.graph.output) <= TYPES
         and not ("attention" in case.name and any(word in case.name for word in NOT_FOR_VISION))
     ]
 
@@ -88,7 +93,7 @@ def with_constants(case):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     inputs = {port.name: as_array(each) for port, each in zip(model.graph.input, case.data_sets[0][0], strict=True)}
-    needed = set()
+    needed = {port.name for port in model.graph.input if types_of([port]) <= FOUR_BITS}
     for node in reversed(model.graph.node):
         if node.op_type == "If" and not needed.isdisjoint(node.output):
             needed.update(
@@ -125,4 +130,4 @@ def test_none_is_wrong_and_just_the_known_ones_are_refused(harness, tmp_path):
     assert refusals.keys() == expected.keys()
     assert not {name: refusals[name] for name, words in expected.items() if words not in refusals[name]}
     # Cases are chosen by the operators that clserve has, so losing an operator would lose its cases quietly.
-    assert len(cases()) >= 1257
+    assert len(cases()) >= 1259
