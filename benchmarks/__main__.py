@@ -27,6 +27,7 @@ for name, module, flags in (
     ("jobs", "jobs", []),
     ("service", "service", []),
     ("tasks", "tasks", []),
+    ("exports", "exports", []),
     ("cameras", "cameras", []),
     ("resident", "resident", []),
     ("detection", "detection", []),

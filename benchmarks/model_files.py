@@ -13,7 +13,7 @@ PHOTOGRAPHS = data.astronaut, data.coffee, data.chelsea, data.rocket
 
 
 def model(options: argparse.Namespace, name: str, collection: str = "networks") -> Path:
-    """Exported if it is not there yet. The collection is `networks`, `zoo` or `larger`."""
+    """Exported if it is not there yet. The collection is a module in peers/."""
     folder = options.models / collection
     if not (path := folder / name / f"{name}.onnx").exists():
         command = [options.peer_python, "-m", f"benchmarks.peers.{collection}", folder, name]

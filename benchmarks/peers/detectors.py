@@ -138,8 +138,15 @@ EXPORTS = {
 }
 
 
+# For benchmarks.
+_FULL_SIZE = {
+    "yolo11n-640": partial(export_yolo, "yolo11n"),
+    "yolo11n-nms-640": partial(export_yolo, "yolo11n", nms=True, iou=0.45),
+}
+
+
 def file_of(name, folder):
-    return exported(name, folder, EXPORTS[name])
+    return exported(name, folder, (EXPORTS | _FULL_SIZE)[name])
 
 
 if __name__ == "__main__":

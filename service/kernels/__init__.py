@@ -14,6 +14,7 @@ from .detection.decode_boxes import DecodeBoxes
 from .detection.decode_faces import DecodeFaces
 from .detection.gather import Gather
 from .detection.gather_channels import GatherChannels
+from .detection.heatmap_peaks import HeatmapPeaks
 from .detection.nms import Nms
 from .detection.nonzero import NonZero
 from .detection.pad_rows import PadRows
@@ -79,6 +80,7 @@ INTERNAL: dict[str, Primitive[Any]] = {
         Opacities(),
         CutPiece(),
         BlendPiece(),
+        HeatmapPeaks(),
         NonZero(),
         PastePatches(),
     )

@@ -16,6 +16,7 @@ from .image_input import TARGET_SIZES
 from .metadata import Metadata
 from .paddle import PADDLE_FILES, PADDLE_HEAD, is_paddle_detector
 from .preparation import IMAGENET, PRESETS
+from .torchvision import torchvision_head, torchvision_preparation
 from .tracing import convolutions
 from .wiring import MOST_FINISHED_ROWS
 
@@ -188,8 +189,8 @@ def _yolo_nas(graph: LayerGraph) -> Reading | None:
     return None
 
 
-def from_structure(graph: LayerGraph, size: Shape) -> Reading:
-    """`size` is the input's."""
+def from_structure(graph: LayerGraph, size: Shape, is_free: bool) -> Reading:
+    """`size` is the input's, which `is_free` to have another."""
     outputs, heads = graph.outputs, _of_rank(graph, 3)
     if head := face_head(graph, size):
         return Reading(head)
@@ -202,6 +203,8 @@ def from_structure(graph: LayerGraph, size: Shape) -> Reading:
         return Reading(PADDLE_HEAD, unprepared=UnstatedError(cause, line))
     if reading := _yolo_nas(graph):
         return reading
+    if whole := torchvision_head(graph):
+        return Reading(whole[0], torchvision_preparation(graph, is_free), whole[1])
     if outputs.keys() == {"labels", "boxes", "scores"} and TARGET_SIZES in graph.inputs:
         if any(each.inputs[1].shape[2] >= _LEAST_PATCH for each in convolutions(graph)):
             cause = "It is exported as D-FINE is, but has a vision transformer, whose images may be normalised."

@@ -185,7 +185,7 @@ class Predictor:
         elif by_class:
             table = _table(by_class, usual)
         thresholds = _table({}, usual) if table is None else table
-        request = TaskRequest(self.processing.labels, sides, thresholds, own, worked_out)
+        request = TaskRequest(self.processing.labels, sides, thresholds, own, worked_out, self.processing.head)
         read: Read = partial(task.read, request)
         graph = self.graph
         if task.finds_boxes:

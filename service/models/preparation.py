@@ -39,7 +39,8 @@ class _Named(Model):
 def preset_for_own_scaling(graph: LayerGraph) -> str | None:
     """If a network scales its pixels itself, the one that it seems to expect."""
     gain, offset = input_arithmetic(graph)
-    return "raw" if abs(gain) < 0.1 or abs(offset) > 50 else "unit" if abs(gain) > 1.5 or offset else None
+    takes_levels = abs(gain) < 0.1 or abs(offset) > 50 * max(abs(gain), 1)
+    return "raw" if takes_levels else "unit" if abs(gain) > 1.5 or offset else None
 
 
 def usual_params(head: str | None) -> dict[str, Any]:

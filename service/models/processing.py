@@ -201,7 +201,7 @@ def _reading(graph: LayerGraph, size: Shape, sources: _Sources, texts: Mapping[s
     if configured and (head := configured.says.head) and head in QUERY_HEADS and has_queries:
         return Reading(head), configured.source
     try:
-        return families.from_structure(graph, size), _STRUCTURE
+        return families.from_structure(graph, size, max(sources.image.sides) < 0), _STRUCTURE
     except UnstatedError as error:
         if metadata and (reading := families.from_names(graph, metadata, size)):
             return reading, SOURCE

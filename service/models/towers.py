@@ -11,6 +11,7 @@ from .description import Description
 from .evidence import UnreadableError
 from .fixed_batch import for_one_image
 from .tokenising import text_ports
+from .torchvision import for_prediction
 
 
 class Towers(NamedTuple):
@@ -68,7 +69,7 @@ def _tower(network: Network, inputs: Collection[str]) -> Network | None:
 
 def towers_of(network: Network) -> Towers:
     if not (tokens := {port.name for port in text_ports(network).values()}):
-        return Towers(for_one_image(network), None)
+        return Towers(for_prediction(for_one_image(network)), None)
     if not any(len(port.shape or ()) == 4 for port in network.inputs):
         return Towers(None, network)
     return Towers(_tower(network, network.ports.keys() - tokens), _tower(network, tokens))

@@ -118,6 +118,10 @@ class Tracer:
                 return source, tuple(taken[place] for taken, place in zip(layer.ranges, index, strict=True))
             case layers.Broadcasting() | layers.Casting() | layers.Reducing(mode="max" | "mean") | layers.Pooling():
                 return source, _within(source, index)
+            case layers.Padded() | layers.Resizing():
+                return source, _within(source, index)
+            case layers.Padding() if not any(layer.before) and _within(source, index) == index:
+                return source, index
             case layers.Joining(axis):
                 place = index[axis]
                 for part in value.inputs:

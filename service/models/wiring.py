@@ -20,6 +20,7 @@ MOST_FINISHED_ROWS = 1000
 UNSUPPRESSED = {"iou_threshold": 0.45, "strict": False}
 
 QUERY_HEADS = ("detr_detect", "rtdetr_detect")
+_LARGEST_UNPASTED = 112
 _RANKS = {"head": 3, "prototypes": 4, "rows": 2}
 # The heads that take boxes in any form, and the input that has those.
 _BOXES = {
@@ -136,6 +137,9 @@ def require_evident(head: str, graph: LayerGraph, wiring: Mapping[str, str], sta
         if first_element(wired["scores"]).kind == "softmax":
             cause = "Its scores are a softmax, so one of them may be the background."
             raise UnstatedError(cause, "`params: {background: first}`, or `last` or `none`,")
+    elif head == "torchvision_segment" and "masks" in wired and max(wired["masks"].shape[2:]) > _LARGEST_UNPASTED:
+        cause = "Its masks are pasted into the image already, and not in the way that torchvision has."
+        raise UnstatedError(cause, "`head: torchvision_detect`, for its boxes alone,")
     elif head in QUERY_HEADS and "boxes" in wired and not (form := Columns(wired["boxes"]).query_form())[1]:
         activation, background = ("softmax", "last") if head == "detr_detect" else ("sigmoid", "none")
         params = f"encoding: {form[0]}, activation: {stated.get('activation', activation)}, background: {background}"

@@ -22,8 +22,9 @@ class Segment(Detect):
     def objects(self, request: TaskRequest, outputs: Arrays) -> list[Fields]:
         masks = outputs["masks"]
         rows = zip(super().objects(request, outputs), masks, coco_run_lengths(masks, request.sides[1]), strict=True)
-        # As in Ultralytics, an object with no pixels is none.
-        return [each | {"mask": encoded} for each, mask, encoded in rows if mask.any()]
+        # To Ultralytics an object with no pixels is none, while torchvision keeps it.
+        keeps_all = request.head == "torchvision_segment"
+        return [each | {"mask": encoded} for each, mask, encoded in rows if keeps_all or mask.any()]
 
     def shapes(self, predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         return super().shapes(predictions) | {"masks": (mask_of(each["mask"]) for each in predictions)}

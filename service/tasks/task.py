@@ -51,6 +51,7 @@ class TaskRequest(NamedTuple):
     params: Any
     # What the task's `input_params` gave. It is empty for a network of one size.
     input_params: Mapping[str, Any] = {}
+    head: str = ""
 
     def named(self, number: int, score: float) -> Fields:
         return {"label": self.labels.get(number, str(number)), "class": number, "score": score}

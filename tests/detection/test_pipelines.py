@@ -27,6 +27,7 @@ def test_every_shipped_pipeline_has_a_scene_or_a_drawn_head(client):
         "scrfd_detect",
         "yunet_detect",
         "paddle_detect",
+        *(f"torchvision_{task}" for task in ("detect", "pose", "segment")),
         *HEADS,
     }
     assert len(scenes.SCENES) == len(numpy_tails.TAILS)

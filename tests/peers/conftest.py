@@ -16,10 +16,11 @@ def zoo_file(request):
 
     def file(name):
         with warnings.catch_warnings(action="ignore"), FileLock(folder / f"{name}.lock"):
-            from benchmarks.peers import detectors, zoo
+            from benchmarks.peers import detectors, torchvision_detectors, zoo
 
-            if name in detectors.EXPORTS:
-                return detectors.file_of(name, folder)
+            for collection in (detectors, torchvision_detectors):
+                if name in collection.EXPORTS:
+                    return collection.file_of(name, folder)
             return zoo.file_of(name, folder, "HF_HUB_OFFLINE" not in os.environ)
 
     return file

@@ -14,7 +14,6 @@ from benchmarks import scenes
 from benchmarks.peers.networks import settled
 from benchmarks.peers.numpy_tails import require_same
 from clserve import Client
-from examples.faster_rcnn import export
 
 FRAME, RESIZED, ORIGINAL = (256, 320), [(256, 300), (201, 320)], [(512, 600), (402, 640)]
 
@@ -103,13 +102,48 @@ def test_nms(client, threshold):
     np.testing.assert_array_equal(client.primitive("nms", inputs, {"iou_threshold": threshold})["indices"], expected)
 
 
+class Backbone(torch.nn.Module):
+    """The pyramid, and the proposal network's raw outputs."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.pyramid, self.head = model.backbone, model.rpn.head
+
+    def forward(self, images):
+        maps = list(self.pyramid(images).values())
+        objectness, deltas = self.head(maps)
+        return [*maps[:4], *objectness, *deltas]
+
+
+def export_in_two_parts(model, folder):
+    levels = [f"{kind}{level}" for kind in ("objectness", "deltas") for level in range(5)]
+    torch.onnx.export(
+        Backbone(model).eval(),
+        (torch.zeros(1, 3, 256, 320),),
+        folder / "rcnn_backbone.onnx",
+        input_names=["images"],
+        output_names=["p2", "p3", "p4", "p5", *levels],
+        dynamic_axes={"images": {0: "batch", 2: "height", 3: "width"}},
+        dynamo=False,
+    )
+    torch.onnx.export(
+        torch.nn.Sequential(model.roi_heads.box_head, model.roi_heads.box_predictor).eval(),
+        (torch.zeros(2, model.backbone.out_channels, 7, 7),),
+        folder / "rcnn_box_head.onnx",
+        input_names=["features"],
+        output_names=["logits", "deltas"],
+        dynamic_axes={"features": {0: "proposals"}},
+        dynamo=False,
+    )
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_all_of_faster_rcnn_from_its_pixels(tmp_path):
     backbone = detection.backbone_utils.resnet_fpn_backbone(
         backbone_name="resnet18", weights=None, norm_layer=torch.nn.BatchNorm2d
     )
     model = detection.FasterRCNN(settled(backbone, 256), 6, min_size=256, max_size=320, rpn_post_nms_top_n_test=200)
-    export(model.eval(), tmp_path)
+    export_in_two_parts(model.eval(), tmp_path)
     pictures = (Image.fromarray(each()).resize((400, 320)) for each in (data.astronaut, data.coffee))
     images = np.stack(list(pictures))
     expected = model(torch.from_numpy(images).permute(0, 3, 1, 2) / 255)

@@ -36,11 +36,11 @@ from . import (  # noqa: F401
     sequences,
     windows,
 )
+from .box_loops import pasted_at_once
 from .control_flow import DECIDING, MAX_ITERATIONS, next_nodes
 from .file import OnnxFile
 from .operator import OPERATORS, Branch, OnnxNode, Tensors
 from .padded_operator import PADDED_OPERATORS, Results, followed, plain, require_known, tensors_in
-from .regions import pasted_at_once
 from .types import COMPUTED_TYPES
 
 Item = Value | Tensors

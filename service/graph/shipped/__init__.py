@@ -3,11 +3,10 @@
 from copy import deepcopy
 
 from ..format import PipelineDescription
-from . import detectors, faces, rcnn, tensors, yolo
+from . import detectors, faces, rcnn, tensors, torchvision, yolo
 
-SHIPPED = dict(
-    sorted((detectors.PIPELINES | faces.PIPELINES | rcnn.PIPELINES | tensors.PIPELINES | yolo.PIPELINES).items())
-)
+_GROUPS = detectors, faces, rcnn, tensors, torchvision, yolo
+SHIPPED = dict(sorted(entry for group in _GROUPS for entry in group.PIPELINES.items()))
 
 
 def shipped_pipeline(name: str) -> PipelineDescription:
