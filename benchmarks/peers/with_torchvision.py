@@ -18,7 +18,7 @@ def _found(boxes: torch.Tensor, scores: torch.Tensor, masks: torch.Tensor, thres
 
 
 def mask_rcnn(work: tuple[str, bytes, str, float], device: str) -> Call:
-    """Halves are by autocast, since boxes in halves would be a pixel out. Floats may use TF32 only as PyTorch chooses."""
+    """Halves are by autocast, since boxes in halves would be a pixel out. Convolutions of floats use TF32."""
     name, jpeg, precision, threshold = work
     torch.backends.cudnn.benchmark = True
     network = module_of(name).to(device, memory_format=torch.channels_last)

@@ -46,7 +46,7 @@ def _small_masks(file: OnnxFile, output: str) -> str | None:
         return None
     if size[0] * size[1] > _MOST_PIXELS:
         return None
-    boxes = np.float32([[2.5, 3.25, 30.5, 21], [0, 0, 12.75, 40]])
+    boxes = np.array([[2.5, 3.25, 30.5, 21], [0, 0, 12.75, 40]], np.float32)
     masks = np.random.default_rng(0).random((len(boxes), 1, 28, 28), np.float32)
     pixels = np.zeros((*[1] * (len(declared) - 3), 3, *size), np.float32)
     found = prober.result(output, {small: masks, next(iter(file.outputs)): boxes, image: pixels})
@@ -112,7 +112,7 @@ def torchvision_head(graph: LayerGraph) -> tuple[str, dict[str, str]] | None:
 
 
 def torchvision_preparation(graph: LayerGraph, is_free: bool) -> dict[str, object]:
-    """Given the photograph as it is, it resizes that as the library does. For a fixed size, ours comes close to that."""
+    """Given the photograph as it is, it resizes that as the library does. A fixed size needs a fit first."""
     if is_free:
         return {"sizing": {"mode": "none"}}
     # An SSD, which has a softmax and pools no boxes, stretches. The others keep the proportions.

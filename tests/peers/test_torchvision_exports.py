@@ -44,7 +44,7 @@ def order_like(expected, boxes, classes):
 
 
 def is_on_a_tie(box):
-    """A box is widened and cut to whole pixels before its mask is pasted, so the least rounding may move that by one."""
+    """A box is widened and cut to whole pixels before its mask is pasted, so any rounding may move that by one."""
     (corners,) = expand_boxes(torch.from_numpy(box[None]), 30 / 28).numpy()
     return (np.abs(corners - corners.round()) < 2e-3).any()
 

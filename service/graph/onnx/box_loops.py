@@ -97,7 +97,7 @@ def peaks_in_heatmaps(padding: Padding, node: OnnxNode, heatmaps: Value, boxes: 
 
 def _finding_peaks(prober: Prober, loop: OnnxNode) -> OnnxNode:
     """One node in its place, if it gives the peak of each box's heatmaps, and the values there."""
-    boxes = np.float32([[2.5, 3, 17.2, 9.75], [-3, 1.5, 1.25, 20], [7, 6, 7.5, 6.25]])
+    boxes = np.array([[2.5, 3, 17.2, 9.75], [-3, 1.5, 1.25, 20], [7, 6, 7.5, 6.25]], np.float32)
     # A file may have fixed the number of heatmaps.
     no_scores = prober.result(loop.inputs[3], {})
     shape = len(boxes), 3 if no_scores is None else min(no_scores.shape[-1], 1000), 6, 7

@@ -62,5 +62,5 @@ class HeatmapPeaks(DetectionPrimitive[HeatmapPeaksParameters]):
         return peaks
 
     def samples(self, random: np.random.Generator) -> Iterator[Sample]:
-        boxes = np.float32([[3.5, 2, 290.2, 12.7], [-4, -3, 6, 14], [7, 6, 7.2, 5], [1, 1, 5.5, 40]])
+        boxes = np.array([[3.5, 2, 290.2, 12.7], [-4, -3, 6, 14], [7, 6, 7.2, 5], [1, 1, 5.5, 40]], np.float32)
         yield Sample({}, {"heatmaps": random.standard_normal((4, 3, 9, 60), np.float32), "boxes": boxes})
