@@ -4,8 +4,10 @@ from functools import reduce
 
 import numpy as np
 
-from clserve.compiler.lower import lower_primitive
+from clserve.compiler.lower import lower
 from clserve.compiler.network import Network
+from clserve.compiler.remainder import Remainder
+from clserve.graph.nodes import SingleNode
 from clserve.graph.onnx.file import read_onnx
 from clserve.graph.unchosen_model import ModelParameters
 from clserve.tensor import TensorSpec
@@ -34,10 +36,17 @@ def evaluated(graph, inputs):
     return {name: arrays.get(value, value.array) for name, value in graph.outputs.items()}
 
 
-def run(harness, network, inputs, guarded=True, kind=None):
-    device = harness.device._replace(kind=kind or harness.device.kind)
-    program = lower_primitive(network, {}, specs_of(inputs), device)
-    return harness.run(program, general(program, device), inputs, guarded)
+def run(harness, network, inputs, guarded=True, kind=None, programs=None):
+    """Each part in turn, if it is cut. Their programs are added to `programs`."""
+    device, source = harness.device._replace(kind=kind or harness.device.kind), SingleNode(network)
+    while True:
+        program = lower(source.graph({}, inputs), specs_of(inputs), False, device)
+        outputs = harness.run(program, general(program, device), inputs, guarded)
+        if programs is not None:
+            programs.append(program)
+        if not (rest := program.rest):
+            return outputs
+        source, inputs = Remainder(source, rest, rest.answers(outputs)), {name: outputs[name] for name in rest.kept}
 
 
 def _activation(build, x):

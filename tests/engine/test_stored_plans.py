@@ -58,7 +58,7 @@ def predicted(models, image=None, params=LOW, name="yolo", **settings):
 def without_a_compiler():
     refuse = {"side_effect": AssertionError("it planned")}
     with (
-        patch.object(network, "translate", **refuse),
+        patch.object(network.Translation, "of", **refuse),
         patch.object(compilation, "lower", **refuse),
         patch.object(compilation, "schedule", **refuse),
     ):

@@ -118,7 +118,7 @@ def test_all_that_cannot_run_is_named_at_once(tmp_path):
     x = build.Resize(build.Hardmax(build.input("x", [1, 1, 4, 4])), "", [1.0, 1, 2, 2], mode="area")
     model = build.model(
         {
-            "y": build.Reshape(build.Relu(x, novelty=1), build.Cast(x, to=7)),
+            "y": build.Relu(x, novelty=1),
             "z": build.MaxPool(x, kernel_shape=[1, 1], outputs=2)[1],
         }
     )
@@ -129,7 +129,6 @@ def test_all_that_cannot_run_is_named_at_once(tmp_path):
         "Hardmax",
         "Resize with mode area",
         "Relu with the attribute novelty",
-        "Reshape with an input 1",
         "MaxPool with more than 1 output",
     ):
         assert words in str(refusal.value)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from clserve.errors import ServiceError
 from clserve.graph.onnx.operator import OPERATORS
 from tests.compiler.networks import network_of, run
 from tests.graph.test_onnx_extensions import EXTENSIONS
@@ -143,7 +142,19 @@ def check(harness, folder, shape, make, opset=20, context=""):
 
 
 def test_every_operator_has_a_case():
-    assert OPERATORS.keys() == {*ON_DEVICE, *NEWER, *EXTENSIONS, "If", "NonMaxSuppression"}
+    sequences = [f"Sequence{name}" for name in ("At", "Construct", "Empty", "Erase", "Insert", "Length")]
+    # These are in test_varying_shapes.py and test_control_flow.py.
+    varying = (
+        "Compress",
+        "ConcatFromSequence",
+        "If",
+        "Loop",
+        "NonMaxSuppression",
+        "NonZero",
+        "SplitToSequence",
+        "Unique",
+    )
+    assert set(filter(str.isprintable, OPERATORS)) == {*ON_DEVICE, *NEWER, *EXTENSIONS, *sequences, *varying}
 
 
 @pytest.mark.parametrize("name", ON_DEVICE)
@@ -207,7 +218,6 @@ def test_suppressed_boxes_keep_their_count_through_layers_that_work_row_by_row(h
 @pytest.mark.parametrize(
     "then", [lambda b, x: b.Shape(x), lambda b, x: b.ReduceMax(x, [0]), lambda b, x: b.Transpose(x)]
 )
-def test_whatever_needs_their_number_is_refused(harness, tmp_path, then):
+def test_what_needs_their_number_gets_it(harness, tmp_path, then):
     model, inputs = suppression(then)
-    with pytest.raises(ServiceError, match=r"depends on the data.*without nms=True"):
-        run(harness, network_of(model, tmp_path), inputs)
+    assert_close(run(harness, network_of(model, tmp_path), inputs), answers(model, inputs))

@@ -54,9 +54,6 @@ REFUSED = {
     "RoiAlign with mode max": ("roialign_mode_max",),
     "ScatterElements with reduction mean": ("scatter_elements_mean", "scatter_elements_mean_integer"),
     "ScatterND with reduction mean": ("scatternd_mean", "scatternd_mean_integer"),
-    "Range with an input 1 that the network's inputs decide": tuple(
-        f"unpack_{kind}_expanded" for kind in ("uint32_axis", "ternary", "3bit", "rows_5bit", "empty", "empty_rows")
-    ),
 }
 
 
@@ -128,4 +125,4 @@ def test_none_is_wrong_and_just_the_known_ones_are_refused(harness, tmp_path):
     assert refusals.keys() == expected.keys()
     assert not {name: refusals[name] for name, words in expected.items() if words not in refusals[name]}
     # Cases are chosen by the operators that clserve has, so losing an operator would lose its cases quietly.
-    assert len(cases()) >= 1223
+    assert len(cases()) >= 1257

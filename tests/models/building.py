@@ -53,7 +53,8 @@ class Builder:
         return self.Add(self.MatMul(source, self.normal(depth, channels, scale=depth**-0.5)), self.normal(channels))
 
     def model(self, outputs, metadata=None, dtype=onnx.TensorProto.FLOAT):
-        nodes = self.nodes + [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
+        ends = [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
+        nodes = [*filter(None, self.nodes), *ends]
         results = [helper.make_tensor_value_info(name, dtype, None) for name in outputs]
         graph = helper.make_graph(nodes, "test", self.inputs, results, self.constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)

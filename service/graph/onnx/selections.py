@@ -13,10 +13,13 @@ from ..expressions import (
     compared,
     filled,
     join,
+    moved_last,
     number_like,
     places,
+    reduction,
     reshape,
     take,
+    transpose,
     where,
 )
 from ..layers import require
@@ -25,6 +28,9 @@ from ..typed_layers import Calling, Ranking, Scanning
 from ..values import Value, apply, constant
 from .operator import OnnxNode
 from .padded_operator import source_operator
+
+# `Unique` sorts once for each element of a slice.
+_WIDEST_SLICE = 64
 
 
 def _places_set(padding: Padding, value: Value) -> Value:
@@ -72,15 +78,26 @@ def compress(padding: Padding, node: OnnxNode, value: Value, condition: Value) -
     return padding.marked(result, shape) if padding.involves([value, kept]) else result
 
 
-def _distinct(padding: Padding, values: Value) -> tuple[Value, Value, Value, Value]:
-    """Where each first occurs, in their sorted order; which each of the list is; and how often each occurs.
+def _sorted_order(rows: Value) -> Value:
+    """Ties go to the earlier, so sorting by each column from the last leaves the rows in order."""
+    (total, width), order = rows.shape, None
+    for place in reversed(range(width)):
+        column = reshape(take(rows, {1: range(place, place + 1)}), (total,))
+        ranks = apply(Ranking(0, total, True), chosen_along(column, order, 0) if order else column)
+        order = chosen_along(order, ranks, 0) if order else ranks
+    assert order
+    return order
+
+
+def _distinct(padding: Padding, rows: Value) -> tuple[Value, Value, Value, Value]:
+    """Where each row first occurs, in their sorted order; which each of them is; and how often each occurs.
 
     The last result has the length of the first and the third.
     """
-    (total,) = values.shape
-    order = apply(Ranking(0, total, True), values)
-    ranked = chosen_along(values, order, 0)
+    total, order = rows.shape[0], _sorted_order(rows)
+    ranked = chosen_along(rows, order, 0)
     repeats = compared("equal", take(ranked, {0: range(1, total)}), take(ranked, {0: range(total - 1)}))
+    repeats = reshape(reduction("min", repeats, [1]) if rows.shape[1] > 1 else repeats, (total - 1,))
     is_first = join([filled((1,), True, "bool"), compared("equal", repeats, filled((), False, "bool"))], 0)
     starts, end = _places_set(padding, is_first), filled((1,), total, "int64")
     groups = binary("subtract", apply(Scanning(0, "add", "each"), cast(is_first, "int64")), filled((), 1, "int64"))
@@ -97,16 +114,22 @@ def _distinct(padding: Padding, values: Value) -> tuple[Value, Value, Value, Val
 @source_operator("Unique", "axis", outputs=4, sorted=(0, 1))
 def unique(padding: Padding, node: OnnxNode, value: Value) -> list[Value]:
     require_apart(value not in padding.lengths)
-    require("axis" not in node.attributes or value.rank == 1, f"it has no kernel for whole slices of {value.spec}")
-    values = reshape(value, (value.spec.size,))
-    if not value.spec.size:
-        return [values, *[places(0)] * 3]
-    firsts, inverse, counts, starts = _distinct(padding, values)
+    value = value if "axis" in node.attributes else reshape(value, (value.spec.size,))
+    total = value.shape[axis := axis_of(node.attributes.get("axis", 0), value.rank)]
+    if not total:
+        return [value, *[places(0)] * 3]
+    width = value.spec.size // total
+    require(0 < width <= _WIDEST_SLICE, f"a slice of {value.spec} must have from 1 to {_WIDEST_SLICE} elements")
+    rows = transpose(reshape(moved_last(value, axis), (width, total)), (1, 0))
+    firsts, inverse, counts, starts = _distinct(padding, rows)
     if not node.attributes.get("sorted", 1):
         # Each stands for where it first occurs, and those places sort as they occur.
-        last = filled((), value.spec.size - 1, "int64")
+        last = filled((), total - 1, "int64")
         inside = binary("maximum", binary("minimum", inverse, last), filled((), 0, "int64"))
-        firsts, inverse, counts, starts = _distinct(padding, chosen_along(firsts, inside, 0))
-    found = [chosen_along(values, firsts, 0), firsts, counts]
-    found = found if starts.is_constant else [padding.marked(each, padding.of(starts)) for each in found]
-    return [*found[:2], inverse, found[2]]
+        firsts, inverse, counts, starts = _distinct(padding, reshape(chosen_along(firsts, inside, 0), (total, 1)))
+    distinct = chosen_along(value, firsts, axis)
+    if not starts.is_constant:
+        (length,) = padding.of(starts)
+        distinct = padding.marked(distinct, [length if each == axis else None for each in range(value.rank)])
+        firsts, counts = (padding.marked(each, [length]) for each in (firsts, counts))
+    return [distinct, firsts, inverse, counts]
