@@ -64,7 +64,8 @@ class VideoReader:
         self._container_pixel_shape = stream.sample_aspect_ratio if is_overruled else None
         # Threads that each take a frame would hold several back.
         stream.thread_type = "SLICE" if self.is_live else "AUTO"
-        self.rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
+        rate = stream.average_rate or stream.guessed_rate or _USUAL_RATE
+        self.rate = Fraction(rate.numerator, rate.denominator)
         seconds = (self._container.duration or 0) / av.time_base
         # None where it is not known.
         self.length = None if self.is_live else stream.frames or round(seconds * self.rate) or None
@@ -91,13 +92,13 @@ class VideoReader:
         start, display, number, decoder = None, None, -1, self._stream.codec_context
         try:
             for number, decoded in enumerate(self._decoded()):
-                time = float(number / self.rate) if decoded.pts is None else decoded.time
+                time = float(number / self.rate) if decoded.time is None else decoded.time
                 time = time if self._has_own_times else monotonic()
                 start = time if start is None else start
                 # In between, the decoder may already have read the next key frame's header.
                 if display is None or decoded.key_frame:
                     pixel_shape = self._container_pixel_shape or decoder.sample_aspect_ratio or Fraction(1)
-                    display = Display.of(decoded, decoder, pixel_shape)
+                    display = Display.of(decoded, decoder, Fraction(pixel_shape.numerator, pixel_shape.denominator))
                 if self._is_closed:
                     return
                 if self.is_live:
