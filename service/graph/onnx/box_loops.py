@@ -27,7 +27,7 @@ _GREATEST_INDEX = 3
 
 
 def _are_close(found: Array | None, expected: Array) -> bool:
-    return found is not None and found.shape == expected.shape and bool(np.allclose(found, expected, 0, 1e-4))
+    return bool(found is not None and found.shape == expected.shape and np.allclose(found, expected, 0, 1e-4))
 
 
 def _roles(prober: Prober, loop: OnnxNode) -> Iterator[tuple[int, ...]]:
