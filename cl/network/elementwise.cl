@@ -12,7 +12,7 @@
 #define MAX_LINKS 5
 
 enum { NEGATE = ACTIVATIONS, ABSOLUTE, EXP, LOG, SQRT, ERF, SINE, COSINE, FLOOR, CEILING, ROUND, SOFTPLUS, ELU,
-       ADDITION, SUBTRACTION, PRODUCT, DIVISION, POWER, MAXIMUM, MINIMUM, PRELU, FLOORED_REST, TRUNCATED_REST };
+       QUANTISE, ADDITION, SUBTRACTION, PRODUCT, DIVISION, POWER, MAXIMUM, MINIMUM, PRELU, FLOORED_REST, TRUNCATED_REST };
 
 typedef struct {
     // With no tensor, the other operand is `alpha`.
@@ -35,9 +35,21 @@ typedef struct {
 
 #define IS_HALF(buffer) (arguments.halves >> (buffer) & 1)
 
+#if ALONE
+// As rint. From 2^23 on, a float has no bits for a fraction.
+INLINE Floats rounded(Floats values) {
+    const Integers bits = __builtin_astype(values, Integers), unsigned_bits = bits & 0x7FFFFFFF;
+    const Floats size = __builtin_astype(unsigned_bits, Floats), whole = size + 8388608.0f - 8388608.0f;
+    return size < 8388608.0f ? __builtin_astype(__builtin_astype(whole, Integers) | (bits ^ unsigned_bits), Floats) : values;
+}
+#else
+#define rounded rint
+#endif
+
 INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
     switch (function) {
         case NEGATE: return -values;
+        case ROUND: return rounded(values);
 #if !PLAIN
         case ABSOLUTE: return fabs(values);
         case EXP: return exp(values);
@@ -48,10 +60,10 @@ INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
         case COSINE: return cos(values);
         case FLOOR: return floor(values);
         case CEILING: return ceil(values);
-        case ROUND: return rint(values);
         case SOFTPLUS: return (values > 0.0f ? values : (Floats)0.0f) + log1p(bounded_exp(values > 0.0f ? -values : values));
 #endif
         case ELU: return values < 0.0f ? alpha * (bounded_exp(values) - 1.0f) : values;
+        case QUANTISE: return (rounded(clamped(values / alpha, beta, beta + 255.0f)) + 0.0f) * alpha;
         default: return activated(values, function, alpha, beta);
     }
 }
@@ -148,6 +160,9 @@ KERNEL elementwise(OPERAND(source), OPERAND(operand0), OPERAND(operand1), OPERAN
             else if (link.function == PRODUCT) APPLY(of_any, PRODUCT)
             else if (link.function == RELU) APPLY(of_any, RELU)
             else if (link.function == LOGISTIC) APPLY(of_any, LOGISTIC)
+#if ALONE
+            else if (link.function == QUANTISE) APPLY(of_any, QUANTISE)
+#endif
             else APPLY(of_any_apart, link.function)
         }
         EACH_VALUE(arguments.target) WRITE(arguments.target);

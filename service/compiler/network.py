@@ -30,6 +30,7 @@ from .passes.copies import nest_joins, rejoin_slices, remove_copies
 from .passes.fusion import fuse
 from .passes.groups import widen_groups
 from .passes.layouts import choose_layouts
+from .passes.levels import recognise_quantisation
 from .passes.padding import remove_marks
 from .passes.patches import gather_patches
 from .passes.patterns import recognise_patterns
@@ -44,6 +45,7 @@ from .passes.weights import fold_into_weights
 # Constants are folded before these, as the file is translated, and memory is planned after them, for the whole graph.
 PASSES: tuple[Callable[[LayerGraph], LayerGraph], ...] = (
     remove_marks,
+    recognise_quantisation,
     recognise_patterns,
     recognise_attention,
     recognise_rotations,

@@ -76,10 +76,10 @@ def join(parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else apply(layers.Joining(axis), *parts)
 
 
-def cast(value: Value, dtype: str) -> Value:
+def cast(value: Value, dtype: str, is_exact: bool = False) -> Value:
     if isinstance(value.layer, layers.Casting) and value.layer.is_exact and value.inputs[0].spec.dtype == dtype:
         return value.inputs[0]
-    return value if dtype == value.spec.dtype else apply(layers.Casting(dtype), value)
+    return value if dtype == value.spec.dtype else apply(layers.Casting(dtype, is_exact), value)
 
 
 def moved_last(value: Value, *axes: int) -> Value:

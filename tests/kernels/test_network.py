@@ -412,7 +412,7 @@ def test_depthwise_strips_that_share_their_pixels(harness, size, stride, strip):
 
 
 @pytest.mark.parametrize("name", ["silu", "mish", "gelu", "gelu_tanh"])
-@pytest.mark.parametrize("before", [(), (Function("round"),)], ids=["widest", "narrow"])
+@pytest.mark.parametrize("before", [(), (Function("floor"),)], ids=["widest", "narrow"])
 def test_a_gated_activation_of_the_lowest_floats_is_zero(harness, name, before):
     line = Strided.dense((5,))
     candidate = Candidate.of(Elementwise(line, line, (*before, Function(name)), ()), GENERAL[0], harness.device)

@@ -5,8 +5,8 @@ import numpy as np
 from ...kernels.launch import ceiling
 from ...scalars import integer_range
 from ...tensor import INTEGER_TYPES, Array, TensorSpec
-from ..expressions import axis_of, binary, broadcast, cast, compared, filled, reduction, reshape, take, unary, where
-from ..layers import Casting, require, spliced
+from ..expressions import axis_of, binary, broadcast, cast, filled, reduction, reshape, scaled, take, unary
+from ..layers import require, spliced
 from ..values import Layer, Value, apply
 from .operator import operator
 from .types import FOUR_BIT_RANGES, STORED_TYPES
@@ -59,7 +59,7 @@ def centred(levels: Value, zero_point: Value | None, axis: int = 1, block_size: 
 
 
 def _stored(levels: Value, dtype: str, least: float, most: float) -> Value:
-    return apply(Casting(dtype, is_exact=True), unary("clip", levels, least, most))
+    return cast(unary("clip", levels, least, most), dtype, is_exact=True)
 
 
 @operator(
@@ -112,6 +112,8 @@ def quantise_by_range(value: Value) -> list[Value]:
     zero = filled((), 0)
     below = binary("maximum", unary("negate", least), zero)
     span = binary("add", binary("maximum", most, zero), below)
-    scale = where(compared("equal", span, zero), filled((), 1), binary("divide", span, filled((), 255)))
+    # A span of 0 has the scale 1. Arithmetic says so in one launch, where a comparison would take three.
+    if_empty = scaled(binary("subtract", filled((), 1), unary("ceil", span)), 255)
+    scale = binary("divide", binary("maximum", if_empty, span), filled((), 255))
     zero_point = _stored(unary("round", binary("divide", below, scale)), "uint8", 0, 255)
     return [quantise(value, scale, zero_point), scale, zero_point]

@@ -1,8 +1,7 @@
 """Convolutions and matrix products of levels, as dynamic quantisation and the QOperator form write them."""
 
 from ..expressions import binary, cast, product, reshape, scaled, unary
-from ..layers import Casting
-from ..values import Value, apply
+from ..values import Value
 from .operator import ANY, OnnxNode, operator
 from .products import gemm
 from .quantisation import centred, dequantise, quantise, quantise_by_range, spread
@@ -27,7 +26,7 @@ def _dequantised_matrices(levels: Value, scale: Value, zero_point: Value | None,
 
 def _whole(sums: Value) -> Value:
     """Winograd's transforms leave a sum of integers a little to either side."""
-    return apply(Casting("int32", is_exact=True), unary("round", sums))
+    return cast(unary("round", sums), "int32", is_exact=True)
 
 
 @operator("ConvInteger", variables=4, auto_pad=AUTO_PADS, also=WINDOW_ATTRIBUTES)

@@ -144,7 +144,7 @@ def resize(
     for axis, each in positions.items() if rule == "tf_crop_and_resize" else ():
         is_inside = _along(axis, source.rank, (each >= 0) & (each <= shape[axis] - 1))
         value = where(is_inside, value, cast(constant(np.float32(extrapolation_value)), dtype))
-    return cast(value, stored)
+    return cast(value, stored, is_exact=mode == "nearest" and rule != "tf_crop_and_resize")
 
 
 @operator("GridSample", variables=2, mode=_TAPS, padding_mode=get_args(Outside))

@@ -179,4 +179,4 @@ def pool(
         overhanging = ceiling(covered + window.after[axis] - window.reach(axis), stride) + 1
         sides[axis] = overhanging - ((overhanging - 1) * stride >= covered)
     mode: PoolMode = "max" if node.operator == "MaxPool" else "mean with padding" if count_include_pad else "mean"
-    return _like(source, cast(apply(Pooling(window, tuple(sides), mode), images), source.spec.dtype))
+    return _like(source, cast(apply(Pooling(window, tuple(sides), mode), images), source.spec.dtype, mode == "max"))

@@ -16,7 +16,11 @@ from .strided import Strided, access_fields, merged, outer_fields
 MAX_LINKS = 5
 # As in elementwise.cl.
 _CPU_LANES, _CPU_PIECE = 8, 1024
-_PLAIN = {*ACTIVATIONS, "negate", "elu", "add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"}
+_PLAIN = {
+    *ACTIVATIONS,
+    *("negate", "round", "elu", "quantise"),
+    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"),
+}
 
 
 def apply_chain(chain: Sequence[Function], values: Array, operands: Iterable[Array]) -> Array:

@@ -61,7 +61,13 @@ _OTHERS: dict[str, Callable[[Array], Array]] = {
     "round": np.rint,
     "softplus": lambda x: np.logaddexp(0, x),
 }
-_WITH_NUMBERS: dict[str, _Unary] = ACTIVATIONS | {"elu": lambda x, alpha, beta: np.where(x < 0, alpha * np.expm1(x), x)}
+_TUNED: dict[str, _Unary] = {
+    "elu": lambda x, alpha, beta: np.where(x < 0, alpha * np.expm1(x), x),
+    # To the nearest of 256 multiples of alpha, from beta times it upwards. Adding 0 takes the sign from a zero.
+    # No convolution may end with it: its sums would round otherwise than NumPy's, and fail its check.
+    "quantise": lambda x, alpha, beta: (np.rint(np.clip(x / alpha, beta, beta + 255)) + 0.0) * alpha,
+}
+_WITH_NUMBERS = ACTIVATIONS | _TUNED
 BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -74,7 +80,7 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "modulo": np.mod,
     "remainder": np.fmod,
 }
-CODES = {name: code for code, name in enumerate((*ACTIVATIONS, *_OTHERS, "elu", *BINARY))}
+CODES = {name: code for code, name in enumerate((*ACTIVATIONS, *_OTHERS, *_TUNED, *BINARY))}
 _SLOW = {"sin": 8, "cos": 8, "softplus": 4, "log": 4, "power": 25, "modulo": 70, "remainder": 70}
 
 
