@@ -73,6 +73,8 @@ def _in_turn(first, second, source, target, samples):
 
 # Without VNNI, ONNX Runtime's sums of products with int8 weights saturate, unless the weights have only seven bits.
 _SIGNED = {"weight_type": QuantType.QInt8, "reduce_range": True, "per_channel": True}
+# A dead channel would get so small a scale that its bias fills an int32, and ONNX Runtime's sum would wrap around.
+_WITHOUT_OVERFLOW = {**_SIGNED, "extra_options": {"MinimumRealRange": 1e-4}}
 _UNSIGNED = {"weight_type": QuantType.QUInt8}
 _operators = partial(_static, quant_format=QuantFormat.QOperator)
 _typed = partial(_dynamic, **_SIGNED, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
@@ -82,10 +84,12 @@ QUANTISED = {
     "dynamic_signed": partial(_dynamic, **_SIGNED, extra_options={"MatMulConstBOnly": False}),
     "dynamic_extended": partial(_in_turn, _typed, _extended),
     "qoperator": partial(_operators, **_UNSIGNED, activation_type=QuantType.QUInt8),
-    "qoperator_signed": partial(_operators, **_SIGNED, activation_type=QuantType.QInt8),
+    "qoperator_signed": partial(_operators, **_WITHOUT_OVERFLOW, activation_type=QuantType.QInt8),
     "qdq": partial(_static, per_channel=True),
     "qdq_unsigned": partial(_static, **_UNSIGNED, activation_type=QuantType.QUInt8),
-    "qdq_extended": partial(_in_turn, partial(_static, **_SIGNED, activation_type=QuantType.QUInt8), _extended),
+    "qdq_extended": partial(
+        _in_turn, partial(_static, **_WITHOUT_OVERFLOW, activation_type=QuantType.QUInt8), _extended
+    ),
     "qdq_16": partial(
         _static,
         weight_type=QuantType.QInt16,

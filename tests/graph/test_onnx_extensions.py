@@ -161,6 +161,14 @@ OF_LEVELS = {
     ],
     "com.microsoft.QuantizeLinear": [lambda b, op: op(b.floats(*IMAGES), b.scales(4), b.bytes(4), axis=1)],
     "com.microsoft.DequantizeLinear": [lambda b, op: op(b.fed(b.bytes(*IMAGES)), b.scales(4), b.bytes(4))],
+    # The QOperator form leaves these as they are, and gives them levels.
+    "ArgMax": [lambda b, op: op(b.fed(b.bytes(*IMAGES)), axis=1)],
+    "Gather": [lambda b, op: op(b.bytes(9, 8), b.fed(WORDS))],
+    "MaxPool": [lambda b, op: op(b.fed(b.bytes(*IMAGES)), kernel_shape=[3, 3], pads=[1] * 4)],
+    "Pad": [
+        lambda b, op, mode=mode: op(b.fed(b.bytes(*IMAGES)), [0, 0, 1, 2] * 2, b.bytes(), mode=mode)
+        for mode in ("constant", "reflect")
+    ],
     "Resize": [
         lambda b, op, mode=mode: op(b.fed(b.bytes(*IMAGES)), "", [1, 1, 2, 1.7], mode=mode)
         for mode in ("nearest", "linear")
@@ -335,4 +343,15 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, operator, make, wo
     for output in model.graph.output:
         output.type.tensor_type.elem_type = TensorProto.FLOAT
     with pytest.raises(ServiceError, match=f"{MICROSOFT}.{operator} .*{words}"):
+        layers_of(network_of(model, tmp_path), case.given)
+
+
+def test_all_that_is_unknown_is_named_at_once(tmp_path):
+    def make(b, op):
+        return b.Conv(b.GroupNorm(op(b.floats(*IMAGES), other=1), domain=MICROSOFT), domain=f"{MICROSOFT}.nchwc")
+
+    model = (case := Case()).through(f"{MICROSOFT}.QuickGelu", make)
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT
+    names = "QuickGelu with the attribute other", "GroupNorm", "nchwc.Conv"
+    with pytest.raises(ServiceError, match="; ".join(f"{MICROSOFT}.{name}" for name in names)):
         layers_of(network_of(model, tmp_path), case.given)

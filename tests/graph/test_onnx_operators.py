@@ -174,6 +174,14 @@ def test_the_rules_of_older_opsets(harness, tmp_path, opset, make):
     check(harness, tmp_path, IMAGES, make, opset)
 
 
+@pytest.mark.parametrize("kind", [None, "gpu"])
+def test_round_takes_ties_to_even_and_keeps_signs_at_every_size(harness, tmp_path, kind):
+    sizes = np.float32([0.2, 0.49999997, 0.5, 1.5, 2.5, 2**22 + 0.5, 2**23 - 0.5, 2**23 + 1, 2**24 + 2, 3e38, np.inf])
+    values, build = np.concatenate([sizes, -sizes]), Builder()
+    network = network_of(build.model({"y": build.Round(build.input("x", values.shape))}), tmp_path)
+    assert run(harness, network, {"x": values}, kind=kind)["y"].tobytes() == np.rint(values).tobytes()
+
+
 def test_a_branch_on_shapes_reads_what_is_around_it(harness, tmp_path):
     def make(b, x):
         def graph(operator):
