@@ -191,7 +191,7 @@ QUANTISED = (
     *(f"yolov8n-{form}" for form in ("int8", "dynamic", "qoperator", "qdq")),
     *(f"vit-{form}" for form in ("dynamic_extended", "qoperator", "qdq_extended")),
     *(f"unet-{form}" for form in ("qoperator", "qdq_unsigned")),
-    "yolo11n-int8",
+    *(f"{name}-int8" for name in ("yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb", "yolo26n")),
     "segformer-dynamic",
 )
 # Their activations stay in floats.

@@ -324,6 +324,11 @@ def test_four_bits_are_refused_where_their_type_would_be_lost(tmp_path):
         ("MatMulNBits", lambda b, op: packed(b, op, 4, "", np.zeros(40, np.int32)), "g_idx"),
         ("MatMulNBits", lambda b, op: packed(b, op, 3), "with bits 3"),
         ("MatMulNBits", lambda b, op: packed(b, op, 4, depth=60), "cannot have the shape"),
+        (
+            "MatMulBnb4",
+            lambda b, op: op(b.floats(21), b.bytes(53), b.scales(6), K=21, N=5, block_size=16, quant_type=1),
+            "do not hold",
+        ),
         ("FusedGemm", lambda b, op: op(b.floats(2, 2), b.normal(2, 2), activation="Softsign"), "activation Softsign"),
         (
             "FusedConv",

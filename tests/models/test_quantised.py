@@ -8,6 +8,8 @@ import pytest
 
 from benchmarks.peers.rewriting import FORMS, QUANTISED
 from clserve import Client
+from clserve.graph import budget
+from tests.compiler.networks import layers_of, network_of
 from tests.graph.layer_by_layer import assert_agrees_layer_by_layer
 from tests.models import building, decoders
 from tests.models.building import answers, photograph, saved
@@ -74,3 +76,14 @@ def test_predictions_are_made_as_for_the_floats(tmp_path, name, form):
         described = client.models()
     assert described["floats"]["predict"]["task"]
     assert described["levels"]["predict"] == described["floats"]["predict"]
+
+
+@pytest.mark.parametrize("form", ["dynamic_signed", "qoperator_signed", "qdq", "qdq_4", "nf4"])
+def test_weights_of_any_size_fit_the_budget_for_folding(tmp_path, monkeypatch, form):
+    """A large file has next to nothing from the part of the budget that is free."""
+    build, inputs = building.Builder(opset=21), {"x": np.ones((1, 1024), np.float32)}
+    model = build.model({"y": build.MatMul(build.input("x", (1, 1024)), build.normal(1024, 1024))})
+    FORMS[form](saved(model, tmp_path / "floats.onnx"), path := tmp_path / "levels.onnx", [inputs])
+    assert path.stat().st_size < 1.1 * 2**20
+    monkeypatch.setattr(budget, "_FREE_BYTES", 2**18)
+    assert layers_of(network_of(onnx.load(path), tmp_path), inputs).outputs["y"].shape == (1, 1024)

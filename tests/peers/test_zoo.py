@@ -78,13 +78,20 @@ def test_agreement_layer_by_layer(harness, tmp_path, zoo_file, name):
         assert assert_agrees_layer_by_layer(harness, tmp_path, model, inputs_for(session, photograph)) > 10
 
 
-@pytest.mark.parametrize("name", [marked(name) for name in QUANTISED if name.startswith("yolo")])
-def test_a_quantised_yolo_is_recognised_without_its_metadata(tmp_path, zoo_file, name):
-    model = onnx.load(zoo_file(name))
-    del model.metadata_props[:]
-    with Client.local(models=saved(model, tmp_path / "bare.onnx")) as client:
-        assert client.predict("bare", data.astronaut(), {"input_size": 128}).task == "detect"
-        assert client.models()["bare"]["predict"]["head"] == "yolo_detect"
+@pytest.mark.parametrize(
+    "name", [marked(name) for name in (*QUANTISED, *REWRITTEN) if name.startswith(("yolo", "resnet", "vit"))]
+)
+def test_a_rewritten_file_predicts_as_its_original_without_metadata(tmp_path, zoo_file, name):
+    said = "params: {input_size: 128}" if "yolo" in name else "{head: classify, params: {preset: unit}}"
+    (tmp_path / "bare.yaml").write_text(said)
+
+    def reading(source):
+        model = onnx.load(zoo_file(source))
+        del model.metadata_props[:]
+        with Client.local(models=saved(model, tmp_path / "bare.onnx")) as client:
+            return client.predict("bare", data.astronaut()).task, client.models()["bare"]["predict"]
+
+    assert reading(name) == reading(name.rsplit("-", 1)[0])
 
 
 @pytest.mark.parametrize(

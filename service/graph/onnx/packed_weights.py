@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from ...kernels.launch import ceiling
-from ...tensor import Array, TensorSpec
-from ..expressions import axis_of, binary, filled, padded, product, reshape, take, transpose
+from ...tensor import Array, Shape, TensorSpec
+from ..expressions import axis_of, binary, filled, product, reshape, transpose
 from ..layers import require
 from ..values import Layer, Value, apply
 from .four_bits import UNPACKING
@@ -33,7 +33,6 @@ class _Unpacking(Layer):
     bits: int
     dtype: str
     meanings: tuple[float, ...]
-    is_high_first: bool = False
 
     def infer(self, packed: TensorSpec) -> TensorSpec:
         fits = packed.dtype == "uint8" and 0 <= self.count * self.bits <= 8 * packed.shape[-1]
@@ -41,9 +40,31 @@ class _Unpacking(Layer):
         return TensorSpec(self.dtype, (*packed.shape[:-1], self.count))
 
     def define(self, packed: Array) -> Array:
-        shifts = np.arange(0, 8, self.bits)[:: -1 if self.is_high_first else 1]
+        shifts = np.arange(0, 8, self.bits)
         by_byte = np.array(self.meanings, self.dtype)[(np.arange(256)[:, None] >> shifts) % 2**self.bits]
         return np.asarray(by_byte[packed].reshape(*packed.shape[:-1], -1)[..., : self.count])
+
+
+class _Decoding(Layer):
+    """A matrix of bitsandbytes, in one step to spare the budget for folding. A block may run on into the next row."""
+
+    kernel_dtypes = ()
+    shape: Shape
+    block_size: int
+    codebook: tuple[float, ...]
+
+    def infer(self, packed: TensorSpec, scales: TensorSpec) -> TensorSpec:
+        count = prod(self.shape)
+        fits = min(*self.shape, self.block_size) > 0 and (packed.dtype, packed.size) == ("uint8", ceiling(count, 2))
+        fits = fits and (scales.dtype, scales.size) == ("float32", ceiling(count, self.block_size))
+        require(fits, f"{packed} and {scales} do not hold {list(self.shape)} weights in blocks of {self.block_size}")
+        return TensorSpec("float32", self.shape)
+
+    def define(self, packed: Array, scales: Array) -> Array:
+        by_byte = np.array(self.codebook, np.float32)[np.stack(np.divmod(np.arange(256), 16), 1)]
+        weights = by_byte[packed].reshape(-1)[: (count := prod(self.shape))]
+        weights *= scales.reshape(-1).repeat(min(self.block_size, count))[:count]
+        return np.asarray(weights.reshape(self.shape))
 
 
 def _unsigned(packed: Value, count: int, bits: int) -> Value:
@@ -100,12 +121,8 @@ def coded_product(
     block_size: int,
     quant_type: int,
 ) -> Value:
-    """A block may run on from one row into the next."""
-    codes = apply(_Unpacking(N * K, 4, "float32", _CODEBOOKS[quant_type], is_high_first=True), packed)
-    blocks = reshape(padded(codes, {0: (0, -N * K % block_size)}), (scales.spec.size, block_size))
-    weights = binary("multiply", blocks, reshape(scales, (scales.spec.size, 1)))
-    weights = take(reshape(weights, (weights.spec.size,)), {0: range(N * K)}) if N * K % block_size else weights
-    return product(source, transpose(reshape(weights, (N, K)), (1, 0)))
+    weights = apply(_Decoding((N, K), block_size, _CODEBOOKS[quant_type]), packed, scales)
+    return product(source, transpose(weights, (1, 0)))
 
 
 @operator("com.microsoft.GatherBlockQuantized", variables=2, bits=(2, 4, 8))

@@ -6,7 +6,7 @@ from ...kernels.launch import ceiling
 from ...scalars import integer_range
 from ...tensor import INTEGER_TYPES, Array, TensorSpec
 from ..expressions import axis_of, binary, broadcast, cast, filled, reduction, reshape, scaled, take, unary
-from ..layers import require, spliced
+from ..layers import broadcast_shapes, require, spliced
 from ..values import Layer, Value, apply
 from .operator import operator
 from .types import FOUR_BIT_RANGES, STORED_TYPES
@@ -19,8 +19,20 @@ def _require_fitting(numbers: TensorSpec, like: TensorSpec, axis: int, block_siz
     require(fits and block_size >= 0, f"its scales or zero points, {numbers}, do not fit {like} along axis {axis}")
 
 
+class _Dequantising(Layer):
+    """Of constants. Step by step, large weights would cost more than the budget for folding allows."""
+
+    kernel_dtypes = ()
+
+    def infer(self, *specs: TensorSpec) -> TensorSpec:
+        return TensorSpec("float32", broadcast_shapes(*(each.shape for each in specs)))
+
+    def define(self, levels: Array, scales: Array, zero_points: Array) -> Array:
+        return np.asarray(np.subtract(levels, zero_points, dtype=np.float32) * scales)
+
+
 class _DequantisingBlocks(Layer):
-    """Of constants. Step by step, weights of four bits would cost more than the budget for folding allows."""
+    """Likewise, with no need to repeat each block's numbers first."""
 
     kernel_dtypes = ()
     axis: int
@@ -51,11 +63,18 @@ def spread(numbers: Value, like: Value, axis: int, block_size: int = 0) -> Value
     return take(reshape(repeated, (*before[:-1], before[-1] * block_size, *after)), {axis: range(like.shape[axis])})
 
 
-def centred(levels: Value, zero_point: Value | None, axis: int = 1, block_size: int = 0) -> Value:
-    """As floats, less their zero point."""
+def as_floats(levels: Value, scales: Value | None, zero_points: Value | None) -> Value:
+    """The scales and the zero points are floats that broadcast."""
     require(levels.spec.dtype in INTEGER_TYPES, f"it takes integers, and has {levels.spec}")
-    floats = cast(levels, "float32")
-    return binary("subtract", floats, spread(zero_point, levels, axis, block_size)) if zero_point else floats
+    scales, zero_points = scales or filled((), 1), zero_points or filled((), 0)
+    if levels.is_constant and scales.is_constant and zero_points.is_constant:
+        return apply(_Dequantising(), levels, scales, zero_points)
+    return binary("multiply", binary("subtract", cast(levels, "float32"), zero_points), scales)
+
+
+def centred(levels: Value, zero_point: Value | None, axis: int = 1) -> Value:
+    """As floats, less their zero point."""
+    return as_floats(levels, None, zero_point and spread(zero_point, levels, axis))
 
 
 def _stored(levels: Value, dtype: str, least: float, most: float) -> Value:
@@ -98,7 +117,7 @@ def dequantise(
         require(value.spec.dtype in INTEGER_TYPES, f"it takes integers, and has {value.spec}")
         layer = _DequantisingBlocks(axis_of(axis, value.rank), block_size)
         return apply(layer, value, scale, zero_point or filled(scale.shape, 0, "int8"))
-    return binary("multiply", centred(value, zero_point, axis, block_size), spread(scale, value, axis, block_size))
+    return as_floats(value, *(each and spread(each, value, axis, block_size) for each in (scale, zero_point)))
 
 
 @operator("DynamicQuantizeLinear", outputs=3)

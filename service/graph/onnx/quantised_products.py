@@ -4,7 +4,7 @@ from ..expressions import binary, cast, product, reshape, scaled, unary
 from ..values import Value
 from .operator import ANY, OnnxNode, operator
 from .products import gemm
-from .quantisation import centred, dequantise, quantise, quantise_by_range, spread
+from .quantisation import as_floats, centred, dequantise, quantise, quantise_by_range, spread
 from .windows import AUTO_PADS, WINDOW_ATTRIBUTES, conv
 
 _ROWS, _COLUMNS = -2, -1
@@ -15,13 +15,8 @@ def _along(numbers: Value, matrices: Value, axis: int) -> Value:
     return cast(numbers, "float32") if numbers.rank > 1 else spread(numbers, matrices, axis)
 
 
-def _centred_matrices(levels: Value, zero_point: Value | None, axis: int) -> Value:
-    floats = centred(levels, None)
-    return binary("subtract", floats, _along(zero_point, levels, axis)) if zero_point else floats
-
-
-def _dequantised_matrices(levels: Value, scale: Value, zero_point: Value | None, axis: int) -> Value:
-    return binary("multiply", _centred_matrices(levels, zero_point, axis), _along(scale, levels, axis))
+def _dequantised_matrices(levels: Value, scale: Value | None, zero_point: Value | None, axis: int) -> Value:
+    return as_floats(levels, *(each and _along(each, levels, axis) for each in (scale, zero_point)))
 
 
 def _whole(sums: Value) -> Value:
@@ -46,7 +41,11 @@ def integer_conv(
 def integer_product(
     left: Value, right: Value, left_zero: Value | None = None, right_zero: Value | None = None
 ) -> Value:
-    return _whole(product(_centred_matrices(left, left_zero, _ROWS), _centred_matrices(right, right_zero, _COLUMNS)))
+    floats = (
+        _dequantised_matrices(left, None, left_zero, _ROWS),
+        _dequantised_matrices(right, None, right_zero, _COLUMNS),
+    )
+    return _whole(product(*floats))
 
 
 @operator("com.microsoft.MatMulIntegerToFloat", variables=ANY)
