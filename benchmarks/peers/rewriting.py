@@ -62,7 +62,11 @@ def _extended(source, target, samples):
 def _as_transformer(source, target, samples, model_type):
     from onnxruntime.transformers.optimizer import optimize_model
 
-    onnx.save(optimize_model(str(source), model_type, opt_level=0).model, target)
+    model = optimize_model(str(source), model_type, opt_level=0).model
+    # The optimiser may leave its own domain undeclared, and the quantiser then refuses the file.
+    if all(each.domain != "com.microsoft" for each in model.opset_import):
+        model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, target)
 
 
 def _in_turn(first, second, source, target, samples):
@@ -105,7 +109,7 @@ OTHERS = {
     "fp4": partial(_as_bitsandbytes, quant_type=0),
     "nf4": partial(_as_bitsandbytes, quant_type=1),
     "extended": _extended,
-    **{f"as_{kind}": partial(_as_transformer, model_type=kind) for kind in ("bert", "clip", "swin", "vit")},
+    **{f"as_{kind}": partial(_as_transformer, model_type=kind) for kind in ("bert", "swin", "vit")},
     "as_bert_dynamic": partial(_in_turn, partial(_as_transformer, model_type="bert"), _typed),
 }
 FORMS = QUANTISED | OTHERS

@@ -193,12 +193,14 @@ QUANTISED = (
     *(f"unet-{form}" for form in ("qoperator", "qdq_unsigned")),
     *(f"{name}-int8" for name in ("yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb", "yolo26n")),
     "segformer-dynamic",
+    "minilm-as_bert_dynamic",
 )
 # Their activations stay in floats.
 REWRITTEN = (
     *(f"{name}-extended" for name in ("mobilenetv3", "yolo11n", "vit", "swin", "mobilevit_xxs", "rtdetr")),
     *(f"vit-{form}" for form in ("as_vit", "blocks", "blocks_qdq", "fp4", "nf4")),
     "swin-as_swin",
+    "minilm-as_bert",
 )
 EXPORTS = {
     **{name: partial(_from_pytorch, name, False) for name in MODULES},

@@ -35,21 +35,21 @@ typedef struct {
 
 #define IS_HALF(buffer) (arguments.halves >> (buffer) & 1)
 
+INLINE Floats nearest_whole(Floats values) {
 #if ALONE
-// As rint. From 2^23 on, a float has no bits for a fraction.
-INLINE Floats rounded(Floats values) {
+    // From 2^23 on, a float has no bits for a fraction.
     const Integers bits = __builtin_astype(values, Integers), unsigned_bits = bits & 0x7FFFFFFF;
     const Floats size = __builtin_astype(unsigned_bits, Floats), whole = size + 8388608.0f - 8388608.0f;
     return size < 8388608.0f ? __builtin_astype(__builtin_astype(whole, Integers) | (bits ^ unsigned_bits), Floats) : values;
-}
 #else
-#define rounded rint
+    return rint(values);
 #endif
+}
 
 INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
     switch (function) {
         case NEGATE: return -values;
-        case ROUND: return rounded(values);
+        case ROUND: return nearest_whole(values);
 #if !PLAIN
         case ABSOLUTE: return fabs(values);
         case EXP: return exp(values);
@@ -63,7 +63,7 @@ INLINE Floats of_one(Floats values, uint function, float alpha, float beta) {
         case SOFTPLUS: return (values > 0.0f ? values : (Floats)0.0f) + log1p(bounded_exp(values > 0.0f ? -values : values));
 #endif
         case ELU: return values < 0.0f ? alpha * (bounded_exp(values) - 1.0f) : values;
-        case QUANTISE: return (rounded(clamped(values / alpha, beta, beta + 255.0f)) + 0.0f) * alpha;
+        case QUANTISE: return (nearest_whole(clamped(values / alpha, beta, beta + 255.0f)) + 0.0f) * alpha;
         default: return activated(values, function, alpha, beta);
     }
 }
