@@ -27,7 +27,7 @@ _GREATEST_INDEX = 3
 
 
 def _are_close(found: Array | None, expected: Array) -> bool:
-    return bool(found is not None and found.shape == expected.shape and np.allclose(found, expected, 0, 1e-4))
+    return found is not None and found.shape == expected.shape and np.allclose(found, expected, 0, 1e-4)
 
 
 def _roles(prober: Prober, loop: OnnxNode) -> Iterator[tuple[int, ...]]:
@@ -35,7 +35,7 @@ def _roles(prober: Prober, loop: OnnxNode) -> Iterator[tuple[int, ...]]:
 
     def may_have_role(name: str) -> bool:
         fixed = None if name in prober.variables else prober.result(name, {})
-        return fixed is None or (fixed.ndim == 0 and fixed > _GREATEST_INDEX)
+        return fixed is None or (fixed.ndim == 0 and fixed.item() > _GREATEST_INDEX)
 
     places = [place for place, name in enumerate(loop.inputs) if place > 2 and may_have_role(name)]
     if len(places) in (3, 4):
