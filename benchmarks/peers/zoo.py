@@ -191,14 +191,16 @@ QUANTISED = (
     *(f"yolov8n-{form}" for form in ("int8", "dynamic", "qoperator", "qdq")),
     *(f"vit-{form}" for form in ("dynamic_extended", "qoperator", "qdq_extended")),
     *(f"unet-{form}" for form in ("qoperator", "qdq_unsigned")),
-    "yolo11n-int8",
+    *(f"{name}-int8" for name in ("yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb", "yolo26n")),
     "segformer-dynamic",
+    "minilm-as_bert_dynamic",
 )
 # Their activations stay in floats.
 REWRITTEN = (
     *(f"{name}-extended" for name in ("mobilenetv3", "yolo11n", "vit", "swin", "mobilevit_xxs", "rtdetr")),
     *(f"vit-{form}" for form in ("as_vit", "blocks", "blocks_qdq", "fp4", "nf4")),
     "swin-as_swin",
+    "minilm-as_bert",
 )
 EXPORTS = {
     **{name: partial(_from_pytorch, name, False) for name in MODULES},
