@@ -82,11 +82,11 @@ def test_a_frame_that_does_not_run_is_freed_without_the_garbage_collector(camera
     def staged_bytes():
         return service.first.executor.memory.use()["host"].used_bytes
 
-    def failing(call, inputs):
+    def failing(*given):
         assert staged_bytes() >= TENSOR.nbytes
         camera.peer.is_connected = fault != "abandoned"
-        monkeypatch.setattr(service.first.executor, "start", lambda *given: 1 / 0)
-        return run(call, inputs)
+        monkeypatch.setattr(service.first.executor, "start", lambda *_: 1 / 0)
+        return run(*given)
 
     async def scenario():
         await camera.greet()
