@@ -73,7 +73,7 @@ EXPORTS = {
         sides=(320, 320),
         passing=0.004,
     ),
-    "fcos": Export(partial(_one_stage, detection.FCOS, nms_thresh=0.9), passing=0.01),
+    "fcos": Export(partial(_one_stage, detection.FCOS, nms_thresh=0.9), passing=0.05),
     "mask-rcnn-resnet50": Export(partial(detection.maskrcnn_resnet50_fpn, weights_backbone=None), passing=0.0004),
 }
 

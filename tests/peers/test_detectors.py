@@ -91,8 +91,25 @@ def count_of(name, outputs):
     return int((outputs[-1 if "auxiliary" in name else 0][0, 4:84].max(axis=0) > 0.25).sum())
 
 
+def has_few(counts):
+    return any(0 < count < 12 for count in counts)
+
+
 def require_none_few_and_many(counts):
-    assert (min(counts), any(0 < count < 12 for count in counts), max(counts) >= 20) == (0, True, True), counts
+    assert (min(counts), has_few(counts), max(counts) >= 20) == (0, True, True), counts
+
+
+def until_few_are_found(scenes, counts):
+    """The scenes, and then the fullest of them with its contrast bisected. The caller appends each one's count.
+
+    An untrained network may go from no boxes to many within one step of the scenes' contrast.
+    """
+    yield from (scenes := list(scenes))
+    fullest, low, high = scenes[np.argmax(counts)].astype(np.float32), 0, 1
+    while not has_few(counts) and high - low > 1e-3:
+        contrast = (low + high) / 2
+        yield np.uint8(GREY + contrast * (fullest - GREY))
+        low, high = (low, contrast) if counts[-1] else (contrast, high)
 
 
 def assert_same_rows(found, expected, score):
@@ -108,7 +125,7 @@ def assert_same_rows(found, expected, score):
 def test_agreement(zoo_file, tmp_path, name):
     session, counts = session_of(reference_of(name, zoo_file(name), tmp_path)), []
     with Client.local(models=zoo_file(name)) as client:
-        for scene in SCENES.values():
+        for scene in until_few_are_found(SCENES.values(), counts):
             expected = session.run(None, inputs := inputs_for(name, session, scene))
             found = list(client.model(name, inputs).outputs.values())
             assert [(each.dtype, each.shape) for each in found] == [(each.dtype, each.shape) for each in expected]
@@ -132,7 +149,7 @@ def test_the_objects_that_ultralytics_finds(zoo_file, tmp_path, name):
     model, counts = ultralytics.YOLO(str(reference_of(name, zoo_file(name), tmp_path))), []
     copies = ULTRALYTICS[name][1].get("batch", 1)
     with Client.local(models=zoo_file(name)) as client:
-        for scene in SCENES.values():
+        for scene in until_few_are_found(SCENES.values(), counts):
             images = [np.ascontiguousarray(scene[..., ::-1])] * copies
             theirs = model.predict(images, iou=0.45, retina_masks=True, imgsz=SIDE, device="cpu", verbose=False)[0]
             counts.append(len(ours := client.predict(name, scene).predictions))
@@ -209,7 +226,7 @@ def test_yolo_nas_through_frigates_protocol(zoo_file, cache_folder, tmp_path):
     flags = "--zmq", "tcp://localhost:0", "--allow-model-upload"
     file = shutil.copy(path, tmp_path / "yolo_nas_s.onnx")
     with running_server(*flags) as server, closing(FrigateClient(endpoint_of(server), file, "yolonas", 120_000)) as own:
-        for scene in SCENES.values():
+        for scene in until_few_are_found(SCENES.values(), counts):
             (rows,) = session.run(None, inputs := inputs_for("yolo-nas-flat", session, scene))
             rows, expected = rows[np.argsort(-rows[:, 5], kind="stable")], np.zeros((20, 6))
             expected[: len(rows)] = rows[:, [6, 5, 2, 1, 4, 3]] / [1, 1, *[SIDE] * 4]

@@ -16,7 +16,7 @@ from clserve.graph.typed_layers import Calling
 from clserve.graph.unchosen_model import ModelParameters
 from clserve.tensor import TensorSpec
 from clserve.wire.masks import mask_of
-from tests.peers.test_detectors import GREY, SCENES, require_none_few_and_many, session_of
+from tests.peers.test_detectors import GREY, SCENES, require_none_few_and_many, session_of, until_few_are_found
 
 with warnings.catch_warnings(action="ignore"):
     from benchmarks.peers.torchvision_detectors import EXPORTS, module_of, pixels_of
@@ -60,7 +60,7 @@ def assert_same_keypoints(found, expected):
 def test_agreement(zoo_file, name):
     session, counts = session_of(zoo_file(name)), []
     with Client.local(models=zoo_file(name)) as client:
-        for scene in scenes_for(name):
+        for scene in until_few_are_found(scenes_for(name), counts):
             pixels = pixels_of(scene).numpy()
             expected = session.run(None, inputs := {"images": pixels[None] if EXPORTS[name].has_batch else pixels})
             found = list(client.model(name, inputs).outputs.values())
@@ -83,7 +83,7 @@ def test_agreement(zoo_file, name):
 def test_the_objects_that_torchvision_finds(zoo_file, name):
     network, counts = module_of(name), []
     with Client.local(models=zoo_file(name)) as client, torch.no_grad():
-        for scene in scenes_for(name):
+        for scene in until_few_are_found(scenes_for(name), counts):
             theirs = {key: each.numpy() for key, each in network([pixels_of(scene)])[0].items()}
             ours = client.predict(name, scene, {"score_threshold": 0}).predictions
             counts.append(len(ours))
