@@ -6,7 +6,7 @@ import numpy as np
 
 from ..compiler.network import Network
 from ..graph.onnx.file import Port
-from ..graph.onnx.operator import Branch, OnnxNode
+from ..graph.onnx.operator import OnnxNode
 from ..graph.values import constant
 
 # A file's own names for its inputs and outputs have no NUL.
@@ -29,14 +29,8 @@ def for_one_image(network: Network) -> Network:
     if not (takes_images and isinstance(count, int) and count > 1):
         return network
     renamed = {name: name + _COPIES for name in file.inputs} | {name: name + _WHOLE for name in file.outputs}
-    # These are read by names that only a node's own inputs and outputs could change.
-    branches = (each for node in file.nodes for each in node.attributes.values() if isinstance(each, Branch))
-    fixed = {
-        *file.weights,
-        *(name for each in branches for name in each.captured),
-        *(file.inputs.keys() & file.outputs),
-    }
-    if not fixed.isdisjoint(renamed):
+    # No node makes such an output, so there is none to rename.
+    if not file.outputs.keys().isdisjoint({*file.weights, *file.inputs}):
         return network
 
     def node(operator: str, inputs: tuple[str, ...], output: str) -> OnnxNode:

@@ -33,6 +33,17 @@ def with_batch(count, declares_outputs=True):
     return model
 
 
+def with_a_branch(model):
+    """It reads the input, by the name that the file gives that."""
+    read = helper.make_node("Identity", ["images"], ["read"])
+    branch = helper.make_graph([read], "branch", [], [helper.make_empty_tensor_value_info("read")])
+    for node in model.graph.node:
+        node.input[:] = ["chosen" if name == "images" else name for name in node.input]
+    model.graph.initializer.append(helper.make_tensor("true", TensorProto.BOOL, [], [True]))
+    model.graph.node.insert(0, helper.make_node("If", ["true"], ["chosen"], then_branch=branch, else_branch=branch))
+    return model
+
+
 def with_two_heads(metadata):
     """The first has every box elsewhere."""
     model = decoders.yolov8()
@@ -96,6 +107,7 @@ def models(tmp_path_factory, cache_folder):
     for name, model in {
         "one": building.yolo(),
         "four": with_batch(4),
+        "branching": with_a_branch(with_batch(4)),
         "undeclared": with_batch(4, declares_outputs=False),
         "one head": decoders.yolov8(),
         "yolov9": with_two_heads(YOLOV9),
@@ -126,7 +138,7 @@ def assert_as_the_plain_export(client, name, plain, params=None):
         np.testing.assert_allclose([own["score"], *own["box"]], [other["score"], *other["box"]], atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "plain"), [("four", "one"), ("yolov9", "one head")])
+@pytest.mark.parametrize(("name", "plain"), [("four", "one"), ("branching", "one"), ("yolov9", "one head")])
 def test_it_finds_what_the_plain_export_finds(models, name, plain):
     assert_as_the_plain_export(models, name, plain)
 
