@@ -64,7 +64,8 @@ def _broadcast(shape: Shape, operands: Iterable[tuple[Shape, Lengths]]) -> Lengt
 
 
 def _is_costly(value: Value) -> bool:
-    if isinstance(value.layer, layers.ViewLayer):
+    # A broadcast is a view too, but whatever reads it pays for all of its elements.
+    if isinstance(value.layer, layers.ViewLayer) and not isinstance(value.layer, layers.Broadcasting):
         return False
     terms = prod(value.inputs[1].shape[1:]) if isinstance(value.layer, layers.Convolving) else 1
     terms = value.inputs[0].shape[-1] if isinstance(value.layer, layers.Multiplying) else terms
@@ -147,6 +148,11 @@ class Padding:
     def require_fitted(self, lengths: Iterable[Length | None]) -> None:
         if loose := [each.count for each in lengths if each and not each.count.is_fitted]:
             raise UnansweredError.for_counts("capacity", loose)
+
+    def require_affordable(self, result: Value, given: Iterable[Value]) -> None:
+        """For a result that has more room than the `given` values, and whose layers are not followed."""
+        if result.spec.size > _MANY_ELEMENTS:
+            self.require_fitted(map(Length, self.counts_in(given)))
 
     def followed(self, value: Value, given: Iterable[Value]) -> Value:
         """Notes what follows from the `given` values, through the layers that a node has put after them."""

@@ -173,12 +173,38 @@ def test_the_places_in_a_large_mask(harness, tmp_path):
     check(harness, tmp_path, lambda b, x: b.NonZero(x), [{"x": mask}])
 
 
-def test_costly_layers_wait_for_the_count_and_are_planned_for_little_more(harness, tmp_path):
+def widened_shape(b, column):
+    return b.Concat(b.Shape(column, end=1), [1000], axis=0)
+
+
+WIDENINGS = {
+    "Mul": lambda b, column: b.Mul(column, b.normal(1000)),
+    "Tile": lambda b, column: b.Tile(column, [1, 1000]),
+    "Expand": lambda b, column: b.Expand(column, widened_shape(b, column)),
+    "ConstantOfShape": lambda b, column: b.ConstantOfShape(widened_shape(b, column)),
+}
+
+
+@pytest.mark.parametrize("name", WIDENINGS)
+def test_costly_layers_wait_for_the_count_and_are_planned_for_little_more(harness, tmp_path, name):
     inputs = {"keep": np.arange(5000) % 500 == 3}
-    model = model_of(lambda b, keep: b.Mul(b.Cast(b.Transpose(b.NonZero(keep)), to=1), b.normal(1000)), inputs)
+    model = model_of(lambda b, keep: WIDENINGS[name](b, b.Cast(b.Transpose(b.NonZero(keep)), to=1)), inputs)
     found = run(harness, network_of(model, tmp_path), inputs, programs=(programs := []))
     assert_close(found, answers(model, inputs))
     assert [each.outputs["y0"].spec.shape for each in programs[1:]] == [(12, 1000)]
+
+
+def test_joins_do_not_double_the_room_for_ever(harness, tmp_path):
+    def make(b, x):
+        for _ in range(7):
+            x = b.Concat(x, b.Compress(x, b.Greater(x, 0.0)), axis=0)
+        return x
+
+    inputs = {"x": np.float32(np.arange(2**16) == 3)}
+    model = model_of(lambda b, x: make(b, b.Compress(x, b.Greater(x, 0.0))), inputs)
+    found = run(harness, network_of(model, tmp_path), inputs, programs=(programs := []))
+    assert_close(found, answers(model, inputs))
+    assert programs[-1].outputs["y0"].spec.shape == (128,)
 
 
 @pytest.mark.parametrize("index", [4, -5, ROWS - 1])

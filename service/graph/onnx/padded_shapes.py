@@ -83,6 +83,7 @@ def expand(padding: Padding, node: OnnxNode, value: Value, shape: Value) -> Valu
     lengths = [other if one == 1 else one for one, other in pairs]
     if not any(isinstance(each, Length) for each in lengths):
         return padding.followed(result, [value])
+    padding.require_affordable(result, [value, shape])
     return padding.marked(result, lengths, padding.limits.get(value))
 
 
@@ -90,6 +91,7 @@ def expand(padding: Padding, node: OnnxNode, value: Value, shape: Value) -> Valu
 def constant_of_shape(padding: Padding, node: OnnxNode, shape: Value) -> Value:
     (result,) = plain(padding, node, at_capacity(stated := lengths_in(padding, shape)))
     assert isinstance(result, Value)
+    padding.require_affordable(result, [shape])
     return padding.marked(result, stated)
 
 
@@ -184,8 +186,9 @@ def concat(padding: Padding, node: OnnxNode, *parts: Value) -> Results:
         return followed(padding, node, *parts)
     lengths = [shape.pop(axis) for shape in shapes]
     require_apart(all(shape == shapes[0] for shape in shapes))
+    padding.require_affordable(whole := join(parts, axis), parts)
     if (key := ("places", *lengths)) not in padding.shared:
         padding.shared[key] = _places_when_closed_up(lengths)
     total = padding.arithmetic.of_axis(_folded(padding, "add", lengths))
-    result = chosen_along(join(parts, axis), padding.shared[key], axis)
+    result = chosen_along(whole, padding.shared[key], axis)
     return [padding.marked(result, [*shapes[0][:axis], total, *shapes[0][axis:]])]
