@@ -110,7 +110,8 @@ class Interrupted(Result):
 def joined_reports(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Of two runs for one request."""
     timing = earlier["timing"] | {"total_ms": later["timing"]["total_ms"]}
-    timing |= {stage: round(timing[stage] + later["timing"][stage], 3) for stage in _SUMMED_STAGES}
+    # To nanoseconds, so that kernel_ms stays the sum of the launches in a profile.
+    timing |= {stage: round(timing[stage] + later["timing"][stage], 6) for stage in _SUMMED_STAGES}
     lists = {key: [*earlier.get(key, ()), *later[key]] for key in later.keys() & {*NOTICES, "kernels"}}
     explanation = _joined_explanations(earlier, later) if "plan" in earlier and "plan" in later else {}
     return {**earlier, **lists, **explanation, "timing": timing}
