@@ -120,7 +120,9 @@ def _make_it_find_things(network, vivid, passing):
         hook.remove()
     limits = [each.amax(1) for each in grey]
     excess = torch.cat([(each - limit[:, None]).flatten() for each, limit in zip(found, limits, strict=True)])
-    gain = 6 / float(excess.quantile(1 - passing).clamp(min=excess.max() / 8))
+    # A steep gain magnifies rounding. FCOS needs one, since its centredness lowers every score.
+    steepest = 24 if isinstance(network, detection.FCOS) else 4
+    gain = 6 / float(excess.quantile(1 - passing).clamp(min=excess.max() / steepest))
     for layer, limit in zip(layers, limits, strict=True):
         layer.weight.mul_(gain)
         layer.bias.sub_(limit).mul_(gain)

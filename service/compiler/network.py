@@ -13,6 +13,7 @@ from ..graph.nodes import Node
 from ..graph.onnx.file import OnnxFile, Port
 from ..graph.onnx.parts import Cut, Part, counts_of_outputs, outline_of, part_of
 from ..graph.onnx.regions import with_regions
+from ..graph.onnx.squeezed_lists import with_squeezed_lists
 from ..graph.onnx.translation import Folds, Translation, evaluate, unsupported
 from ..graph.unchosen_model import ModelParameters, ModelPrimitive
 from ..graph.values import LayerGraph, Value
@@ -120,7 +121,7 @@ class Network(ModelPrimitive):
         """The file, with one node for each stretch that a primitive does."""
         self.require_supported()
         with limited(self.weight_bytes):
-            return with_regions(self.file, evaluate)
+            return with_squeezed_lists(with_regions(self.file, evaluate))
 
     def part(self, params: ModelParameters, specs: Specs) -> Part:
         """As far as it can be planned before it runs. For most networks that is the whole."""

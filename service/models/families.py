@@ -185,7 +185,8 @@ def _yolo_nas(graph: LayerGraph) -> Reading | None:
         return Reading("rows_detect", params, unprepared=unprepared)
     if names.keys() == {"num_predictions", "pred_boxes", "pred_scores", "pred_classes"}:
         outputs = {"labels": names["pred_classes"], "boxes": names["pred_boxes"], "scores": names["pred_scores"]}
-        return Reading("labelled_detect", params | {"clip": "restored"}, outputs, unprepared)
+        # The rows that are not in use hold -1.
+        return Reading("labelled_detect", params | {"clip": "restored", "strict": False}, outputs, unprepared)
     return None
 
 

@@ -1,6 +1,7 @@
 """Lengths that depend on the data, against ONNX Runtime."""
 
 import re
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -236,3 +237,19 @@ def test_random_networks(harness, tmp_path):
             except ServiceError as error:
                 assert UNDEFINED.search(error.message), (seed, error.message)  # noqa: PT017
     assert compared > 320
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1), (1, -1, 1)])
+def test_a_squeezed_column_of_one_row_can_still_be_gathered_from(harness, tmp_path, shape):
+    """ONNX Runtime fails on one row, so it answers for a file that names the axes."""
+
+    def gathered(b, x, keep, to_list):
+        column = b.Reshape(b.Gather(rows(b, x, keep), 0, axis=1), shape)
+        return b.Gather(to_list(b, column), b.Range(0, b.Squeeze(b.Shape(rows(b, x, keep), end=1)), 1))
+
+    cases = [inputs_with(count) for count in COUNTS]
+    network = network_of(model_of(partial(gathered, to_list=lambda b, each: b.Squeeze(each)), cases[-1]), tmp_path)
+    reference = model_of(partial(gathered, to_list=lambda b, each: b.Reshape(each, [-1])), cases[-1])
+    for inputs in cases:
+        assert_close(run(harness, network, inputs, programs=(programs := [])), answers(reference, inputs))
+        assert len(programs) == 1

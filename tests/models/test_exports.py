@@ -89,16 +89,25 @@ def paddle():
     return build.model({"rows": build.Concat(classes, scores, boxes, axis=1)})
 
 
-def yolo_nas():
+def yolo_nas(is_flat=True):
     """Its one box scores as its image is bright."""
     build = Builder()
     pixels = build.Cast(build.input("input", [1, 3, 64, 64], "uint8"), to=TensorProto.FLOAT)
     level = build.Reshape(build.Div(build.ReduceMin(pixels), 255.0), [1, 1, 1])
     boxes = build.Add(build.Mul(level, 0.0), [8.0, 16, 24, 40])
     boxes, scores, classes = suppressed(build, boxes, build.Mul(level, [[0.0], [1]]))
-    return build.model(
-        {"graph2_flat_predictions": build.Concat(build.Mul(scores, 0.0), boxes, scores, classes, axis=1)}
-    )
+    if is_flat:
+        rows = build.Concat(build.Mul(scores, 0.0), boxes, scores, classes, axis=1)
+        return build.model({"graph2_flat_predictions": rows})
+    count = build.Shape(boxes, end=1)
+
+    def padded(column, *shape):
+        return build.Reshape(build.Pad(column, build.Concat([0], build.Sub([4], count), axis=0), -1.0, [0]), shape)
+
+    outputs = {"boxes": padded(boxes, 1, 4, 4), "scores": padded(scores, 1, 4), "classes": padded(classes, 1, 4)}
+    outputs["classes"] = build.Cast(outputs["classes"], to=TensorProto.INT64)
+    outputs = {f"graph2_pred_{name}": each for name, each in outputs.items()}
+    return build.model({"graph2_num_predictions": build.Unsqueeze(count, [0])} | outputs)
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +125,7 @@ def models(tmp_path_factory, cache_folder):
         "many rows": padded_rows(2000),
         "bare paddle": paddle(),
         "nas": yolo_nas(),
+        "nas batch": yolo_nas(is_flat=False),
     }.items():
         saved(model, folder / f"{name}.onnx")
     configurations = {
@@ -189,9 +199,10 @@ def test_paddleocrs_file_of_the_same_name_is_not_read(tmp_path, cache_folder):
         assert client.predict("other", PHOTOGRAPH).predictions
 
 
-def test_yolo_nas_needs_only_its_letterbox(models):
-    params = advice_of(models, "nas")
+@pytest.mark.parametrize("name", ["nas", "nas batch"])
+def test_yolo_nas_needs_only_its_letterbox(models, name):
+    params = advice_of(models, name)
     assert params == {"letterbox": "center"}
-    (found,) = models.predict("nas", np.full((96, 128, 3), 255, np.uint8), params).predictions
+    (found,) = models.predict(name, np.full((96, 128, 3), 255, np.uint8), params).predictions
     assert (found["class"], found["score"], found["box"]) == (1, pytest.approx(114 / 255), [16, 16, 48, 64])
-    assert models.predict("nas", np.zeros((96, 128, 3), np.uint8), params).predictions == []
+    assert models.predict(name, np.zeros((96, 128, 3), np.uint8), params).predictions == []

@@ -44,8 +44,19 @@ def session_of(path):
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
+def with_squeezed_axes_named(model):
+    """As paddle2onnx wrote it, ONNX Runtime fails on an image with exactly one box."""
+    gathered = {node.input[0] for node in model.graph.node if node.op_type == "Gather"}
+    for node in (each for each in model.graph.node if each.op_type == "Squeeze" and not each.attribute):
+        if node.output[0] in gathered:
+            node.attribute.append(onnx.helper.make_attribute("axes", [1]))
+    return model
+
+
 def reference_of(name, path, folder):
     """A file of halves is computed in float32 here, while ONNX Runtime rounds to halves between some of its layers."""
+    if name.startswith("paddle"):
+        return saved(with_squeezed_axes_named(onnx.load(path)), folder / path.name)
     if "half" not in name:
         return path
     model = onnx.load(path)
@@ -175,7 +186,9 @@ def own_findings(path):
 
 
 def are_among(rows, others, score, pixels):
-    limits = [0.5, score, *[pixels] * 4]
+    """An untrained network's box may be thousands of pixels wide, and its rounding grows with that."""
+    sides = np.abs(rows[:, None, 2:]).max(axis=2, keepdims=True, initial=0)
+    limits = [0.5, score, *[pixels] * 4] + 2e-4 * sides * [0, 0, 1, 1, 1, 1]
     return (np.abs(rows[:, None] - others) < limits).all(axis=2).any(axis=1)
 
 
@@ -212,7 +225,9 @@ def test_the_objects_that_super_gradients_finds(zoo_file, name):
             client.predict(name, SCENES["astronaut-1"])
         for key, theirs in own_findings(zoo_file(name)).items():
             ours = table_of(client.predict(name, SCENES[key], {"letterbox": "center"}).predictions)
-            theirs[:, 2:] = theirs[:, 2:].clip(0, SCENES[key].shape[1::-1] * 2)
+            # It undoes one gain on both axes, though the shorter side was rounded to whole pixels.
+            exact = np.multiply(sides := SCENES[key].shape[1::-1], SIDE / max(sides))
+            theirs[:, 2:] = (theirs[:, 2:] * np.tile(exact / exact.round(), 2)).clip(0, sides * 2)
             assert len(ours) == min(len(theirs), most), key
             assert are_among(ours, theirs, 1e-3, 0.1).all(), key
             counts.append(len(ours))
@@ -230,6 +245,8 @@ def test_yolo_nas_through_frigates_protocol(zoo_file, cache_folder, tmp_path):
             (rows,) = session.run(None, inputs := inputs_for("yolo-nas-flat", session, scene))
             rows, expected = rows[np.argsort(-rows[:, 5], kind="stable")], np.zeros((20, 6))
             expected[: len(rows)] = rows[:, [6, 5, 2, 1, 4, 3]] / [1, 1, *[SIDE] * 4]
+            # Frigate's rows are shares of the frame.
+            expected[:, 2:] = expected[:, 2:].clip(0, 1)
             assert_same_rows(own.detect(inputs["input"]), expected, 1)
             counts.append(len(rows))
     require_none_few_and_many(counts)

@@ -114,7 +114,9 @@ def condition(network, settling, scenes, scoring):
         norm.bias.set_value(paddle.normal(0.3, 0.2, norm.bias.shape))
     for name, layer in network.named_sublayers():
         if isinstance(layer, paddle.nn.Conv2D) and "proj_conv" not in name:
-            layer.weight.set_value(paddle.normal(0, np.prod(layer.weight.shape[1:]) ** -0.5, layer.weight.shape))
+            # Scores that reach 1 would tie.
+            deviation = (0.3 if scoring in f".{name}." else 1) * np.prod(layer.weight.shape[1:]) ** -0.5
+            layer.weight.set_value(paddle.normal(0, deviation, layer.weight.shape))
     network(settling)
     for norm in norms:
         norm.training, norm._use_global_stats = False, True
