@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from ..client import Predictions, ServiceError, SetupError
 from ..client.in_order import in_order
-from ..client.predictions import RGB_FRAME
 from ..settings import PipelineSettings
 from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
 from .embeddings import SUFFIX, EmbeddingFiles
 from .reports import as_json, as_table, printable, report
 from .sources import Source, drawn_paths, is_video, shown, sources_of
+from .video_options import VideoError, VideoOptions
 
 # What was wrong with a source.
 Faults = Iterator[tuple[Source, object]]
@@ -55,9 +55,15 @@ class _Run(NamedTuple):
     def videos(self, jobs: list[tuple[int, Source]]) -> Faults:
         from .video import predict_video
 
+        def of_frame(pixels: Any, frame_params: Any) -> Predictions:
+            return self.predict(pixels, self.params | frame_params)
+
         for number, source in jobs:
-            of_frame = partial(self.predict, params=self.params | RGB_FRAME)
-            if fault := predict_video(of_frame, source, self.drawn(False)[number], self.keep):
+            try:
+                for frame in predict_video(of_frame, source, self.drawn(False)[number], VideoOptions(), lambda _: None):
+                    report(as_json(source, frame.found, frame=frame.number, seconds=round(frame.seconds, 6)))
+                    self.keep(f"{shown(source)}#{frame.number}", frame.found)
+            except VideoError as fault:
                 yield source, fault
 
     def texts(self, texts: list[str]) -> None:

@@ -1,37 +1,20 @@
-"""`clserve predict` on a video or a stream: a line of JSON for each frame, and the video drawn."""
+"""A model on a video or a stream: a result for each frame, and the video drawn."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import av
 from PIL import Image
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ..client import Predictions
 from ..client.in_order import in_order
+from ..client.predictions import RGB_FRAME
 from ..tensor import Array
-from .reports import as_json, printable, report
-from .sources import Source, shown
-from .video_display import VideoError
+from .sources import Source
 from .video_files import Frame, VideoReader, VideoWriter
-
-
-def _progress() -> Progress:
-    console = Console(stderr=True, soft_wrap=True)
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("frames, {task.fields[dropped]} dropped"),
-        TimeRemainingColumn(),
-        console=console,
-        # It would otherwise take the lines that are meant for a pipe.
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_terminal,
-    )
+from .video_options import FrameResult, VideoError, VideoOptions
 
 
 def _opaque(picture: Image.Image) -> Image.Image:
@@ -42,34 +25,33 @@ def _opaque(picture: Image.Image) -> Image.Image:
 
 
 def predict_video(
-    predict: Callable[[Array], Predictions],
+    predict: Callable[[Array, Mapping[str, Any]], Predictions],
     source: Source,
     drawn: Path | None,
-    keep: Callable[[str, Predictions], None],
-) -> str | None:
-    """What was wrong with it, if anything. `keep` gets each frame's name and result."""
+    options: VideoOptions,
+    opened: Callable[[int | None], None],
+) -> Iterator[FrameResult]:
+    """`predict` takes a frame and the parameters that overrule the user's. `opened` is told how many results to expect.
+
+    A fault of this video is a `VideoError`, which comes after the results of the frames that could be read.
+    """
 
     def work(frame: Frame) -> tuple[Frame, Predictions, Image.Image | None]:
-        found = predict(frame.pixels())
+        found = predict(frame.pixels(), RGB_FRAME)
         return frame, found, found.draw() if drawn and found.embedding is None else None
 
     try:
         with ExitStack() as stack:
             reader = stack.enter_context(closing(VideoReader(source)))
             writer = stack.enter_context(closing(VideoWriter(drawn, reader.rate))) if drawn else None
-            progress = stack.enter_context(_progress())
-            bar = progress.add_task(printable(shown(source))[-40:], total=reader.length, dropped=0)
+            opened(reader.length)
             # A live frame that waited for its turn would be stale.
             for done, outcome in enumerate(in_order(work, reader, 1 if reader.is_live else None)):
                 frame, found, picture = outcome.result()
-                report(as_json(source, found, frame=frame.number, seconds=round(frame.seconds, 6)))
-                keep(f"{shown(source)}#{frame.number}", found)
                 if writer and picture:
                     writer.write(_opaque(picture), frame.seconds)
-                progress.update(bar, advance=1, dropped=frame.number - done)
+                yield FrameResult(frame.number, frame.seconds, frame.number - done, found)
             reader.require_whole()
-    except VideoError as error:
-        return str(error)
     except av.FFmpegError as error:
-        return f"{f'{drawn} cannot be written' if drawn else 'A frame cannot be converted'}: {error.strerror}."
-    return None
+        cause = f"{drawn} cannot be written" if drawn else "A frame cannot be converted"
+        raise VideoError(f"{cause}: {error.strerror}.") from None

@@ -14,6 +14,7 @@ from PIL.ImageFilter import Color3DLUT
 
 from ..models.images import over_white
 from ..tensor import Array
+from .video_options import VideoError
 
 # Matrices, primaries and transfer functions have the numbers of ITU-T H.273, as in FFmpeg.
 _UNSPECIFIED = 2
@@ -43,10 +44,6 @@ _TABLE_SIDE = 65
 _DOLBY_VISION_ALONE = ("dvh1", "dvhe")
 # The standard shapes are under 3. A damaged header could ask for gigabytes a frame.
 _MOST_STRETCH = 10
-
-
-class VideoError(Exception):
-    """Its message has no URL, which may hold a password."""
 
 
 def _to_xyz(primaries: int) -> Array:

@@ -15,7 +15,8 @@ from av.video.reformatter import Interpolation
 from PIL import Image, ImageOps
 
 from ..tensor import Array
-from .video_display import Display, VideoError
+from .video_display import Display
+from .video_options import VideoError
 
 _TIMEOUT_SECONDS = 15.0
 _FRAMES_AHEAD = 4

@@ -81,14 +81,19 @@ class Predictions:
         """Those that its task gives."""
         return {name: getattr(self, name) for name in self._given}
 
-    def draw(self) -> "Image.Image":
-        """The photograph with the predictions on it, or the picture that the task makes."""
+    def pixels(self) -> Array:
+        """The upright photograph or frame, as uint8 [H, W, 3] in RGB."""
         from ..models.photograph_file import pixels_to_show
-        from ..tasks import TASKS
 
         if self._photograph is None:
-            raise invalid("text", "A text has nothing to draw on.")
-        return TASKS[self.task].draw(pixels_to_show(self._photograph), self.fields)
+            raise invalid("text", "A text has no pixels, and nothing to draw on.")
+        return pixels_to_show(self._photograph)
+
+    def draw(self) -> "Image.Image":
+        """The photograph with the predictions on it, or the picture that the task makes."""
+        from ..tasks import TASKS
+
+        return TASKS[self.task].draw(self.pixels(), self.fields)
 
 
 def predictions_of(reply: Mapping[str, Any], photograph: Photograph | None) -> Predictions:
