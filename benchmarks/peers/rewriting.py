@@ -62,7 +62,11 @@ def _extended(source, target, samples):
 def _as_transformer(source, target, samples, model_type):
     from onnxruntime.transformers.optimizer import optimize_model
 
-    onnx.save(optimize_model(str(source), model_type, opt_level=0).model, target)
+    model = optimize_model(str(source), model_type, opt_level=0).model
+    # The optimiser may leave its own domain undeclared, and the quantiser then refuses the file.
+    if all(each.domain != "com.microsoft" for each in model.opset_import):
+        model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, target)
 
 
 def _in_turn(first, second, source, target, samples):
@@ -73,6 +77,8 @@ def _in_turn(first, second, source, target, samples):
 
 # Without VNNI, ONNX Runtime's sums of products with int8 weights saturate, unless the weights have only seven bits.
 _SIGNED = {"weight_type": QuantType.QInt8, "reduce_range": True, "per_channel": True}
+# A dead channel would get so small a scale that its bias fills an int32, and ONNX Runtime's sum would wrap around.
+_WITHOUT_OVERFLOW = {**_SIGNED, "extra_options": {"MinimumRealRange": 1e-4}}
 _UNSIGNED = {"weight_type": QuantType.QUInt8}
 _operators = partial(_static, quant_format=QuantFormat.QOperator)
 _typed = partial(_dynamic, **_SIGNED, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
@@ -82,10 +88,12 @@ QUANTISED = {
     "dynamic_signed": partial(_dynamic, **_SIGNED, extra_options={"MatMulConstBOnly": False}),
     "dynamic_extended": partial(_in_turn, _typed, _extended),
     "qoperator": partial(_operators, **_UNSIGNED, activation_type=QuantType.QUInt8),
-    "qoperator_signed": partial(_operators, **_SIGNED, activation_type=QuantType.QInt8),
+    "qoperator_signed": partial(_operators, **_WITHOUT_OVERFLOW, activation_type=QuantType.QInt8),
     "qdq": partial(_static, per_channel=True),
     "qdq_unsigned": partial(_static, **_UNSIGNED, activation_type=QuantType.QUInt8),
-    "qdq_extended": partial(_in_turn, partial(_static, **_SIGNED, activation_type=QuantType.QUInt8), _extended),
+    "qdq_extended": partial(
+        _in_turn, partial(_static, **_WITHOUT_OVERFLOW, activation_type=QuantType.QUInt8), _extended
+    ),
     "qdq_16": partial(
         _static,
         weight_type=QuantType.QInt16,
@@ -101,7 +109,7 @@ OTHERS = {
     "fp4": partial(_as_bitsandbytes, quant_type=0),
     "nf4": partial(_as_bitsandbytes, quant_type=1),
     "extended": _extended,
-    **{f"as_{kind}": partial(_as_transformer, model_type=kind) for kind in ("bert", "clip", "swin", "vit")},
+    **{f"as_{kind}": partial(_as_transformer, model_type=kind) for kind in ("bert", "swin", "vit")},
     "as_bert_dynamic": partial(_in_turn, partial(_as_transformer, model_type="bert"), _typed),
 }
 FORMS = QUANTISED | OTHERS
