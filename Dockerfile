@@ -35,8 +35,12 @@ RUN set -eu; \
 COPY pyproject.toml README.md /source/
 COPY cl /source/cl
 COPY service /source/service
+# trackers brings OpenCV for desktops, which needs libGL, and which shares its files with the build that does not.
 RUN python3 -m venv /opt/clserve \
     && /opt/clserve/bin/pip install --no-cache-dir '/source[all]' \
+    && /opt/clserve/bin/pip uninstall --yes opencv-python opencv-python-headless \
+    && /opt/clserve/bin/pip install --no-cache-dir opencv-python-headless \
+    && /opt/clserve/bin/python -c 'import trackers' \
     && useradd --uid 10001 --create-home clserve \
     && install -d -o clserve /var/cache/clserve /models
 

@@ -61,11 +61,15 @@ test-nvidia: $(VENV)/.test
 $(VENV)/drivers: | $(BIN)/python
 	VENV=$(VENV) .ci/drivers install
 
+# As in the images, the only OpenCV is the headless one.
 test-lowest: $(VENV)/.lint
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
-	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable '.[all]'
+	echo opencv-python > $(VENV)/lowest/excluded
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable '.[all]' \
+		--excludes $(VENV)/lowest/excluded
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest httpx2 onnxruntime pillow-heif pytest
-	$(VENV)/lowest/bin/pytest -W ignore::DeprecationWarning:typer tests/api tests/cli/test_video_display.py tests/models/test_images.py $(ARGS)
+	$(VENV)/lowest/bin/pytest -W ignore::DeprecationWarning:typer tests/api tests/models/test_images.py \
+		tests/cli/test_video_display.py tests/cli/test_video_tracks.py tests/client/test_supervision.py $(ARGS)
 
 check-wheels: $(VENV)/.lint
 	for platform in aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc; do \

@@ -22,6 +22,9 @@ _MATRICES = {1: "itu709", 4: "fcc", 5: "itu601", 6: "itu601", 7: "smpte240m", 9:
 # RGB, unspecified and reserved say nothing about YUV.
 _NO_MATRIX = (0, _UNSPECIFIED, 3)
 _FULL_RANGE = 2
+# What the device can read, by FFmpeg's names and then by ours.
+_DEVICE_FORMATS = {"yuv420p": "i420", "yuvj420p": "i420", "nv12": "nv12"}
+_DEVICE_MATRICES = {"itu601": "bt601", "itu709": "bt709"}
 _BT709, _BT2020 = 1, 9
 _DCI_P3, _DISPLAY_P3 = 11, 12
 _PQ, _HLG = 16, 18
@@ -113,6 +116,10 @@ def _colour_matrix(frame: av.VideoFrame) -> str:
     return _MATRICES[frame.colorspace]
 
 
+def _is_full(frame: av.VideoFrame) -> bool:
+    return frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+
+
 class Display(NamedTuple):
     """What a stream says at a key frame, which holds until the next."""
 
@@ -135,6 +142,16 @@ class Display(NamedTuple):
             primaries = _BT2020 if matrix == "bt2020" else _BT709
         return Display(matrix, primaries, decoder.color_trc, pixel_shape, *_orientation(frame))
 
+    def yuv_params(self, frame: av.VideoFrame) -> dict[str, str] | None:
+        """Those with which the device makes this picture of the frame's own samples. None if it cannot."""
+        form, matrix = _DEVICE_FORMATS.get(frame.format.name), _DEVICE_MATRICES.get(self.colour_matrix)
+        is_moved = self.pixel_shape != 1 or self.is_flipped or self.degrees
+        if not (form and matrix) or frame.width % 2 or frame.height % 2 or is_moved:
+            return None
+        if _table_to_bt709(self.primaries, self.transfer):
+            return None
+        return {"image_format": form, "color_matrix": matrix, "color_range": "full" if _is_full(frame) else "limited"}
+
     def pixels(self, frame: av.VideoFrame) -> Array:
         """In RGB."""
         # A side is only ever stretched, so that no detail is lost.
@@ -146,7 +163,7 @@ class Display(NamedTuple):
             height,
             "rgba" if has_alpha else "rgb24",
             src_colorspace=self.colour_matrix,
-            src_color_range="JPEG" if frame.color_range == _FULL_RANGE else "MPEG",
+            src_color_range="JPEG" if _is_full(frame) else "MPEG",
             interpolation=Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT,
         ).to_ndarray()
         table = _table_to_bt709(self.primaries, self.transfer)

@@ -13,6 +13,8 @@ class VideoOptions(NamedTuple):
     track: bool = False
     # Only every nth frame is run.
     every: int = 1
+    # The score that a prediction must exceed, if there is one for all classes. Tracks then go on through weaker ones.
+    threshold: float | None = None
 
 
 class FrameResult(NamedTuple):

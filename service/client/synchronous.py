@@ -117,8 +117,8 @@ class Client:
             if image is not None or not isinstance(text, str):
                 raise invalid("text", "text must be one string, and cannot come with an image.")
             return predictions_of(self._backend.predict(name, text, plain(params or {})), None)
-        photograph = photograph_of(image)
-        return predictions_of(self._backend.predict(name, photograph, plain(parameters_for(image, params))), photograph)
+        photograph, given = photograph_of(image), plain(parameters_for(image, params))
+        return predictions_of(self._backend.predict(name, photograph, given), photograph, given)
 
     def predict_many(
         self, name: str, images: Iterable[ImageLike], params: Mapping[str, Any] | None = None

@@ -41,7 +41,8 @@ class Detect(Task):
 
     def draw(self, photograph: Array, found: Mapping[str, Any]) -> Image.Image:
         predictions = found["predictions"]
-        picture = draw(photograph, self.shapes(predictions), list(map(_caption, predictions)))
+        tracks = np.array([each["track"] for each in predictions if "track" in each])
+        picture = draw(photograph, self.shapes(predictions) | {"tracks": tracks}, list(map(_caption, predictions)))
         if parts := [part for each in predictions for part in each.get("predictions", ()) if "box" in part]:
             return Detect().draw(picture, {"predictions": parts})
         return Image.fromarray(picture)

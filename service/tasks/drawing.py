@@ -19,13 +19,14 @@ _LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11
 
 
 def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = ()) -> Array:
-    """Takes `boxes`, and whichever of `scores`, `classes`, `corners`, `keypoints` and `masks` there are."""
+    """Takes `boxes`, and whichever of `scores`, `classes`, `tracks`, `corners`, `keypoints` and `masks` there are."""
     if found.get("batch_indices", np.zeros(0)).any():
         raise SetupError("--draw takes one photograph, but these detections are of several images.")
     picture, boxes = Image.fromarray(photograph), found["boxes"].reshape(-1, 4)
     pen, line = ImageDraw.Draw(picture), max(round(max(picture.size) / 320), 1)
     classes = found.get("classes", np.zeros(len(boxes), int)).tolist()
-    colours = [colour_of(label) for label in classes]
+    tracks = found.get("tracks", np.zeros(0)).tolist()
+    colours = [colour_of(label) for label in tracks or classes]
     for mask, colour in zip(found.get("masks", ()), colours, strict=False):
         picture.paste(colour, mask=Image.fromarray(_pixels(mask, picture.size) * np.uint8(110)))
     # The best come first, and must end up on top.
@@ -42,6 +43,7 @@ def draw(photograph: Array, found: Mapping[str, Array], names: Sequence[str] = (
             _draw_keypoints(pen, found["keypoints"][row], picture.size, colours[row], line)
         words = [" ".join(names[row].split()) if names else str(classes[row])] if "classes" in found else []
         if label := ": ".join([*words, f"{found['scores'][row]:.2f}"] if "scores" in found else words):
+            label = f"#{tracks[row]} {label}" if tracks else label
             place, font = (max(left, 0) + line, max(top, 0) + line), font_for(label, 8 + 3 * line)
             pen.rectangle(pen.textbbox(place, label, font, "lt", stroke_width=line), colours[row])
             pen.text(place, label, "black", font, "lt")

@@ -185,4 +185,5 @@ class TextRegions(Task):
         predictions, fields = found["predictions"], {"boxes": "box", "scores": "score", "classes": "class"}
         shapes = {name: np.array([each[field] for each in predictions]) for name, field in fields.items()}
         shapes["corners"] = np.array([each["corners"] for each in predictions])
+        shapes["tracks"] = np.array([each["track"] for each in predictions if "track" in each])
         return Image.fromarray(draw(photograph, shapes, [each.get("text", each["label"]) for each in predictions]))

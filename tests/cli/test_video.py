@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from clserve import Client
 from clserve.cli import app
 from clserve.cli.sources import shown, sources_of
-from clserve.cli.video_files import VideoReader
+from clserve.cli.video_reader import VideoReader
 from tests.models import building, picture_networks
 from tests.serving import wait_until
 
@@ -24,7 +24,7 @@ COUNT = 12
 def write_video(target, count=COUNT, sides=(90, 120), codec="libx264", **options):
     with av.open(target, "w", **options) as container:
         stream = container.add_stream(codec, 10)
-        stream.height, stream.width = sides
+        stream.codec_context.height, stream.codec_context.width = sides
         for number in range(count):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(building.photograph(*sides, number), "rgb24")))
         container.mux(stream.encode(None))

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from clserve.cli.video_display import VideoError
-from clserve.cli.video_files import VideoWriter
+from clserve.cli.video_options import VideoError
+from clserve.cli.video_writer import VideoWriter
 from tests.cli.test_video import frames_of, overwrite, set_display_matrix, write_video
 from tests.models.building import photograph
 
@@ -40,7 +40,7 @@ def write_bars(path, samples, form="yuv420p", codec="ffv1", size=(192, 32), **ta
         rows[:, : plane.width] = values[np.arange(plane.width) * len(values) // plane.width]
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, 10, tags | {"libx264": {"qp": "1"}, "mjpeg": {"qmax": "2"}}.get(codec, {}))
-        stream.width, stream.height, stream.pix_fmt = *size, form
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = *size, form
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return path
 
@@ -96,7 +96,7 @@ def test_motion_jpeg_is_bt601_in_full_range_at_any_size(tmp_path):
 def test_rgb_is_left_as_it_is(tmp_path):
     with av.open(path := tmp_path / "rgb.mov", "w") as container:
         stream = container.add_stream("png", 10)
-        stream.width, stream.height, stream.pix_fmt = 120, 90, "rgb24"
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 120, 90, "rgb24"
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(photograph(90, 120), "rgb24")), *stream.encode(None)])
     np.testing.assert_array_equal(shown(path), photograph(90, 120))
 
@@ -107,7 +107,7 @@ def test_transparency_goes_over_white(tmp_path, codec, form):
     pixels[..., 3] = np.repeat(alphas := np.arange(0, 256, 51), 32)
     with av.open(path := tmp_path / ("clear.mkv" if codec == "ffv1" else "clear.mov"), "w") as container:
         stream = container.add_stream(codec, 10)
-        stream.width, stream.height, stream.pix_fmt = 192, 32, form
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 192, 32, form
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode(None)])
     assert bars_of(path) == pytest.approx((255 - alphas)[:, None].repeat(3, axis=1), abs=1)
 
@@ -234,7 +234,11 @@ def write_with_container_shape(path, shape):
     """The stream says 4:3."""
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 10)
-        stream.width, stream.height, stream.codec_context.sample_aspect_ratio = 120, 90, Fraction(4, 3)
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.sample_aspect_ratio = (
+            120,
+            90,
+            Fraction(4, 3),
+        )
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(photograph(90, 120), "rgb24")), *stream.encode(None)])
     overwrite(path, b"pasp", 0, *shape)
     return path
@@ -256,7 +260,7 @@ def test_a_pixel_shape_that_changes_on_the_way(tmp_path):
     def part(shape):
         with av.open(path := tmp_path / "part.h264", "w") as container:
             stream = container.add_stream("libx264", 10, {"x264-params": f"sar={shape}:b-adapt=0:scenecut=0"})
-            stream.width, stream.height = 120, 90
+            stream.codec_context.width, stream.codec_context.height = 120, 90
             for _ in range(10):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(photograph(90, 120), "rgb24")))
             container.mux(stream.encode(None))
