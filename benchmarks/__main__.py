@@ -25,6 +25,7 @@ for name, module, flags in (
     ("models", "models", []),
     ("networks", "networks", []),
     ("jobs", "jobs", []),
+    ("video", "video", []),
     ("service", "service", []),
     ("tasks", "tasks", []),
     ("exports", "exports", []),

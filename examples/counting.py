@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import supervision as sv
-from trackers import BoTSORTTracker
+from trackers import ByteTrackTracker
 
 from clserve import Client
 
@@ -30,11 +30,8 @@ def main() -> None:
         parser.error("--zone takes the x and y of at least three corners")
 
     rate, centre = sv.VideoInfo.from_video_path(options.video).fps, [sv.Position.CENTER]
-    tracker = BoTSORTTracker(
-        frame_rate=rate,
-        track_activation_threshold=options.threshold,
-        high_conf_det_threshold=options.threshold,
-        enable_cmc=False,
+    tracker = ByteTrackTracker(
+        frame_rate=rate, track_activation_threshold=options.threshold, high_conf_det_threshold=options.threshold
     )
     # A box trembles, so it must stay across the line for two frames.
     line = sv.LineZone(sv.Point(*options.line[:2]), sv.Point(*options.line[2:]), centre, minimum_crossing_threshold=2)

@@ -1,6 +1,7 @@
 """Ultralytics' own predictions, and its post-processing as its predictors call it."""
 
 import os
+import tempfile
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from benchmarks.scenes import Scene
 # Importing it would otherwise probe the network.
 os.environ["YOLO_OFFLINE"] = "true"
 
-from ultralytics.utils import nms, ops
+from ultralytics.utils import ROOT, YAML, nms, ops
 
 
 def yolo_detect(scene: Scene, device: str) -> Call:
@@ -49,3 +50,21 @@ def predict(work: tuple[str | np.ndarray, str, float], device: str) -> Call:
     settings = {"conf": threshold, "iou": 0.45, "quantize": 16 if precision == "float16" else None, "verbose": False}
     settings["device"] = 0 if device == "cuda" else "cpu"
     return lambda: [wrapper.predict(source, **settings)[0].boxes.data.cpu()]
+
+
+def track(work: tuple[str, str, float, float], device: str) -> Call:
+    """Its whole job with YOLOv8n and ByteTrack, from a video file. It gives each frame's count of boxes."""
+    video, precision, least, threshold = work
+    wrapper = yolo("yolov8n")
+    thresholds = {"track_low_thresh": least, "track_high_thresh": threshold, "new_track_thresh": threshold}
+    tracker = YAML.load(ROOT / "cfg/trackers/bytetrack.yaml") | thresholds
+    settings = {"conf": least, "iou": 0.45, "quantize": 16 if precision == "float16" else None, "verbose": False}
+    settings["device"] = 0 if device == "cuda" else "cpu"
+
+    def call() -> list[torch.Tensor]:
+        with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
+            YAML.save(file.name, tracker)
+            results = wrapper.track(video, stream=True, tracker=file.name, **settings)
+            return [torch.tensor([len(each.boxes.data.cpu()) for each in results])]
+
+    return call

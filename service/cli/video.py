@@ -6,6 +6,7 @@ Decoding, predicting, tracking, drawing and encoding overlap. Only tracking and 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,23 +25,12 @@ from .video_writer import VideoWriter
 
 Predict = Callable[[Array, Mapping[str, Any]], Predictions]
 
-# The device repeats each sample of colour where FFmpeg interpolates, which would show in what this task makes.
-_NEEDS_RGB = "image"
 
-
-class _FramePredictor:
-    """YUV is half the bytes of RGB, and spares the host a conversion that takes longer than decoding."""
-
-    def __init__(self, predict: Predict, params: Mapping[str, Any]) -> None:
-        self._predict, self._params, self._takes_yuv = predict, params, True
-
-    def __call__(self, frame: Frame) -> tuple[Frame, Predictions]:
-        if self._takes_yuv and (form := frame.display.yuv_params(frame.decoded)):
-            found = self._predict(frame.decoded.to_ndarray(), {**self._params, **form})
-            if found.task != _NEEDS_RGB:
-                return frame, with_pixels(found, frame.pixels)
-            self._takes_yuv = False
-        return frame, self._predict(frame.pixels(), {**self._params, **RGB_FRAME})
+def _predicted(predict: Predict, params: Mapping[str, Any], frame: Frame) -> tuple[Frame, Predictions]:
+    """YUV is half the bytes of RGB, and needs no conversion on the host."""
+    if form := frame.display.yuv_params(frame.decoded):
+        return frame, with_pixels(predict(frame.decoded.to_ndarray(), {**params, **form}), frame.pixels)
+    return frame, predict(frame.pixels(), {**params, **RGB_FRAME})
 
 
 def _results(
@@ -76,7 +66,7 @@ def predict_video(
             opened(reader.length)
             # A live frame that waited for its turn would be stale.
             at_once = 1 if reader.is_live else None
-            predictor = _FramePredictor(predict, tracker.params if tracker else {})
+            predictor = partial(_predicted, predict, tracker.params if tracker else {})
             predicted = stack.enter_context(closing(in_order(predictor, reader, at_once)))
             results = _results(predicted, tracker, options.every)
             if writer is None:

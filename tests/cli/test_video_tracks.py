@@ -34,6 +34,14 @@ def test_a_weak_box_continues_a_track_and_starts_none():
     assert tracks([[(0, 0.9)], *[[(400, 0.2), (2, 0.13)]] * 20, [(4, 0.9)]]) == [[1]] * 22
 
 
+@pytest.mark.parametrize(("score", "followed"), [(0.2, []), (0.9, [1])])
+def test_only_a_strong_box_changes_the_class_of_a_track(score, followed):
+    tracker, other = Tracker(10, 0.25), frame((0, score))
+    other.predictions[0]["class"] = 1
+    tracker.follow(frame((0, 0.9)), 0)
+    assert [each["track"] for each in tracker.follow(other, 0.1).predictions] == followed
+
+
 @pytest.mark.parametrize("threshold", [None, 0, -1])
 def test_without_a_threshold_every_box_is_strong(threshold):
     assert Tracker(10, threshold).params == {}
@@ -73,7 +81,7 @@ def test_nothing_is_kept_of_objects_that_are_gone():
     for number in range(200):
         (last,) = tracker.follow(frame((number // 2 * 100, 0.9)), number / 10).predictions
     assert last["track"] == 100
-    assert len(tracker._numbers) < 10
+    assert len(tracker._objects) < 10
 
 
 def test_a_track_is_drawn_in_its_own_colour_with_its_number():

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 CELLS, SIDE = 22, 352
 DESCRIPTION = """
 head: yolo_detect
-labels: {0: person}
+labels: {0: person, 79: toothbrush}
 params: {letterbox: stretch, resize: opencv, channel_order: bgr, mean: 0, std: 255, score_threshold: 0.65}
 """
 
