@@ -28,6 +28,7 @@ for name, module, flags in (
     ("service", "service", []),
     ("tasks", "tasks", []),
     ("exports", "exports", []),
+    ("tiles", "tiles", []),
     ("cameras", "cameras", []),
     ("resident", "resident", []),
     ("detection", "detection", []),

@@ -11,6 +11,7 @@ from ..models.chain import THEN, Link, chained
 from ..models.images import AS_RGB, Decoding
 from ..models.model import Model
 from ..models.prediction_graph import IMAGE
+from ..models.tiles import tiled
 from ..runtime.block import Block
 from ..tasks.task import PREFIX, Task, TaskStep, as_lists
 from ..tensor import Shape, TensorSpec
@@ -48,7 +49,7 @@ class Prediction(NamedTuple):
     ) -> "Prediction":
         """`links` are the further models of its chain."""
         predictor, rest = model.predictor_and_rest({name: params[name] for name in params if name != THEN})
-        first = predictor.first_step(rest, image, is_decoded)
+        first = tiled(predictor, rest, predictor.first_step(rest, image, is_decoded))
         return cls(model.name, predictor.task, *(chained(model.name, predictor, first, links) if links else first))
 
     @classmethod

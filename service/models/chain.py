@@ -1,34 +1,30 @@
 """Chains: a further model runs on each prediction, cut from the photograph at its full size."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import Code, ServiceError, as_setup_error, clipped, invalid
 from ..fields import validated
-from ..graph.nodes import Params, Source
-from ..kernels.detection.frames import FrameParameters
+from ..graph.nodes import Params
 from ..kernels.detection.warps import face_warps, line_warps
-from ..kernels.primitive import Arrays
-from ..tasks.task import Fields, TaskStep, as_lists
+from ..tasks.seams import moved
+from ..tasks.task import Fields, as_lists
 from ..tasks.text_regions import USUAL_CANDIDATES, TextRegions
 from ..tensor import Array, Shape
-from ..wire.masks import coco_run_lengths, mask_of
-from .crops import Cuts, read_crops
+from ..wire.masks import mask_of, placed_run_lengths
+from .crops import Cuts, Steps, after_step, frame_of, read_crops
 from .description import Then
 from .model import Model
-from .prediction_graph import PredictionGraph
 from .predictor import FirstStep, Predictor
 
 THEN = "then"
 _MAX_MODELS = 4
 _FACE_POINTS = 5
 _USUAL_MAX_CROPS = 512
-
-_Steps = Generator[tuple[Source, Params, Arrays], Arrays, Any]
 
 
 class Link(NamedTuple):
@@ -98,6 +94,8 @@ def _stage(earlier: Predictor, name: str, link: Link) -> _Stage:
         raise _refusal(f"{link.model.name!r} makes a picture, which a prediction has no place for.")
     if predictor.task.geometry and crop != "box":
         raise _refusal(f"{link.model.name!r} finds places, so its crops must be upright. Give `crop: box`.")
+    if then.params.get("tile"):
+        raise _refusal("Only a chain's first model can run in tiles.")
     if then.margin and crop == "face":
         raise _refusal("An aligned face has a fixed size in its crop, and so takes no margin.")
     chosen = [earlier.classes.of(each, f"params.{THEN}") for each in then.classes or ()]
@@ -138,18 +136,13 @@ def _from_top_left(corners: Array) -> Array:
 
 def _move(prediction: Fields, window: Sequence[int], sides: Shape) -> None:
     """From its crop's pixels to the photograph's."""
-    top, left, height, width = window
-    if "box" in prediction:
-        prediction["box"] = np.add(prediction["box"], [left, top] * 2).tolist()
-    for name in prediction.keys() & {"corners", "keypoints"}:
-        prediction[name] = [[x + left, y + top, *rest] for x, y, *rest in prediction[name]]
+    top, left, *_ = window
+    prediction |= moved(prediction, left, top)
     if "mask" in prediction:
-        mask = np.zeros((1, *sides), bool)
-        mask[0, top : top + height, left : left + width] = mask_of(prediction["mask"])
-        (prediction["mask"],) = coco_run_lengths(mask)
+        prediction["mask"] = placed_run_lengths(mask_of(prediction["mask"]), top, left, sides)
 
 
-def _steps(fields: Fields, stages: Sequence[_Stage], frame: Params, sides: Shape) -> _Steps:
+def _steps(stages: Sequence[_Stage], frame: Params, sides: Shape, fields: Fields) -> Steps[Fields]:
     predictions: list[Fields] = fields["predictions"]
     for stage in stages:
         chosen = [each for each in predictions if stage.classes is None or each["class"] in stage.classes]
@@ -167,13 +160,6 @@ def _steps(fields: Fields, stages: Sequence[_Stage], frame: Params, sides: Shape
                 _move(each, window, sides)
                 predictions.append(each)
     return fields
-
-
-def _resumed(steps: _Steps, outputs: Arrays | None = None) -> Fields | TaskStep:
-    try:
-        return TaskStep(*(next(steps) if outputs is None else steps.send(outputs)), partial(_resumed, steps))
-    except StopIteration as end:
-        return cast(Fields, end.value)
 
 
 def _stages(name: str, predictor: Predictor, links: Sequence[Link]) -> list[_Stage]:
@@ -195,13 +181,5 @@ def require_usable_chain(first: Model, model_named: Callable[[str], Model]) -> N
 
 
 def chained(name: str, predictor: Predictor, first: FirstStep, links: Sequence[Link]) -> FirstStep:
-    stages, step = _stages(name, predictor, links), first.step
-    assert isinstance(step.graph, PredictionGraph)
-    frame = {key: (step.graph.description.params | dict(step.params))[key] for key in FrameParameters.model_fields}
-
-    def after(read: Callable[[Arrays], Fields | TaskStep], outputs: Arrays) -> Fields | TaskStep:
-        if isinstance(found := read(outputs), TaskStep):
-            return found._replace(read=partial(after, found.read))
-        return _resumed(_steps(found, stages, frame, first.sides))
-
-    return first._replace(step=step._replace(read=partial(after, step.read), keeps_photograph=True))
+    stages = _stages(name, predictor, links)
+    return first._replace(step=after_step(first.step, partial(_steps, stages, frame_of(first.step), first.sides)))

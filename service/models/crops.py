@@ -1,10 +1,11 @@
 """Running a model on parts of a photograph that is on the device, in as few batches as their count allows."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from math import prod
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..compiler.crops import PLACEMENTS, PREPARATION, SHEET_SIZE, WARPS, Crops
 from ..compiler.lower import lower
 from ..errors import ServiceError
 from ..graph.nodes import Params, Source
+from ..kernels.detection.frames import FrameParameters
 from ..kernels.detection.prepare_crops import PLACEMENT_COLUMNS, placements_of
 from ..kernels.detection.prepare_photograph import PhotographParameters
 from ..kernels.detection.warps import Warps, sheet_for
@@ -24,7 +26,8 @@ from .prediction_graph import IMAGE, IMAGE_NUMBERS, THRESHOLDS, PredictionGraph
 from .predictor import Predictor
 
 # It yields each graph that it needs run, with its parameters and inputs, and is sent the outputs.
-Steps = Generator[tuple[Source, Params, Arrays], Arrays, list[Fields]]
+Found = TypeVar("Found")
+Steps = Generator[tuple[Source, Params, Arrays], Arrays, Found]
 
 _MOST_AT_ONCE, _MOST_PIXELS_AT_ONCE = 32, 2**21
 _keeps_rows_apart: WeakKeyDictionary[Source, bool] = WeakKeyDictionary()
@@ -94,9 +97,10 @@ def _batches(predictor: Predictor, params: Params, sides: Sequence[Shape]) -> It
         yield from ({number: steps[number] for number in each} for each in _in_fours(numbers, max(most, 1)))
 
 
-def read_crops(predictor: Predictor, params: Params, frame: Params, cuts: Cuts) -> Steps:
-    """Gives the model's fields for each crop, and none for an empty one. `frame` is the photograph's format."""
-    found: list[Fields] = [{} for _ in cuts.windows]
+def run_crops(
+    predictor: Predictor, params: Params, frame: Params, cuts: Cuts, take: Callable[[int, TaskStep, Arrays], None]
+) -> Steps[None]:
+    """`take` gets the row, the step and the outputs of each that is not empty. `frame` is the photograph's format."""
     used = np.flatnonzero((cuts.windows[:, 2:] > 0).all(axis=1))
     for batch in _batches(predictor, params, list(map(tuple, cuts.windows[used, 2:].tolist()))):
         rows, steps = used[list(batch)], list(batch.values())
@@ -107,5 +111,39 @@ def read_crops(predictor: Predictor, params: Params, frame: Params, cuts: Cuts) 
         arrays[PLACEMENTS] = placements_of(_preparation_of(steps[0]), windows)
         outputs = yield Crops(steps[0].graph, len(steps), bool(cuts.warps)), own, arrays
         for row, step, share in zip(rows, steps, shares(outputs, len(steps), IMAGE_NUMBERS), strict=True):
-            found[row] = cast(Fields, step.read(share))
+            take(row, step, share)
+
+
+def read_crops(predictor: Predictor, params: Params, frame: Params, cuts: Cuts) -> Steps[list[Fields]]:
+    """Gives the model's fields for each crop, and none for an empty one."""
+    found: list[Fields] = [{} for _ in cuts.windows]
+
+    def read(row: int, step: TaskStep, outputs: Arrays) -> None:
+        found[row] = cast(Fields, step.read(outputs))
+
+    yield from run_crops(predictor, params, frame, cuts, read)
     return found
+
+
+def frame_of(step: TaskStep) -> Params:
+    """The format of a first step's photograph."""
+    assert isinstance(step.graph, PredictionGraph)
+    return {key: (step.graph.description.params | dict(step.params))[key] for key in FrameParameters.model_fields}
+
+
+def resumed(steps: Steps[Fields], outputs: Arrays | None = None) -> Fields | TaskStep:
+    try:
+        return TaskStep(*(next(steps) if outputs is None else steps.send(outputs)), partial(resumed, steps))
+    except StopIteration as end:
+        return cast(Fields, end.value)
+
+
+def after_step(first: TaskStep, further: Callable[[Fields], Steps[Fields]]) -> TaskStep:
+    """The first step, with further ones that start from the fields that it comes to."""
+
+    def after(read: Callable[[Arrays], Fields | TaskStep], outputs: Arrays) -> Fields | TaskStep:
+        if isinstance(found := read(outputs), TaskStep):
+            return found._replace(read=partial(after, found.read))
+        return resumed(further(found))
+
+    return first._replace(read=partial(after, first.read), keeps_photograph=True)

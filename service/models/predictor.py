@@ -41,6 +41,7 @@ Read = Callable[[Arrays], Fields | TaskStep]
 # Tables of thresholds are whole numbers of these, so that few executables serve them all.
 _TABLE_STEP = 256
 _RGB = FrameParameters().model_dump()
+_TILING = {"tile": None, "tile_overlap": 0.2}
 _OWN_FORMATS = {1: "grey", 3: "rgb", 4: "rgba"}
 
 
@@ -84,6 +85,7 @@ class Predictor:
         self._own: dict[str, Any] = {"classes": None, "score_threshold": self._threshold, "pixel_range": None}
         self._own |= {name: field.default for name, field in self.task.parameters.model_fields.items()}
         self._own |= {"stride": 0} if self.task.finds_boxes and max(processing.input.sides) < 0 else {}
+        self._own |= _TILING if self.task.takes_tiles else {}
         plain = {name: value for name, value in processing.params.items() if name not in self._own}
         self._graph = partial(photograph_graph, network, processing._replace(params=plain), self.task, models)
         self.graph = self._graph(False)
@@ -131,6 +133,12 @@ class Predictor:
         """Each that a request may give, with its default."""
         return self._steering | self._own | self._defaults
 
+    def tiling(self, params: Params) -> dict[str, Any]:
+        """The parameters of tiles, not yet checked. Empty if nothing gives any."""
+        sources = self._defaults, params
+        given = {name: each[name] for each in sources for name in _TILING if each.get(name) is not None}
+        return given and _TILING | given
+
     def crop_batches(self, sides: Sequence[Shape], params: Params) -> list[tuple[list[int], dict[str, Any]]] | None:
         """None unless the task groups a chain's crops itself."""
         if min(self.processing.input.sides) > 0:
@@ -151,6 +159,8 @@ class Predictor:
         task = self.task
         given = self._defaults | {name: value for name, value in params.items() if value is not None}
         for name in given.keys() - self._own.keys() - self._steering.keys():
+            if name in _TILING:
+                raise invalid(f"params.{name}", f"Tiles are for objects and semantic masks, and not for {task.name}.")
             raise invalid(f"params.{clipped(name)}", unknown_name("parameter", name, self.params))
         rest = {name: value for name, value in given.items() if name not in self._own}
         decoding = self.decoding(given)

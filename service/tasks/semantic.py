@@ -1,6 +1,6 @@
 """A class for every pixel, given as a mask for each class that is present."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -30,11 +30,36 @@ _HEAD = {
 }
 
 
+class Mosaic:
+    """The head's outputs for a whole photograph, from those for its tiles."""
+
+    def __init__(self, sides: Shape) -> None:
+        self._classes = np.zeros(sides, np.uint16, order="F")
+        # For each class: its pixels, and the sum of their tiles' scores.
+        self._tallies: Array = np.zeros((2, 1))
+
+    def paste(self, outputs: Arrays, window: Sequence[int], core: tuple[slice, ...]) -> None:
+        """`window` is the tile's top, left, height and width. `core` is the part of the photograph that it gives."""
+        (top, left, height, width), (rows, columns), (scores,) = window, core, outputs["scores"]
+        own = outputs["classes"][0, : height * width].reshape(width, height)
+        own = own[columns.start - left : columns.stop - left, rows.start - top : rows.stop - top]
+        self._classes[core], counts = own.T, np.bincount(own.ravel(), minlength=len(scores))
+        self._tallies = self._tallies + np.stack([counts, counts * scores])
+
+    def outputs(self) -> Arrays:
+        counts, sums = self._tallies
+        return {"classes": self._classes.ravel("F")[None], "scores": (sums / np.maximum(counts, 1))[None]}
+
+
 class Semantic(MapTask):
     name = "semantic"
     outputs = ("classes", "scores")
     head = PipelineDescription.model_validate(_HEAD)
     is_slow_to_read = True
+
+    @property
+    def takes_tiles(self) -> bool:
+        return True
 
     def from_configuration(self, config: Mapping[str, Any]) -> Params | None:
         return {} if has_architecture(config, "ForSemanticSegmentation") else None

@@ -101,6 +101,10 @@ class Task(ABC):
     def finds_boxes(self) -> bool:
         return self.head is None
 
+    @property
+    def takes_tiles(self) -> bool:
+        return self.finds_boxes
+
     def from_configuration(self, config: Mapping[str, Any]) -> Params | None:
         """If a `config.json` shows that a model is for this task, the parameters that it states."""
         return None

@@ -1,6 +1,6 @@
 """Masks in COCO's run-length form."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ def coco_run_lengths(masks: ArrayLike, width: int | None = None) -> list[dict[st
     return [{"size": [height, width], "counts": _text(_runs(mask, width))} for mask in masks]
 
 
+def placed_run_lengths(mask: Array, top: int, left: int, sides: Sequence[int]) -> dict[str, Any]:
+    """The `segmentation` of an image of these sides that has the bool mask at this corner, and nothing else."""
+    return {"size": list(sides), "counts": _text(_runs(mask, mask.shape[1], (top, left), sides))}
+
+
 def run_lengths_by_class(classes: Array, wanted: Iterable[int]) -> dict[int, dict[str, Any]]:
     """The `segmentation` of each wanted class that an [H, W] map has. It is quickest on a map in Fortran's order."""
     pixels, masks = classes.ravel("F"), {}
@@ -36,9 +41,10 @@ def run_lengths_by_class(classes: Array, wanted: Iterable[int]) -> dict[int, dic
     return masks
 
 
-def _runs(mask: Array, width: int) -> Array:
+def _runs(mask: Array, width: int, corner: Sequence[int] = (0, 0), sides: Sequence[int] = ()) -> Array:
     """Down the columns, starting with a run of zeros, which may be empty. Most of a mask is, and is passed over."""
-    rows, size = np.flatnonzero(mask.any(axis=1)), len(mask) * width
+    height = sides[0] if sides else len(mask)
+    rows, size = np.flatnonzero(mask.any(axis=1)), height * (sides[1] if sides else width)
     if not len(rows):
         return np.array([size])
     band = mask[rows[0] : rows[-1] + 1]
@@ -48,7 +54,7 @@ def _runs(mask: Array, width: int) -> Array:
         left *= 8
         part = np.unpackbits(part, axis=1)[:, : width - left].view(bool)
     down, across = np.nonzero(np.diff(part, axis=0, prepend=False, append=False))
-    places, counts = np.unique((left + across) * len(mask) + rows[0] + down, return_counts=True)
+    places, counts = np.unique((corner[1] + left + across) * height + corner[0] + rows[0] + down, return_counts=True)
     # A run that ends one column and starts the next goes on.
     runs: Array = np.diff(places[(counts == 1) & (places < size)], prepend=0, append=size)
     return runs
