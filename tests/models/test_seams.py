@@ -53,9 +53,9 @@ def test_each_object_is_found_once_and_whole(seed, sees_whole):
 
 def test_objects_that_one_view_tells_apart_stay_apart():
     """A child stands in front of an adult, on a seam."""
-    adult, child = [60, 10, 130, 90], [82, 50, 98, 90]
+    adult, child = [60, 10, 130, 90], [82, 50, 96, 90]
     left = View(WINDOWS[0], [thing([60, 10, 100, 90]), thing(child)])
-    right = View(WINDOWS[1], [thing([2, 50, 18, 90]), thing([0, 10, 50, 90])])
+    right = View(WINDOWS[1], [thing([2, 50, 16, 90]), thing([0, 10, 50, 90])])
     assert sorted(each["box"] for each in joined_objects([left, right], SIDES)) == [adult, child]
     assert len(joined_objects([View(WHOLE, [thing(adult)]), View(WINDOWS[0], [thing(child)])], SIDES)) == 2
 
