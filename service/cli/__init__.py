@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -58,7 +59,8 @@ def predict(
     settings: PipelineSettings,
     model: _Model,
     images: Annotated[
-        list[str] | None, typer.Argument(metavar="IMAGE", help="Images, folders of images, videos, or URLs of streams.")
+        list[str] | None,
+        typer.Argument(metavar="INPUT", help="Images, videos, folders, globs, URLs of streams, or - for a piped list."),
     ] = None,
     text: Annotated[
         list[str] | None, typer.Option("--text", metavar="TEXT", help="A text to embed. Can be repeated.")
@@ -75,16 +77,40 @@ def predict(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one line of JSON for each image, instead of a table.")
     ] = False,
+    export: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FORMAT=PATH",
+            help="Write coco=FILE, csv=FILE, yolo=FOLDER or crops=FOLDER. Can be repeated. [CLSERVE_EXPORT]",
+        ),
+    ] = None,
+    annotations: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", envvar="CLSERVE_ANNOTATIONS", help="COCO annotations, whose ids the export uses."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", envvar="CLSERVE_RESUME", help="Skip the inputs that the outputs already have.")
+    ] = False,
+    track: Annotated[
+        bool, typer.Option("--track", envvar="CLSERVE_TRACK", help="Number the objects of a video, and follow them.")
+    ] = False,
+    every: Annotated[
+        int, typer.Option(min=1, metavar="N", envvar="CLSERVE_EVERY", help="Run only every Nth frame of a video.")
+    ] = 1,
     param: _Params = None,
     url: _Url = None,
     api_key: _Key = None,
 ) -> None:
     """Find what is in photographs and videos."""
-    from .predict import predict
+    from .predict import Options, predict
 
-    raise typer.Exit(
-        0 if predict(settings, model, images or [], text or [], url, api_key, param or [], output, as_json) else 1
+    # Typer would split the variable at spaces, and ours take commas.
+    exports = export or list(filter(None, os.environ.get("CLSERVE_EXPORT", "").split(",")))
+    annotations = annotations and annotations.expanduser()
+    options = Options(
+        images or [], text or [], param or [], output, as_json, exports, annotations, resume, track, every
     )
+    raise typer.Exit(0 if predict(settings, model, url, api_key, options) else 1)
 
 
 @app.command()

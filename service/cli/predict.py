@@ -1,116 +1,188 @@
-"""`clserve predict`: photographs and videos in, and what is in them as a table, as JSON or drawn."""
+"""`clserve predict`: photographs and videos in, and what is in them as a table, as JSON, drawn or exported."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import cache
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..client import Predictions, ServiceError, SetupError
+from ..client import Client, Predictions, ServiceError, SetupError
 from ..client.in_order import in_order
+from ..fields import validated
+from ..models.description import Description
 from ..settings import PipelineSettings
 from .clients import is_fault_of_image, open_client, prediction_parameters, with_model
+from .drawn import DrawnFiles
 from .embeddings import SUFFIX, EmbeddingFiles
-from .reports import as_json, as_table, printable, report
-from .sources import Source, drawn_paths, is_video, shown, sources_of
+from .exports import exports_of
+from .exports.export import Export, Job, Result
+from .inputs import Input, Listing
+from .progress import Progress
+from .reports import as_json, as_table, report
+from .sources import shown
 from .video_options import VideoError, VideoOptions
 
-# What was wrong with a source.
-Faults = Iterator[tuple[Source, object]]
+_NEEDS_PYAV = "Video needs PyAV: pip install 'clserve[video]'."
 
 
-class _Run(NamedTuple):
-    predict: Callable[..., Predictions]
-    params: dict[str, Any]
-    form: Callable[..., str]
-    # Where each source is to be drawn. A picture that a model makes is never saved as a JPEG.
-    drawn: Callable[[bool], Sequence[Path | None]]
-    embeddings: EmbeddingFiles | None
-
-    def keep(self, name: str, found: Predictions) -> None:
-        if self.embeddings and found.embedding is not None:
-            self.embeddings.add(name, found.embedding)
-
-    def photographs(self, jobs: list[tuple[int, Source]]) -> Faults:
-        def work(job: tuple[int, Source]) -> Predictions:
-            found = self.predict(job[1], self.params)
-            if found.embedding is None and (drawn := self.drawn(found.picture is not None)[job[0]]):
-                found.draw().save(drawn, quality=90)
-            return found
-
-        for (_, source), outcome in zip(jobs, in_order(work, jobs), strict=True):
-            try:
-                found = outcome.result()
-            except (ServiceError, OSError) as error:
-                if not is_fault_of_image(error):
-                    raise
-                yield source, error
-            else:
-                self.keep(shown(source), found)
-                report(self.form(source, found))
-
-    def videos(self, jobs: list[tuple[int, Source]]) -> Faults:
-        from .video import predict_video
-
-        def of_frame(pixels: Any, frame_params: Any) -> Predictions:
-            return self.predict(pixels, self.params | frame_params)
-
-        for number, source in jobs:
-            try:
-                for frame in predict_video(of_frame, source, self.drawn(False)[number], VideoOptions(), lambda _: None):
-                    report(as_json(source, frame.found, frame=frame.number, seconds=round(frame.seconds, 6)))
-                    self.keep(f"{shown(source)}#{frame.number}", frame.found)
-            except VideoError as fault:
-                yield source, fault
-
-    def texts(self, texts: list[str]) -> None:
-        outcomes = in_order(lambda text: self.predict(params=self.params, text=text), texts)
-        for text, outcome in zip(texts, outcomes, strict=True):
-            self.keep(text, found := outcome.result())
-            report(self.form(None, found, text=text))
+class Options(NamedTuple):
+    inputs: list[str]
+    texts: list[str]
+    params: list[str]
+    output: Path | None
+    wants_json: bool
+    exports: list[str]
+    annotations: Path | None
+    resumes: bool
+    track: bool
+    every: int
 
 
-def predict(
-    settings: PipelineSettings,
-    model: str,
-    given: list[str],
-    texts: list[str],
-    url: str | None,
-    api_key: str | None,
-    params: list[str],
-    output: Path | None,
-    wants_json: bool,
-) -> bool:
-    """Whether everything could be read and drawn."""
-    sources, is_whole = sources_of(given), True
-    if not (sources or texts):
-        raise SetupError("Give at least one image, folder or video, or --text.")
-    if any(map(is_video, sources)) and not find_spec("av"):
-        raise SetupError("Video needs PyAV: pip install 'clserve[video]'.")
-    settings, name = with_model(settings, model, url)
-    takes_only_rows = output is not None and output.suffix.lower() == SUFFIX
+class _Run(ExitStack):
+    def __init__(
+        self, client: Client, name: str, options: Options, inputs: Sequence[Input], exports: Sequence[Export]
+    ) -> None:
+        super().__init__()
+        self._client, self._name, self._options, self._inputs = client, name, options, inputs
+        self._params, self._form = prediction_parameters(options.params), as_json if options.wants_json else as_table
+        output = options.output
+        self._takes_only_rows = output is not None and output.suffix.lower() == SUFFIX
+        self._drawn = DrawnFiles(output, inputs) if output and not self._takes_only_rows else None
+        self._embeddings = self.enter_context(EmbeddingFiles(output, options.resumes)) if output else None
+        self._exports = [self.enter_context(each) for each in exports]
+        described = client.describe_model(name)["predict"] if exports or options.track else {}
+        threshold = self._params.get("score_threshold", described.get("params", {}).get("score_threshold"))
+        self._video = VideoOptions(options.track, options.every, threshold if isinstance(threshold, float) else None)
+        settings = {"model": name, "params": self._params, "track": options.track, "every": options.every}
+        settings["annotations"] = options.annotations and options.annotations.name
+        for each in exports:
+            labels = validated(Description, {"labels": self._params.get("labels", described.get("labels"))}).labels
+            each.prepare(Job(inputs, settings, labels or {}, options.annotations, options.resumes))
 
-    def predicted(*arguments: Any, **keywords: Any) -> Predictions:
-        found = client.predict(name, *arguments, **keywords)
-        if takes_only_rows and found.embedding is None:
-            raise SetupError(
-                f"A {SUFFIX} file is for embeddings, and this model's task is {found.task}. -o takes a folder."
-            )
+    def is_left(self, number: int) -> bool:
+        """Whether some output lacks the input at this place."""
+        each = self._inputs[number]
+        if not (self._options.resumes and all(own.has(each) for own in self._exports)):
+            return True
+        if self._embeddings is None or self._embeddings.has(shown(each.source) + "#0" * each.is_video):
+            return False
+        # Only an export's record shows that a drawn video is whole.
+        return not (self._drawn and (self._exports if each.is_video else self._drawn.has_photograph(number)))
+
+    def _predict(self, image: Any, params: Any = None, text: str | None = None) -> Predictions:
+        found = self._client.predict(self._name, image, self._params | dict(params or {}), text=text)
+        if self._takes_only_rows and found.embedding is None:
+            cause = f"A {SUFFIX} file is for embeddings, and this model's task is {found.task}."
+            raise SetupError(f"{cause} -o takes a folder.")
         return found
 
-    @cache
-    def drawn(is_lossless: bool) -> Sequence[Path | None]:
-        return drawn_paths(output, sources, is_lossless) if output and not takes_only_rows else [None] * len(sources)
+    def _keep(self, name: str, found: Predictions) -> None:
+        if self._embeddings and found.embedding is not None:
+            self._embeddings.add(name, found.embedding)
 
-    with open_client(settings, url, api_key) as client, EmbeddingFiles(output) if output else nullcontext() as rows:
-        run = _Run(predicted, prediction_parameters(params), as_json if wants_json else as_table, drawn, rows)
-        drawn(False)
-        for are_videos, jobs in groupby(enumerate(sources), lambda job: is_video(job[1])):
-            for source, fault in (run.videos if are_videos else run.photographs)(list(jobs)):
-                is_whole = False
-                print(f"clserve: {printable(shown(source))}: {fault}", file=sys.stderr)
-        run.texts(texts)
-    return is_whole
+    def _rendered(self, result: Result) -> list[tuple[Export, Any]]:
+        return [(each, each.rendered(result)) for each in self._exports if not each.has(result.input)]
+
+    def _photograph(self, number: int) -> tuple[Result, list[tuple[Export, Any]]]:
+        result = Result(each := self._inputs[number], self._predict(each.source))
+        rendered = self._rendered(result)
+        if self._drawn and result.found.embedding is None:
+            self._drawn.draw(number, result.found)
+        return result, rendered
+
+    def photographs(self, numbers: Sequence[int], progress: Progress) -> None:
+        with closing(in_order(self._photograph, numbers)) as outcomes:
+            for number, outcome in zip(numbers, outcomes, strict=True):
+                source = self._inputs[number].source
+                try:
+                    result, rendered = outcome.result()
+                except (ServiceError, OSError) as error:
+                    if not is_fault_of_image(error):
+                        raise
+                    progress.fail(source, error)
+                    continue
+                for export, own in rendered:
+                    export.write(result, own)
+                    export.finish_input()
+                self._keep(shown(source), result.found)
+                report(self._form(source, result.found))
+                progress.advance()
+                progress.done += 1
+
+    def _frames(self, number: int, progress: Progress) -> None:
+        if not find_spec("av"):
+            raise VideoError(_NEEDS_PYAV)
+        from .video import predict_video
+
+        each, drawn = self._inputs[number], self._drawn.path(number) if self._drawn else None
+        with closing(predict_video(self._predict, each.source, drawn, self._video, progress.expect_frames)) as frames:
+            for frame in frames:
+                result = Result(each, frame.found, frame.number, round(frame.seconds, 6))
+                for export, own in self._rendered(result):
+                    export.write(result, own)
+                self._keep(f"{shown(each.source)}#{frame.number}", frame.found)
+                report(as_json(each.source, frame.found, frame=frame.number, seconds=result.seconds))
+                progress.advance()
+
+    def videos(self, numbers: Sequence[int], progress: Progress) -> None:
+        for number in numbers:
+            try:
+                self._frames(number, progress)
+                progress.done += 1
+            except (VideoError, FileExistsError, NotADirectoryError, PermissionError) as fault:
+                progress.fail(self._inputs[number].source, fault)
+            for export in self._exports:
+                export.finish_input()
+
+    def texts(self, progress: Progress) -> None:
+        texts = [each for each in self._options.texts if not (self._embeddings and self._embeddings.has(each))]
+        for text, outcome in zip(texts, in_order(lambda text: self._predict(None, text=text), texts), strict=True):
+            self._keep(text, found := outcome.result())
+            report(self._form(None, found, text=text))
+            progress.done += 1
+
+
+def _require_sensible(options: Options, inputs: Sequence[Input], exports: Sequence[Export]) -> None:
+    if not (options.inputs or options.texts):
+        raise SetupError("Give at least one image, folder or video, or --text.")
+    if options.track and not any(each.is_video for each in inputs):
+        raise SetupError("--track follows objects through a video, and no input is one.")
+    if inputs and all(each.is_video for each in inputs) and not find_spec("av"):
+        raise SetupError(_NEEDS_PYAV)
+    if options.resumes and not (exports or options.output):
+        raise SetupError("--resume skips what --export or -o already has, so it needs one of those.")
+    if options.resumes and any(each.place is None for each in inputs):
+        raise SetupError("--resume takes files, and no URL.")
+    if options.annotations and not any(each.name == "coco" for each in exports):
+        raise SetupError("--annotations gives the ids for --export coco=FILE, so it needs that.")
+
+
+def predict(settings: PipelineSettings, model: str, url: str | None, api_key: str | None, options: Options) -> bool:
+    """Whether everything could be read and drawn."""
+    exports = exports_of(options.exports)
+    folders = [each.path for each in exports if each.is_folder] + ([options.output] if options.output else [])
+    inputs = (listing := Listing(options.inputs, folders)).inputs
+    if exports:
+        # A file that is named twice would count twice in whatever reads the export.
+        inputs = list({each.place or each.given: each for each in inputs}.values())
+    _require_sensible(options, inputs, exports)
+    settings, name = with_model(settings, model, url)
+    with open_client(settings, url, api_key) as client, _Run(client, name, options, inputs, exports) as run:
+        left = list(filter(run.is_left, range(len(inputs))))
+        progress = Progress(len(left), listing.passed_over, len(inputs) - len(left))
+        try:
+            with progress:
+                for folder, error in listing.faults:
+                    progress.fail(folder, error.strerror)
+                for are_videos, numbers in groupby(left, lambda number: inputs[number].is_video):
+                    (run.videos if are_videos else run.photographs)(list(numbers), progress)
+                run.texts(progress)
+        except KeyboardInterrupt:
+            print(f"Stopped. {progress.closing_line()}", file=sys.stderr)
+            raise
+    # The table says all there is to say of one photograph.
+    if len(inputs) != 1 or inputs[0].is_video or inputs[0].given not in options.inputs or options.resumes:
+        print(progress.closing_line(), file=sys.stderr)
+    return not progress.failed

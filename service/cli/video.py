@@ -3,7 +3,7 @@
 Decoding, predicting, tracking, drawing and encoding overlap. Only tracking and encoding take one frame at a time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
@@ -53,7 +53,7 @@ def _with_picture(result: FrameResult) -> tuple[FrameResult, Image.Image | None]
 
 def predict_video(
     predict: Predict, source: Source, drawn: Path | None, options: VideoOptions, opened: Callable[[int | None], None]
-) -> Iterator[FrameResult]:
+) -> Generator[FrameResult, None, None]:
     """`predict` takes a frame and the parameters that overrule the user's. `opened` is told how many results to expect.
 
     A fault of this video is a `VideoError`, which comes after the results of the frames that could be read.

@@ -9,6 +9,8 @@ import numpy as np
 from av.video.reformatter import Interpolation
 from PIL import Image, ImageOps
 
+from .own_files import COMMENT
+
 _TICK = Fraction(1, 90_000)
 # The drawn video's conversion and its tags, which must agree.
 _TO_BT709: dict[str, Any] = {"format": "yuv420p", "dst_colorspace": "itu709", "dst_color_range": "MPEG"}
@@ -22,6 +24,7 @@ class VideoWriter:
         # In fragments, so that what has been written can be played even if the process is killed.
         options = {"movflags": "frag_keyframe+empty_moov"} if path.suffix.lower() in (".mp4", ".mov") else {}
         self._container = av.open(str(path.absolute()), "w", container_options=options)
+        self._container.metadata["comment"] = COMMENT
         speed = {"preset": "veryfast", "tune": "zerolatency"}
         self._stream = self._container.add_stream("libx264", rate, speed | _BT709_TAGS)
         self._encoder = self._stream.codec_context

@@ -32,7 +32,7 @@ def _spellings(label: str) -> Iterator[tuple[str, int]]:
     yield from ((each.casefold(), 4) for each in synonyms)
 
 
-class _Labels:
+class Labels:
     def __init__(self, labels: Mapping[int, str]) -> None:
         self._labels = labels
         self._ranked: dict[tuple[str, int], list[int]] = {}
@@ -69,7 +69,7 @@ def _unmatched_error(unmatched: list[str], matched: Mapping[int, str], labels: M
 
 def match_classes(names: Sequence[str], labels: Mapping[int, str], chosen: Sequence[int] | None) -> Matching:
     """A class that the model lacks may be a misspelling, so it is left out only where the classes are `chosen`."""
-    index, warnings = _Labels(labels), []
+    index, warnings = Labels(labels), []
     matched: dict[int, str] = {}
     for name in names:
         for number in (numbers := index.numbers_of(name)):

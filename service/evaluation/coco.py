@@ -51,8 +51,8 @@ class _File(_Entry):
     categories: list[_Category]
 
 
-def _validated(path: Path) -> _File:
-    if not isinstance(document := read_document(path, "annotation file"), dict):
+def _validated(path: Path, document: object) -> _File:
+    if not isinstance(document, dict):
         raise SetupError(f"{path} is no COCO annotation file, which is an object with images and annotations.")
     with as_setup_error(f"{path} is not a valid COCO annotation file:"):
         file = validated(_File, document)
@@ -60,6 +60,13 @@ def _validated(path: Path) -> _File:
         if repeated := [key for key, count in Counter(each.id for each in entries).items() if count > 1]:
             raise SetupError(f"In {path}, several {kind} have the id {listed(repeated)}.")
     return file
+
+
+def annotation_document(path: Path) -> Any:
+    """Known to be valid, but for its annotations. A test set has none."""
+    document = read_document(path, "annotation file")
+    _validated(path, document | {"annotations": []} if isinstance(document, dict) else document)
+    return document
 
 
 def _id_order(entry: _Image | _Category) -> tuple[float, str]:
@@ -87,7 +94,7 @@ def _image_paths(names: list[Path], folders: list[Path]) -> list[Path]:
 
 
 def read_coco(path: Path, folder: Path | None) -> DetectionDataset:
-    file = _validated(path)
+    file = _validated(path, read_document(path, "annotation file"))
     names = {each.id: each.name for each in sorted(file.categories, key=_id_order)}
     if unknown := sorted({each.category_id for each in file.annotations} - names.keys()):
         raise SetupError(f"In {path}, annotations have the category_id {listed(unknown)}, which no category has.")

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from clserve import Client
 from clserve.cli import app
-from clserve.cli.sources import shown, sources_of
+from clserve.cli.sources import shown, url_in
 from clserve.cli.video_reader import VideoReader
 from tests.models import building, picture_networks
 from tests.serving import wait_until
@@ -116,7 +116,7 @@ def test_bad_videos_are_reported_and_the_rest_go_on(model, tmp_path):
     ],
 )
 def test_no_password_is_shown(url, expected):
-    assert list(map(shown, sources_of([url]))) == [expected]
+    assert shown(url_in(url)) == expected
 
 
 @pytest.mark.parametrize(

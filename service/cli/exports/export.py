@@ -1,0 +1,187 @@
+"""What the formats share: writing as the run goes, to a file or to a folder, and resuming."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar, NamedTuple
+
+from ...client import Predictions
+from ...errors import SetupError
+from ...tasks import TASKS
+from ..inputs import Input
+from ..sources import shown
+from .journal import Entry, Journal, read_entries
+
+
+class Result(NamedTuple):
+    input: Input
+    found: Predictions
+    # Of a video's frame.
+    frame: int | None = None
+    seconds: float | None = None
+
+
+class Job(NamedTuple):
+    inputs: Sequence[Input]
+    # All that decides the results. A run is resumed only with the same.
+    settings: Mapping[str, Any]
+    labels: Mapping[int, str]
+    annotations: Path | None
+    resumes: bool
+
+
+class Export(ExitStack, ABC):
+    """It leaves what is at its path alone until the first result has shown that the run works."""
+
+    name: ClassVar[str]
+    is_folder: ClassVar[bool]
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self._journal: Journal | None = None
+        self._earlier: list[Entry] = []
+        self._had: set[str] = set()
+        self._taken: set[str] = set()
+        # Of the input whose results are being written.
+        self._current: Entry | None = None
+
+    @property
+    def _journal_path(self) -> Path:
+        return (
+            self.path / f".{self.name}.progress"
+            if self.is_folder
+            else self.path.with_name(f".{self.path.name}.progress")
+        )
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SetupError(f"The export to {self.path} cannot be written: {error}") from None
+
+    def prepare(self, job: Job) -> None:
+        self._settings = {"export": self.name, **job.settings}
+        with self._blamed():
+            if self.path.exists() and not (self.path.is_dir() if self.is_folder else self.path.is_file()):
+                kind = "folder" if self.is_folder else "regular file"
+                raise SetupError(f"--export {self.name} takes a {kind}, which {self.path} is not.")
+            if job.resumes and self._journal_path.exists():
+                self._earlier = read_entries(self._journal_path, self._settings, self._is_whole)
+            elif job.resumes and self.path.is_file() and self.path.stat().st_size:
+                cause = f"{self.path} cannot be resumed, since {self._journal_path}, the record of what it has, is gone"
+                raise SetupError(f"{cause}. Without --resume, it is written afresh.")
+        self._had = {each.place for each in self._earlier}
+        self._taken = {each.name.casefold() for each in self._earlier}
+
+    def has(self, each: Input) -> bool:
+        """From an earlier run."""
+        return each.place in self._had
+
+    def takes(self, found: Predictions) -> bool:
+        return "box" in TASKS[found.task].geometry
+
+    def rendered(self, result: Result) -> Any:
+        """The slow part of writing, which any thread may do."""
+        if not self.takes(result.found):
+            raise SetupError(f"--export {self.name} cannot hold what the task {result.found.task} gives.")
+        return self._render(result)
+
+    def write(self, result: Result, rendered: Any) -> None:
+        with self._blamed():
+            if self._journal is None:
+                self._journal_path.parent.mkdir(parents=True, exist_ok=True)
+                self._journal = self.enter_context(closing(Journal(self._journal_path, self._settings, self._earlier)))
+                self._open(self._earlier[-1] if self._earlier else None)
+            if self._current is None:
+                each = result.input
+                name = next(name for name in self._names(each) if name.casefold() not in self._taken)
+                self._taken.add(name.casefold())
+                self._current = Entry(each.place or shown(each.source), name, None)
+            end = self._write(self._current.name, result, rendered)
+            self._current = self._current._replace(end=self._current.end if end is None else end)
+
+    def finish_input(self) -> None:
+        if self._journal and self._current:
+            with self._blamed():
+                self._journal.add(self._current)
+        self._current = None
+
+    def _names(self, each: Input) -> Iterator[str]:
+        """The input gets the first that no other has."""
+        bare = [] if each.is_video else [str(PurePosixPath(each.name).with_suffix(""))]
+        return chain(bare, [each.name], (f"{each.name}.{number}" for number in count(2)))
+
+    @abstractmethod
+    def _is_whole(self, entry: Entry) -> bool:
+        """Whether the export still has what its journal says."""
+
+    @abstractmethod
+    def _open(self, last: Entry | None) -> None: ...
+
+    @abstractmethod
+    def _render(self, result: Result) -> Any: ...
+
+    @abstractmethod
+    def _write(self, name: str, result: Result, rendered: Any) -> int | str | None:
+        """Gives the journal's `end`."""
+
+
+class FileExport(Export):
+    """After each result, it is a whole file of its format."""
+
+    is_folder = False
+    head: ClassVar[bytes]
+    tail: ClassVar[bytes] = b""
+
+    def prepare(self, job: Job) -> None:
+        place = os.path.realpath(self.path)
+        read = (each.place for each in job.inputs), [job.annotations and os.path.realpath(job.annotations)]
+        if place in chain(*read):
+            raise SetupError(f"--export {self.name} would overwrite {self.path}, which is an input.")
+        self._length = self.path.stat().st_size if self.path.is_file() else 0
+        super().prepare(job)
+        if self._earlier:
+            # It may turn out that nothing is left to do.
+            with self._blamed():
+                self._open(self._earlier[-1])
+
+    def _is_whole(self, entry: Entry) -> bool:
+        return isinstance(entry.end, int) and entry.end <= self._length
+
+    def _open(self, last: Entry | None) -> None:
+        self._file = self.enter_context(self.path.open("r+b" if last else "wb"))
+        self._end = int(last.end or 0) if last else 0
+        self._file.truncate(self._end)
+        self._append(b"" if last else self.head)
+
+    def _append(self, content: bytes) -> int:
+        self._file.seek(self._end)
+        self._file.write(content + self.tail)
+        self._file.flush()
+        self._end += len(content)
+        return self._end
+
+
+class FolderExport(Export):
+    is_folder = True
+
+    def _is_whole(self, entry: Entry) -> bool:
+        return entry.end is None or (self.path / str(entry.end)).exists()
+
+    def _open(self, last: Entry | None) -> None:
+        return
+
+    @staticmethod
+    def _stem(name: str, result: Result) -> str:
+        """A video's frames have a folder, with the video's name."""
+        return name if result.frame is None else f"{name}/{result.frame:06}"
+
+    def _save(self, name: str, content: bytes) -> str:
+        (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        return name
