@@ -1,75 +1,83 @@
-"""`clserve predict` on a video or a stream: a line of JSON for each frame, and the video drawn."""
+"""A model on a video or a stream: a result for each frame, and the video drawn.
 
-import sys
-from collections.abc import Callable
+Decoding, predicting, tracking, drawing and encoding overlap. Only tracking and encoding take one frame at a time.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import av
 from PIL import Image
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ..client import Predictions
 from ..client.in_order import in_order
+from ..client.predictions import RGB_FRAME, with_pixels
 from ..tensor import Array
-from .reports import as_json, printable, report
-from .sources import Source, shown
-from .video_display import VideoError
-from .video_files import Frame, VideoReader, VideoWriter
+from .sources import Source
+from .video_options import FrameResult, VideoError, VideoOptions
+from .video_reader import Frame, VideoReader
+from .video_tracks import Tracker
+from .video_writer import VideoWriter
+
+Predict = Callable[[Array, Mapping[str, Any]], Predictions]
 
 
-def _progress() -> Progress:
-    console = Console(stderr=True, soft_wrap=True)
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("frames, {task.fields[dropped]} dropped"),
-        TimeRemainingColumn(),
-        console=console,
-        # It would otherwise take the lines that are meant for a pipe.
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_terminal,
-    )
+def _predicted(predict: Predict, params: Mapping[str, Any], frame: Frame) -> tuple[Frame, Predictions]:
+    """YUV is half the bytes of RGB, and needs no conversion on the host."""
+    if form := frame.display.yuv_params(frame.decoded):
+        return frame, with_pixels(predict(frame.decoded.to_ndarray(), {**params, **form}), frame.pixels)
+    return frame, predict(frame.pixels(), {**params, **RGB_FRAME})
 
 
-def _opaque(picture: Image.Image) -> Image.Image:
-    """H.264 has no alpha, and merely dropping that would undo a cut-out."""
+def _results(
+    predicted: Iterable[Future[tuple[Frame, Predictions]]], tracker: Tracker | None, every: int
+) -> Iterator[FrameResult]:
+    for done, (frame, found) in enumerate(map(Future.result, predicted)):
+        followed = tracker.follow(found, frame.seconds) if tracker else found
+        yield FrameResult(frame.number, frame.seconds, frame.number // every - done, followed)
+
+
+def _with_picture(result: FrameResult) -> tuple[FrameResult, Image.Image | None]:
+    if result.found.embedding is not None:
+        return result, None
+    picture = result.found.draw()
+    # H.264 has no alpha, and merely dropping that would undo a cut-out.
     if picture.mode == "RGBA":
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture)
-    return picture.convert("RGB")
+    return result, picture.convert("RGB")
 
 
 def predict_video(
-    predict: Callable[[Array], Predictions],
-    source: Source,
-    drawn: Path | None,
-    keep: Callable[[str, Predictions], None],
-) -> str | None:
-    """What was wrong with it, if anything. `keep` gets each frame's name and result."""
+    predict: Predict, source: Source, drawn: Path | None, options: VideoOptions, opened: Callable[[int | None], None]
+) -> Generator[FrameResult, None, None]:
+    """`predict` takes a frame and the parameters that overrule the user's. `opened` is told how many results to expect.
 
-    def work(frame: Frame) -> tuple[Frame, Predictions, Image.Image | None]:
-        found = predict(frame.pixels())
-        return frame, found, found.draw() if drawn and found.embedding is None else None
-
+    A fault of this video is a `VideoError`, which comes after the results of the frames that could be read.
+    """
     try:
         with ExitStack() as stack:
-            reader = stack.enter_context(closing(VideoReader(source)))
+            reader = stack.enter_context(closing(VideoReader(source, options.every)))
+            tracker = Tracker(float(reader.rate), options.threshold) if options.track else None
             writer = stack.enter_context(closing(VideoWriter(drawn, reader.rate))) if drawn else None
-            progress = stack.enter_context(_progress())
-            bar = progress.add_task(printable(shown(source))[-40:], total=reader.length, dropped=0)
+            opened(reader.length)
             # A live frame that waited for its turn would be stale.
-            for done, outcome in enumerate(in_order(work, reader, 1 if reader.is_live else None)):
-                frame, found, picture = outcome.result()
-                report(as_json(source, found, frame=frame.number, seconds=round(frame.seconds, 6)))
-                keep(f"{shown(source)}#{frame.number}", found)
-                if writer and picture:
-                    writer.write(_opaque(picture), frame.seconds)
-                progress.update(bar, advance=1, dropped=frame.number - done)
+            at_once = 1 if reader.is_live else None
+            predictor = partial(_predicted, predict, tracker.params if tracker else {})
+            predicted = stack.enter_context(closing(in_order(predictor, reader, at_once)))
+            results = _results(predicted, tracker, options.every)
+            if writer is None:
+                yield from results
+            else:
+                pictures = stack.enter_context(closing(in_order(_with_picture, results, at_once)))
+                for result, picture in map(Future.result, pictures):
+                    if picture:
+                        writer.write(picture, result.seconds)
+                    yield result
             reader.require_whole()
-    except VideoError as error:
-        return str(error)
     except av.FFmpegError as error:
-        return f"{f'{drawn} cannot be written' if drawn else 'A frame cannot be converted'}: {error.strerror}."
-    return None
+        cause = f"{drawn} cannot be written" if drawn else "A frame cannot be converted"
+        raise VideoError(f"{cause}: {error.strerror}.") from None
