@@ -25,8 +25,9 @@ def _usual_name(each: Input, is_lossless: bool) -> str:
 class DrawnFiles:
     """No two share a name, and none is an input's own. For one video, `output` may be the file itself."""
 
-    def __init__(self, output: Path, inputs: Sequence[Input]) -> None:
-        self._folder, self._inputs = output, inputs
+    def __init__(self, output: Path, inputs: Sequence[Input], spared: Sequence[str]) -> None:
+        """`spared` are further files that it must not overwrite."""
+        self._folder, self._inputs, self._spared = output, inputs, spared
         suffix = output.suffix.lower()
         names_a_file = (suffix in VIDEO_SUFFIXES or is_picture_suffix(suffix)) and not output.is_dir()
         if names_a_file and any(each.is_video for each in inputs):
@@ -48,7 +49,7 @@ class DrawnFiles:
             path = resolved(folder) / last
             return str(path.resolve() if path.is_symlink() else path).casefold()
 
-        places = [each.place for each in self._inputs if each.place]
+        places = [*(each.place for each in self._inputs if each.place), *self._spared]
         places += [os.path.realpath(each) for each in places if Path(each).is_symlink()]
         taken, names = set(map(str.casefold, places)), []
         for each in self._inputs:

@@ -54,8 +54,10 @@ class Listing:
         self._outputs = [each.resolve() for each in outputs]
         self._resolved = cache(Path.resolve)
         self._walked: set[Path] = set()
-        # Files in folders that are neither images nor videos, or that this command wrote.
+        # Files in folders that are neither images nor videos, or that are outputs.
         self.passed_over = 0
+        # The user's own images and videos, which are no inputs only because they are in a folder of outputs.
+        self.spared: list[str] = []
         self.faults: list[tuple[Path, OSError]] = []
         groups = [list(self._expanded(text)) for text in given]
         self.inputs = [each for group in groups for each in group]
@@ -104,13 +106,20 @@ class Listing:
         inside = [each for each in self._outputs if self._resolved(root) in each.parents]
         for name in sorted(map(PurePath, names)):
             path, folder = root / name, self._resolved((root / name).parent)
-            is_done = folder in self._walked or any(folder.is_relative_to(each) for each in inside)
-            if not (is_done or set(name.parts) & set(_SYSTEM_FOLDERS)):
-                yield from self._entry(path, name.as_posix().replace("../", ""), path.is_dir())
+            if not (folder in self._walked or set(name.parts) & set(_SYSTEM_FOLDERS)):
+                found = self._entry(path, name.as_posix().replace("../", ""), path.is_dir())
+                yield from self._spare(found) if any(map(folder.is_relative_to, inside)) else found
+
+    def _spare(self, found: Iterable[Input]) -> tuple[()]:
+        for each in found:
+            self.passed_over += 1
+            self.spared.append(each.place or "")
+        return ()
 
     def _entry(self, path: Path, name: str, is_folder: bool) -> Iterator[Input]:
         if is_folder:
-            yield from () if self._resolved(path) in self._outputs else self._under(path, f"{name}/")
+            found = self._under(path, f"{name}/")
+            yield from self._spare(found) if self._resolved(path) in self._outputs else found
         elif _is_readable_kind(path.name):
             yield from self._file(path, name)
         else:

@@ -42,14 +42,15 @@ class Options(NamedTuple):
 
 class _Run(ExitStack):
     def __init__(
-        self, client: Client, name: str, options: Options, inputs: Sequence[Input], exports: Sequence[Export]
+        self, client: Client, name: str, options: Options, listing: Listing, exports: Sequence[Export]
     ) -> None:
         super().__init__()
+        inputs = listing.inputs
         self._client, self._name, self._options, self._inputs = client, name, options, inputs
         self._params, self._form = prediction_parameters(options.params), as_json if options.wants_json else as_table
         output = options.output
         self._takes_only_rows = output is not None and output.suffix.lower() == SUFFIX
-        self._drawn = DrawnFiles(output, inputs) if output and not self._takes_only_rows else None
+        self._drawn = DrawnFiles(output, inputs, listing.spared) if output and not self._takes_only_rows else None
         self._embeddings = self.enter_context(EmbeddingFiles(output, options.resumes)) if output else None
         self._exports = [self.enter_context(each) for each in exports]
         described = client.describe_model(name)["predict"] if exports or options.track else {}
@@ -163,13 +164,13 @@ def predict(settings: PipelineSettings, model: str, url: str | None, api_key: st
     """Whether everything could be read and drawn."""
     exports = exports_of(options.exports)
     folders = [each.path for each in exports if each.is_folder] + ([options.output] if options.output else [])
-    inputs = (listing := Listing(options.inputs, folders)).inputs
+    listing = Listing(options.inputs, folders)
     if exports:
         # A file that is named twice would count twice in whatever reads the export.
-        inputs = list({each.place or each.given: each for each in inputs}.values())
-    _require_sensible(options, inputs, exports)
+        listing.inputs = list({each.place or each.given: each for each in listing.inputs}.values())
+    _require_sensible(options, inputs := listing.inputs, exports)
     settings, name = with_model(settings, model, url)
-    with open_client(settings, url, api_key) as client, _Run(client, name, options, inputs, exports) as run:
+    with open_client(settings, url, api_key) as client, _Run(client, name, options, listing, exports) as run:
         left = list(filter(run.is_left, range(len(inputs))))
         progress = Progress(len(left), listing.passed_over, len(inputs) - len(left))
         try:

@@ -51,7 +51,7 @@ class Progress(ExitStack):
         print(f"clserve: {printable(shown(source))}: {cause}", file=sys.stderr)
 
     def closing_line(self) -> str:
-        reasons = {"done by an earlier run": self._resumed, "not an input image or video": self._passed_over}
+        reasons = {"done by an earlier run": self._resumed, "outputs or other kinds of file": self._passed_over}
         why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
         counts = f"{self.done:,} done, {self.failed:,} failed, {sum(reasons.values()):,} skipped{why and f' ({why})'}"
         return f"{counts}, in {monotonic() - self._started:,.1f} s: {self._rate()}."

@@ -12,8 +12,9 @@ import pytest
 from typer.testing import CliRunner
 
 from clserve import Client
-from clserve.cli import app
+from clserve.cli import app, video_reader
 from clserve.cli.sources import shown, url_in
+from clserve.cli.video_options import VideoError
 from clserve.cli.video_reader import VideoReader
 from tests.models import building, picture_networks
 from tests.serving import wait_until
@@ -149,3 +150,46 @@ def test_what_a_matte_cuts_away_is_black(tmp_path):
     ((_, before),), ((_, after),) = frames_of(video), frames_of(tmp_path / "out.mp4")
     assert after[:, :48].mean() == pytest.approx(before[:, :48].mean(), abs=4)
     assert after[:, 72:].mean() < 2 < before[:, 72:].mean()
+
+
+@pytest.fixture
+def camera():
+    """Gives a URL that sends each of the contents to one connection, and then refuses any other."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def send(contents):
+            for content in contents:
+                with server.accept()[0] as connection:
+                    connection.sendall(content)
+            server.close()
+
+        def start(*contents):
+            threading.Thread(target=send, args=(contents,), daemon=True).start()
+            return f"tcp://127.0.0.1:{server.getsockname()[1]}"
+
+        yield start
+
+
+def test_a_stream_is_reconnected_until_it_stays_away(camera, caplog, monkeypatch):
+    monkeypatch.setattr(video_reader, "_PATIENCE_SECONDS", 3)
+    content = write_video(BytesIO(), format="mpegts").getvalue()
+    frames = list(reader := VideoReader(camera(content, b"", content)))
+    numbers, times = [each.number for each in frames], [each.seconds for each in frames]
+    assert (numbers, times) == (sorted(set(numbers)), sorted(set(times)))
+    assert numbers[-1] == 2 * COUNT - 1
+    notices = [record.getMessage() for record in caplog.records if record.name == "clserve"]
+    assert [word in each for word, each in zip(["Reconnecting", "is back", "Reconnecting"], notices, strict=True)] == [
+        True
+    ] * 3
+    with pytest.raises(VideoError, match="after 24 frames, and was not back.*refused"):
+        reader.require_whole()
+
+
+@pytest.mark.parametrize("every", [1, 5, 50])
+def test_every_nth_frame(model, tmp_path, every):
+    video = write_video(tmp_path / "video.mp4")
+    lines = predict(model, video, "--every", every, "-o", tmp_path / "found.mp4")[1]
+    assert [(each["frame"], each["seconds"]) for each in lines] == [
+        (each, each / 10) for each in range(0, COUNT, every)
+    ]
+    assert [time for time, _ in frames_of(tmp_path / "found.mp4")] == pytest.approx([each["seconds"] for each in lines])
