@@ -30,6 +30,7 @@ for name, module, flags in (
     ("tasks", "tasks", []),
     ("exports", "exports", []),
     ("tiles", "tiles", []),
+    ("folders", "folders", []),
     ("cameras", "cameras", []),
     ("resident", "resident", []),
     ("detection", "detection", []),

@@ -150,7 +150,7 @@ def _repeated(minute: Path, path: Path, times: int) -> Path:
     return path
 
 
-def _resident_megabytes(process: int) -> float:
+def resident_megabytes(process: int) -> float:
     status = Path(f"/proc/{process}/status").read_text()
     return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6
 
@@ -170,7 +170,7 @@ def memory(options: argparse.Namespace) -> Iterator[dict]:
         with subprocess.Popen([*command, video], stdout=subprocess.PIPE) as process:
             # It is still there, because its last seconds' lines do not fit in the pipe.
             last = (60 * options.minutes - 4) * RATE
-            samples = [_resident_megabytes(process.pid) for _ in islice(process.stdout, 0, last, RATE)]
+            samples = [resident_megabytes(process.pid) for _ in islice(process.stdout, 0, last, RATE)]
             process.stdout.read()
         if process.returncode:
             raise SystemExit("clserve predict failed.")

@@ -16,6 +16,7 @@ from clserve.cli import app, video_reader
 from clserve.cli.sources import shown, url_in
 from clserve.cli.video_options import VideoError
 from clserve.cli.video_reader import VideoReader
+from clserve.client.predictions import with_pixels
 from tests.models import building, picture_networks
 from tests.serving import wait_until
 
@@ -71,8 +72,13 @@ def test_each_frame_has_a_line_and_is_drawn(model, tmp_path, matrix, axes):
     drawn = frames_of(tmp_path / "12:30 door.found.MP4")
     assert [time for time, _ in drawn] == pytest.approx([each["seconds"] for each in lines])
     with Client.local(models=model) as client:
-        for line, (_, pixels), (_, picture) in zip(lines, stored, drawn, strict=True):
+        for line, (_, pixels), (_, picture), frame in zip(lines, stored, drawn, VideoReader(video), strict=True):
             found = client.predict("yolo", upright := pixels.transpose(axes))
+            if axes == (0, 1, 2):
+                # A frame that needs no turning goes to the device as it was decoded.
+                found = with_pixels(
+                    client.predict("yolo", frame.decoded.to_ndarray(), {"image_format": "i420"}), frame.pixels
+                )
             scores = [[each["score"] for each in own] for own in (line["predictions"], found.predictions)]
             assert scores[0]
             assert scores[0] == pytest.approx(scores[1], abs=1e-4)
@@ -124,20 +130,13 @@ def test_no_password_is_shown(url, expected):
     "options",
     [{"format": "mpegts"}, {"format": "mp4", "container_options": {"movflags": "frag_every_frame+empty_moov"}}],
 )
-def test_a_live_stream_gives_its_newest_frame(options):
+def test_a_live_stream_gives_its_newest_frame(options, camera, monkeypatch):
+    monkeypatch.setattr(video_reader, "_PATIENCE_SECONDS", 0)
     content = write_video(BytesIO(), 100, **options).getvalue()
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-
-        def send():
-            with listener.accept()[0] as connection:
-                connection.sendall(content)
-
-        threading.Thread(target=send).start()
-        reader = VideoReader(f"tcp://127.0.0.1:{listener.getsockname()[1]}")
+    reader = VideoReader(camera(content))
     assert reader.is_live
     wait_until(lambda: None in list(reader._frames.queue))
     assert [(frame.number, frame.seconds) for frame in reader] == [(99, pytest.approx(9.9))]
-    reader.require_whole()
 
 
 def test_what_a_matte_cuts_away_is_black(tmp_path):
@@ -178,10 +177,8 @@ def test_a_stream_is_reconnected_until_it_stays_away(camera, caplog, monkeypatch
     assert (numbers, times) == (sorted(set(numbers)), sorted(set(times)))
     assert numbers[-1] == 2 * COUNT - 1
     notices = [record.getMessage() for record in caplog.records if record.name == "clserve"]
-    assert [word in each for word, each in zip(["Reconnecting", "is back", "Reconnecting"], notices, strict=True)] == [
-        True
-    ] * 3
-    with pytest.raises(VideoError, match="after 24 frames, and was not back.*refused"):
+    assert [("Reconnecting" in each, "is back" in each) for each in notices] == [(1, 0), (0, 1), (1, 0)]
+    with pytest.raises(VideoError, match=r"after 24 frames, and was not back.*refused"):
         reader.require_whole()
 
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from clserve import Client
 from clserve.cli.video_options import VideoError
+from clserve.cli.video_reader import VideoReader
 from clserve.cli.video_writer import VideoWriter
 from tests.cli.test_video import frames_of, overwrite, set_display_matrix, write_video
 from tests.models.building import photograph
@@ -293,3 +295,16 @@ def test_the_drawn_video_is_bt709_and_says_so(tmp_path, suffix):
 def test_a_drawn_frame_of_another_size_keeps_its_proportions(tmp_path):
     video = draw(tmp_path / "drawn.mp4", *(np.full((64, width, 3), 255, np.uint8) for width in (128, 64)))
     assert (frames_of(video)[1][1][32, :, 1] > 128).tolist() == [False] * 32 + [True] * 64 + [False] * 32
+
+
+@pytest.mark.parametrize("levels", ["tv", "pc"])
+@pytest.mark.parametrize(("matrix", "shares"), [("bt709", BT709), ("smpte170m", BT601)])
+def test_the_device_makes_the_same_colours_of_yuv(tmp_path, matrix, shares, levels):
+    samples = samples_of(EXTREMES / 255, shares, levels == "pc")
+    (frame,) = VideoReader(
+        write_bars(tmp_path / "bars.mkv", samples, codec="libx264", colorspace=matrix, color_range=levels)
+    )
+    params = frame.display.yuv_params(frame.decoded) | {"input_size": [32, 192], "layout": "nhwc"}
+    with Client.local() as client:
+        found = client.primitive("prepare_image", {"image": frame.decoded.to_ndarray()}, params)["output"]
+    assert middles(255 * found[0, 16]) == pytest.approx(EXTREMES, abs=ROUNDING)

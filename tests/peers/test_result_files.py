@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,7 +31,7 @@ def images(tmp_path, monkeypatch):
     Image.fromarray(SCENES["astronaut-1.5"]).save("out/images/1.png")
 
 
-@pytest.mark.parametrize("name", ["yolo11n-batch", "yolo11n-seg-nms", "yolo11n-pose-nms", "yolo11n-obb-nms"])
+@pytest.mark.parametrize("name", ["yolo11n-nms", "yolo11n-seg-nms", "yolo11n-pose-nms", "yolo11n-obb-nms"])
 def test_pycocotools_ultralytics_and_pandas_read_them(zoo_file, name):
     (line,) = exported(zoo_file(name), "out/images", formats=["coco", "csv", "yolo"])
     found, task = line["predictions"], line["task"]
@@ -52,9 +53,9 @@ def test_pycocotools_ultralytics_and_pandas_read_them(zoo_file, name):
     for row, own in enumerate(found):
         if task == "segment":
             drawn, mask = polygon2mask(SIDES[::-1], [labels["segments"][row] * SIDES]) > 0, mask_of(own["mask"])
-            # A polygon has no holes.
             assert (drawn | ~mask).all()
-            assert drawn.sum() <= 1.2 * binary_fill_holes(mask).sum() + SIDES.sum()
+            # A polygon has no holes, and the lines that join its parts enclose nothing.
+            assert cv2.contourArea(np.float32(labels["segments"][row] * SIDES)) <= binary_fill_holes(mask).sum()
         elif task == "obb":
             np.testing.assert_allclose(labels["segments"][row] * SIDES, np.clip(own["corners"], 0, SIDES), atol=0.01)
         else:
