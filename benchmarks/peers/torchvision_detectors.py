@@ -73,7 +73,7 @@ EXPORTS = {
         sides=(320, 320),
         passing=0.004,
     ),
-    "fcos": Export(partial(_one_stage, detection.FCOS, nms_thresh=0.9), passing=0.05),
+    "fcos": Export(partial(_one_stage, detection.FCOS, nms_thresh=0.9, score_thresh=0.02), passing=0.05),
     "mask-rcnn-resnet50": Export(partial(detection.maskrcnn_resnet50_fpn, weights_backbone=None), passing=0.0004),
 }
 
@@ -121,7 +121,7 @@ def _make_it_find_things(network, vivid, passing):
     limits = [each.amax(1) for each in grey]
     excess = torch.cat([(each - limit[:, None]).flatten() for each, limit in zip(found, limits, strict=True)])
     # A steep gain magnifies rounding. FCOS needs one, since its centredness lowers every score.
-    steepest = 24 if isinstance(network, detection.FCOS) else 4
+    steepest = 13 if isinstance(network, detection.FCOS) else 4
     gain = 6 / float(excess.quantile(1 - passing).clamp(min=excess.max() / steepest))
     for layer, limit in zip(layers, limits, strict=True):
         layer.weight.mul_(gain)

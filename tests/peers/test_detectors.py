@@ -44,19 +44,21 @@ def session_of(path):
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
-def with_squeezed_axes_named(model):
-    """As paddle2onnx wrote it, ONNX Runtime fails on an image with exactly one box."""
+def with_flattened_columns(model):
+    """As paddle2onnx squeezes them, ONNX Runtime fails on an image with exactly one box."""
     gathered = {node.input[0] for node in model.graph.node if node.op_type == "Gather"}
-    for node in (each for each in model.graph.node if each.op_type == "Squeeze" and not each.attribute):
-        if node.output[0] in gathered:
-            node.attribute.append(onnx.helper.make_attribute("axes", [1]))
+    model.graph.initializer.append(numpy_helper.from_array(np.array([-1]), "flat"))
+    for node in (each for each in model.graph.node if each.op_type == "Squeeze" and each.output[0] in gathered):
+        if not (node.attribute or node.input[1:]):
+            node.op_type = "Reshape"
+            node.input.append("flat")
     return model
 
 
 def reference_of(name, path, folder):
     """A file of halves is computed in float32 here, while ONNX Runtime rounds to halves between some of its layers."""
     if name.startswith("paddle"):
-        return saved(with_squeezed_axes_named(onnx.load(path)), folder / path.name)
+        return saved(with_flattened_columns(onnx.load(path)), folder / path.name)
     if "half" not in name:
         return path
     model = onnx.load(path)

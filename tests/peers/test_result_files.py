@@ -33,7 +33,8 @@ def images(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["yolo11n-nms", "yolo11n-seg-nms", "yolo11n-pose-nms", "yolo11n-obb-nms"])
 def test_pycocotools_ultralytics_and_pandas_read_them(zoo_file, name):
-    (line,) = exported(zoo_file(name), "out/images", formats=["coco", "csv", "yolo"])
+    """Ultralytics drops rows that are the same, as an untrained network's weaker boxes are once clipped."""
+    (line,) = exported(zoo_file(name), "out/images", "--param", "max_detections=12", formats=["coco", "csv", "yolo"])
     found, task = line["predictions"], line["task"]
     assert len(found) > 5
 

@@ -104,7 +104,7 @@ def batch_of(pictures, config):
     return {name: paddle.to_tensor(np.stack([each[name] for each in samples]), "float32") for name in names}
 
 
-def condition(network, settling, scenes, scoring):
+def condition(network, settling, scenes, scoring, damping):
     """Only the normalisations are put in training mode, since a head in that mode wants labels."""
     network.eval()
     norms = [each for each in network.sublayers() if "BatchNorm" in type(each).__name__]
@@ -115,7 +115,7 @@ def condition(network, settling, scenes, scoring):
     for name, layer in network.named_sublayers():
         if isinstance(layer, paddle.nn.Conv2D) and "proj_conv" not in name:
             # Scores that reach 1 would tie.
-            deviation = (0.3 if scoring in f".{name}." else 1) * np.prod(layer.weight.shape[1:]) ** -0.5
+            deviation = (damping if scoring in f".{name}." else 1) * np.prod(layer.weight.shape[1:]) ** -0.5
             layer.weight.set_value(paddle.normal(0, deviation, layer.weight.shape))
     network(settling)
     for norm in norms:
@@ -134,7 +134,8 @@ def main(path, pictures, name, scratch):
     paddle.seed(0)
     settling = np.uint8(255 * pictures.pop("settling")[:24]).transpose(0, 2, 3, 1)
     trainer = Trainer(config := configuration(name, scratch, settling.shape[1:3]), mode="test")
-    condition(trainer.model, batch_of(settling, config), batch_of(pictures.values(), config), NETWORKS[name][1])
+    batches = batch_of(settling, config), batch_of(pictures.values(), config)
+    condition(trainer.model, *batches, NETWORKS[name][1], 0.08 if name == "ppyoloe" else 0.3)
     found = {key: trainer.model(batch_of([each], config))["bbox"].numpy().tolist() for key, each in pictures.items()}
     path.with_suffix(".json").write_text(json.dumps(found))
     # The library was written when Paddle always converted a whole graph.

@@ -48,7 +48,7 @@ def main(path, pictures, form):
     )
     found = {}
     for name, picture in pictures.items():
-        own = network.predict(picture, fuse_model=False, fp16=False, max_predictions=1000).prediction
+        own = network.predict(picture, fuse_model=False, fp16=False, max_predictions=9999, nms_top_k=99999).prediction
         found[name] = np.column_stack([own.labels, own.confidence, own.bboxes_xyxy]).tolist()
     path.with_suffix(".json").write_text(json.dumps(found))
     # The library was written when this was PyTorch's only exporter.

@@ -17,7 +17,7 @@ _TO_LIST = "\0SqueezeToList"
 
 
 @source_operator(_TO_LIST)
-def squeeze_to_list(padding: Padding, node: OnnxNode, value: Value) -> Results:
+def squeeze_to_list(padding: Padding, node: OnnxNode, value: Value) -> Value | Results:
     node, lengths = node._replace(operator="Squeeze"), padding.shape_of(value)
     ones = [axis for axis, length in enumerate(lengths) if length == 1]
     if value.rank < 1 or len(ones) < value.rank - 1:
