@@ -90,6 +90,10 @@ def stopping() -> ServiceError:
     return ServiceError(Code.STOPPING, "The server is stopping; try another.")
 
 
+def client_left() -> ServiceError:
+    return ServiceError(Code.DEADLINE, "The client left before it could be answered.", status=CLIENT_LEFT)
+
+
 def too_late() -> ServiceError:
     return ServiceError(Code.DEADLINE, "The deadline passed before the work could start.", "options.timeout_ms")
 

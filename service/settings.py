@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -180,6 +180,9 @@ class Settings(ServiceSettings):
     )
     allow_reload: bool = Field(False, description="Lets clients reload and unload models and pipelines through /v2.")
     allow_model_upload: bool = Field(False, description="Lets clients add, replace and delete models.")
+    model_store: Location | None = Field(
+        None, description="The folder that keeps uploaded models. With none given, it is in the user's data folder."
+    )
     default_model: str | None = Field(None, description="The model that DeepStack's route /v1/vision/detection runs.")
     zmq: Annotated[str, AfterValidator(_endpoint)] | None = Field(
         None, description="Serves Frigate's zmq detector at this endpoint, such as tcp://127.0.0.1:5555."
@@ -200,6 +203,16 @@ class Settings(ServiceSettings):
         if seconds < others.data.get("drain_delay", 0) + 2:
             raise ValueError("it must be at least 2 s more than --drain-delay")
         return seconds
+
+    @property
+    def expects_changes(self) -> bool:
+        """Whether clients may bring models later."""
+        return self.allow_model_upload or self.allow_reload
+
+    @property
+    def store_folder(self) -> Path | None:
+        usual = user_data_path("clserve") / "models" / str(self.port)
+        return self.model_store or (usual if self.allow_model_upload else None)
 
     @property
     def on_loopback(self) -> bool:

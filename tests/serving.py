@@ -124,9 +124,9 @@ def wait_until(condition, seconds=120):
 
 @contextmanager
 def running_server(*flags, command=UNSPECIALISED, environment=None, ready=True, folder=None):
-    with tempfile.NamedTemporaryFile() as file:
+    with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryDirectory() as data:
         log = Path(file.name)
-        environment = os.environ | {"CLSERVE_DRAIN_DELAY": "0"} | (environment or {})
+        environment = os.environ | {"CLSERVE_DRAIN_DELAY": "0", "XDG_DATA_HOME": data} | (environment or {})
         process = subprocess.Popen([*command, "serve", "--port", "0", *flags], stderr=file, env=environment, cwd=folder)
 
         def announcement():

@@ -16,7 +16,8 @@ With workers, each process admits its own requests, and counts what the others h
 import asyncio
 from bisect import insort
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 from time import perf_counter, thread_time
@@ -95,6 +96,7 @@ class Admission:
         self._budget = int(settings.memory_budget)
         self._kept_for_small, self._largest_small = self._budget // 16, self._budget // 256
         self._small, self._large = _Share(), _Share()
+        self._parked: set[Ticket] = set()
         self._pacing = self._has_spare_time = False
         self._last_large = self._discarding_until = self._short_until = 0.0
 
@@ -180,6 +182,16 @@ class Admission:
             ticket.share.light.add(ticket)
             self._admit_waiting()
 
+    @contextmanager
+    def parking(self, ticket: Ticket) -> Iterator[None]:
+        """It holds its memory meanwhile, but does not count against --max-jobs."""
+        self._parked.add(ticket)
+        self._admit_waiting()
+        try:
+            yield
+        finally:
+            self._parked.discard(ticket)
+
     def release(self, ticket: Ticket) -> None:
         if ticket.share:
             self._move(ticket, None, 0)
@@ -230,7 +242,9 @@ class Admission:
         if not fits:
             self._short_until = perf_counter() + self._settings.transfer_timeout
             return _MEMORY
-        if running + others >= self._settings.max_jobs * (1 - reserve):
+        if running + others - sum(each.share is share for each in self._parked) >= self._settings.max_jobs * (
+            1 - reserve
+        ):
             return _JOBS
         is_paced = (
             share is self._large

@@ -14,6 +14,7 @@ from ..version import __version__
 from .access import IMMICH_OWNER, Access
 from .deepstack import add_deepstack_routes
 from .frigate.detectors import OWNER
+from .frigate.endpoint import Endpoint
 from .frigate.listener import FrigateListener
 from .handler_table import HandlerTable
 from .health import add_health_routes
@@ -32,7 +33,7 @@ from .uploads import add_model_routes
 
 
 def create_app(
-    service: Service, settings: Settings, access: Access, log: JsonLog | None = None, listens_for_frigate: bool = True
+    service: Service, settings: Settings, access: Access, log: JsonLog | None = None, frigate: Endpoint | None = None
 ) -> FastAPI:
     app = FastAPIOffline(
         title="clserve",
@@ -48,10 +49,8 @@ def create_app(
     # Frigate's detectors count as one more key, and so does Immich.
     keyless = [OWNER] * bool(settings.zmq) + [IMMICH_OWNER] * bool(settings.immich)
     app.state.shared = state = ServerState(service, settings, log, [*(access.digests or [b""]), *keyless])
-    handlers = HandlerTable(state, app)
-    app.state.frigate = (
-        FrigateListener(state, handlers, access.has_keys) if settings.zmq and listens_for_frigate else None
-    )
+    app.state.handlers = handlers = HandlerTable(state, app)
+    app.state.frigate = FrigateListener(state, handlers, frigate) if frigate else None
     app.add_middleware(RequestMiddleware, state=state, access=access, shortcuts=handlers.by_path)
     add_run_routes(app, state, handlers)
     add_model_routes(app, state, handlers)

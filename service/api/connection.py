@@ -37,6 +37,9 @@ class _Flow(FlowControl):
 
 class Connection(HttpToolsProtocol):
     lost = False
+    # Whether its last request to run something succeeded.
+    was_answered = False
+    on_lost: Callable[[], object] | None = None
     # Read from the socket, and held back from the parser.
     unread = b""
     # The one being answered. With pipelining, `cycle` is a later one.
@@ -57,6 +60,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.lost = True
+        if self.on_lost:
+            self.on_lost()
         if self.running and not self.running.response_complete:
             self.running.disconnected = True
             self.running.message_event.set()

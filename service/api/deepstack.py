@@ -188,7 +188,7 @@ class _Routes:
 
 def add_deepstack_routes(app: FastAPI, state: ServerState, access: Access, handlers: HandlerTable) -> None:
     settings, catalogue = state.settings, state.service.catalogue
-    name, may_come_later = settings.default_model, settings.allow_model_upload or settings.allow_reload
+    name, may_come_later = settings.default_model, settings.expects_changes
     if name and catalogue.name_of(name) not in catalogue.models.entries and not may_come_later:
         unknown = unknown_name("model", name, catalogue.models.entries)
         raise SetupError(f"--default-model must be one of --models. {unknown}")

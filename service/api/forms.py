@@ -38,16 +38,6 @@ def query_parts(body: bytes) -> Parts:
     return [(name, value.encode("latin-1")) for name, value in pairs]
 
 
-def file_and_fields(content_type: bytes, pieces: list[bytes], name: str) -> tuple[bytes, Parts]:
-    """`name` is the file's in a form. This empties `pieces` as it goes, so that the body is not held twice."""
-    if is_form(content_type):
-        parts = parts_of(content_type, pieces)
-    else:
-        parts = [(name, b"".join(pieces))]
-        pieces.clear()
-    return file_in(parts, name), [part for part in parts if part[0] != name]
-
-
 def file_in(parts: Parts, name: str) -> bytes:
     if len(files := [value for key, value in parts if key == name]) != 1:
         names = clipped(", ".join(key for key, _ in parts), 200) or "none"

@@ -1,10 +1,9 @@
 """The handler behind each path that runs something."""
 
-import asyncio
-
 from fastapi import FastAPI
 
 from ..engine.catalogue import ModelChange
+from .model_changes import ModelChanges
 from .oip.inference_handler import VERSION, InferenceHandler
 from .oip.regions import Regions
 from .prediction_handler import PredictionHandler
@@ -15,8 +14,8 @@ from .server_state import ServerState
 class HandlerTable:
     def __init__(self, state: ServerState, app: FastAPI) -> None:
         self._state, self._app = state, app
-        # Held while a model or a pipeline is read and swapped in.
-        self.changing = asyncio.Lock()
+        self.changes = ModelChanges(state, self.apply)
+        self.frigate_digests = self.changes.restore()
         self.regions = Regions(state.settings.shared_memory, state.settings.max_regions)
         # Always this one object, which `RequestMiddleware` holds.
         self.by_path: dict[str, RunHandler] = {}

@@ -173,6 +173,10 @@ class Metrics(Collector):
         for state, count in models["states"].items():
             states.add_metric([state], count)
         yield states
+        failed = GaugeMetricFamily("clserve_model_failed", "1 for each model that cannot be loaded.", labels=["model"])
+        for each in models["failed"]:
+            failed.add_metric([each["name"]], 1)
+        yield failed
         memory = GaugeMetricFamily("clserve_memory_bytes", "Pooled tensor memory.", labels=["pool", "state"])
         for pool, use in health["memory"]["pools"].items():
             for state, size in use.items():

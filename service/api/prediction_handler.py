@@ -128,7 +128,7 @@ class PredictionHandler(RunHandler):
     async def _admitted(self, context: RequestContext, prediction: Prediction) -> Call:
         """A step that has all its inputs."""
         call = await self._accept_request(context, request := prediction.request())
-        await context.hold(request.nbytes + _working_bytes(prediction, call))
+        await context.hold(request.nbytes + _working_bytes(prediction, call), call.seconds_left())
         return call
 
     async def predict_file(self, context: RequestContext, content: bytes, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,9 +185,10 @@ class PredictionHandler(RunHandler):
         host, owner = self._state.host, context.owner
         file = await host.run(owner, lambda: self._open(content), PhotographFile.opens_at_once(content))
         prediction, call = await self._accept_photograph(context, params, file.sides)
+        await self._take_turn(context, call)
         working_bytes, pixels = len(content) + _working_bytes(prediction, call), None
         for peak_bytes, decode in file.decoders(prediction.decoding):
-            await context.hold(working_bytes + peak_bytes)
+            await context.hold(working_bytes + peak_bytes, call.seconds_left())
             if (pixels := await host.run(owner, partial(decode, call.engine.executor.stage))) is not None:
                 break
         assert pixels is not None

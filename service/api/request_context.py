@@ -5,16 +5,18 @@ import random
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from urllib.parse import parse_qsl
 
 from starlette.types import Message, Receive, Scope, Send
 
 from ..engine.model_manager import Lease
-from ..errors import STATUSES, Code, ServiceError
+from ..errors import CLIENT_LEFT, STATUSES, Code, ServiceError, client_left, too_late
 from ..settings import Settings
 from .admission import Admission, Ticket
 from .connection import SCOPE_KEY, Connection
+from .shedding import LoadShedder, Turn, take_turn
 
 _KEY = "clserve.context"
 _USABLE_ID = re.compile(rb"[\x20-\x7e]{1,256}")
@@ -31,6 +33,7 @@ class RequestContext:
     # Of a request that runs something, while it is being answered.
     lease: Lease
 
+    _turn: tuple[LoadShedder, Turn] | None = None
     _waiting_since: float | None = None
     _receiving = _sending = _too_slow = _unframed = False
 
@@ -63,6 +66,27 @@ class RequestContext:
     def gone(self) -> bool:
         """For any thread."""
         return self._connection is not None and self._connection.lost
+
+    def begin_work(self) -> None:
+        """Until `end_work`, its task is cancelled if its client leaves."""
+        if self._connection and self._task:
+            self._connection.on_lost = partial(self._task.cancel, CLIENT_LEFT)
+
+    def end_work(self, is_answered: bool) -> None:
+        if self._turn:
+            self._turn[0].end(self._turn[1], self.gone())
+            self._turn = None
+        if self._connection:
+            self._connection.on_lost, self._connection.was_answered = None, is_answered
+
+    async def take_turn(self, shedder: LoadShedder, seconds_left: float | None) -> None:
+        """Once for a request, before its first costly step."""
+        if self._turn is None:
+            if self.gone() or (seconds_left or 0) < 0:
+                raise client_left() if self.gone() else too_late()
+            deadline = None if seconds_left is None else perf_counter() + seconds_left
+            self._turn = shedder, Turn(self.arrived, deadline, bool(self._connection and self._connection.was_answered))
+            await take_turn(*self._turn, self._admission, self._ticket)
 
     @property
     def held_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """One request to run something, from its first byte to its last."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -11,10 +12,10 @@ from starlette.types import Receive, Scope, Send
 from ..clock import elapsed_ms
 from ..engine.calls import Call, Result
 from ..engine.catalogue import Catalogue
-from ..engine.entries import Entry
+from ..engine.entries import Entry, ModelEntry
 from ..engine.parser import Parsed, Parser
 from ..engine.requests import Request as RunRequest
-from ..errors import ServiceError
+from ..errors import CLIENT_LEFT, ServiceError, client_left, drop_tracebacks
 from ..graph.pipeline import Pipeline
 from ..tensor import Array
 from .body import Body
@@ -49,6 +50,8 @@ class RunHandler(ABC):
 
     async def answer(self, context: RequestContext, run: Callable[[RequestContext], Awaitable[Response]]) -> Response:
         """Counts what comes of it."""
+        context.begin_work()
+        reply = None
         try:
             self._state.service.require_ready()
             with self._state.models.lease() as context.lease:
@@ -56,11 +59,19 @@ class RunHandler(ABC):
                 if self._needs:
                     await context.lease.cover(self._needs)
                 reply = await run(context)
+        except asyncio.CancelledError as cancellation:
+            if cancellation.args != (CLIENT_LEFT,):
+                raise
+            drop_tracebacks(cancellation)
+            self._state.metrics.count_failure(self._label, client_left(), elapsed_ms(context.arrived))
+            return self._refusal(context, client_left())
         except Exception as error:
             self._state.metrics.count_failure(self._label, error, elapsed_ms(context.arrived))
             if isinstance(error, ServiceError):
                 return self._refusal(context, error)
             raise
+        finally:
+            context.end_work(reply is not None)
         self._state.metrics.record(self._label, context.timing)
         return reply
 
@@ -101,10 +112,15 @@ class RunHandler(ABC):
             await self._state.host.with_json(context.owner, body.json_bytes, lambda: parsed.read_json_tensors(arrays))
         return arrays
 
+    async def _take_turn(self, context: RequestContext, call: Call) -> None:
+        if isinstance(self._needs, ModelEntry):
+            await context.take_turn(self._state.shedder(self._needs, context.owner), call.seconds_left())
+
     async def _execute(
         self, context: RequestContext, call: Call, arrays: dict[str, Array], more: Callable[[Call], int] = lambda _: 0
     ) -> Result:
         """`more` is as for `_receive`, of a part after a cut."""
+        await self._take_turn(context, call)
         others = context.held_bytes - call.working_bytes
 
         async def admit(part: Call) -> None:

@@ -9,21 +9,25 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from time import perf_counter
+from time import perf_counter, time_ns
 
 from ..engine.service import Service
 from ..errors import SetupError
 from ..settings import Settings
 from .access import Access
 from .app import create_app
+from .frigate.early import greet_until
+from .frigate.endpoint import Endpoint, listen
 from .http_server import HttpServer
 from .json_log import JsonLog
+from .model_watcher import ModelWatcher
 from .workers.pool import WorkerPool
 
 logger = logging.getLogger("clserve")
 
 # libuv accepts one connection from a descriptor in each turn of the loop, so a probe would wait behind a crowd.
 _ACCEPTS_PER_TURN = 8
+_CANCELLING_SECONDS = 1
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -75,9 +79,11 @@ def serve(settings: Settings) -> None:
     if settings.workers and (settings.tls_certificate or sys.platform != "linux"):
         raise SetupError("--workers needs Linux, and plain HTTP. Put a proxy in front of the server for TLS.")
     with _log(settings) as log:
+        if frigate := listen(settings, access.has_keys) if settings.zmq else None:
+            greet_until(*frigate)
         service = Service(settings, is_server=True)
         try:
-            _serve(service, settings, access, log, started)
+            _serve(service, settings, access, log, started, frigate)
         finally:
             if service.is_lost:
                 # Releasing anything of the driver's could hang.
@@ -85,12 +91,16 @@ def serve(settings: Settings) -> None:
                 os._exit(1)
 
 
-def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, started: float) -> None:
+def _serve(
+    service: Service, settings: Settings, access: Access, log: JsonLog, started: float, frigate: Endpoint | None
+) -> None:
     listener = _listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     url = f"http{'s' * bool(settings.tls_certificate)}://{f'[{host}]' if ':' in host else host}:{port}"
-    app = create_app(service, settings, access, log)
-    state, companions = app.state.shared, [app.state.frigate] * bool(settings.zmq)
+    app = create_app(service, settings.model_copy(update={"port": port}), access, log, frigate)
+    state, handlers, companions = app.state.shared, app.state.handlers, [app.state.frigate] * bool(frigate)
+    if settings.models:
+        companions.append(ModelWatcher(state, handlers, time_ns() - int(1e9 * (perf_counter() - started))))
     if WorkerPool.most(state):
         pool = WorkerPool(state, access)
         pool.server = server = HttpServer(app, state, [*companions, pool], pool.connection)
@@ -126,6 +136,10 @@ def _serve(service: Service, settings: Settings, access: Access, log: JsonLog, s
     try:
         server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))])
     finally:
+        if not (service.is_lost or failures or handlers.changes.has_ended(_CANCELLING_SECONDS)):
+            # Nothing of that model was kept, so nothing is lost with the thread.
+            log.finish()
+            os._exit(0)
         if not service.is_lost:
             service.close()
             warming.join()

@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -11,6 +12,7 @@ from pydantic import ByteSize, ValidationError
 
 from ..errors import SetupError, clipped
 from ..settings import ENVIRONMENT_PREFIX, DeviceSettings
+from .config_file import read_config
 
 SettingsType = TypeVar("SettingsType", bound=DeviceSettings)
 
@@ -19,7 +21,7 @@ _FIRST = ("models", "device", "precision", "host", "port", "api_key", "zmq", "pi
 _PLACEHOLDERS: dict[object, str] = {ByteSize: "SIZE", int: "NUMBER", float: "SECONDS"}
 _OWN_PLACEHOLDERS = {
     **dict.fromkeys(("tls_certificate", "tls_key"), "FILE"),
-    **dict.fromkeys(("pipelines", "cache_dir"), "FOLDER"),
+    **dict.fromkeys(("pipelines", "cache_dir", "model_store"), "FOLDER"),
     "models": "PATH",
     "zmq": "ENDPOINT",
     "otlp_endpoint": "URL",
@@ -48,8 +50,9 @@ def with_settings(model: type[SettingsType]) -> Callable[[Callable[..., None]], 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         def run(**flags: Any) -> None:
             given = {name: value for name in model.model_fields if (value := flags.pop(name)) is not None}
+            config = flags.pop("config")
             try:
-                settings = _settings(model, given)
+                settings = _settings(model, given, config)
                 logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
                 logging.getLogger("clserve").setLevel(settings.log_level.upper())
                 command(settings, **flags)
@@ -70,6 +73,14 @@ def with_settings(model: type[SettingsType]) -> Callable[[Callable[..., None]], 
             parameters.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             )
+        config_help = f"A YAML file of flags. Flags and variables win over it. [{_variable('config')}]"
+        option = typer.Option(
+            "--config", metavar="FILE", envvar=_variable("config"), show_envvar=False, help=config_help
+        )
+        annotation = Annotated[Path | None, option]  # type: ignore[misc,assignment]
+        parameters.append(
+            inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        )
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         run.__name__, run.__doc__ = command.__name__, command.__doc__
@@ -78,12 +89,19 @@ def with_settings(model: type[SettingsType]) -> Callable[[Callable[..., None]], 
     return decorate
 
 
-def _settings(model: type[SettingsType], given: dict[str, Any]) -> SettingsType:
+def _settings(model: type[SettingsType], given: dict[str, Any], config: Path | None) -> SettingsType:
+    """One file may serve every command, so its flags for the others are passed over."""
+    in_file = {
+        name: value
+        for name, value in (read_config(config.expanduser()) if config else {}).items()
+        if name in model.model_fields and name not in given and not os.environ.get(_variable(name))
+    }
     try:
-        return model(**given)
+        return model(**in_file, **given)
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
         source = _variable(name) if name not in given and os.environ.get(_variable(name)) else _flag(name)
+        source = f"In {config}, {source[2:]}" if name in in_file else source
         rule = fault["msg"].removeprefix("Value error, ")
         raise SetupError(f"{source} is {clipped(str(fault['input']))!r}: {rule}") from None

@@ -18,12 +18,14 @@ from ..errors import Code, ServiceError, SetupError, as_setup_error, clipped, in
 from ..graph.files import blaming, pipeline_files, read_pipeline
 from ..graph.format import PipelineDescription
 from ..graph.nodes import Params
+from ..graph.onnx.file import require_onnx_suffix
 from ..graph.pipeline import Pipeline, models_named
 from ..graph.shipped import SHIPPED
 from ..kernels import PRIMITIVES
 from ..memo import Derived
 from ..models.configurations import ModelFile
 from ..models.files import ModelFiles
+from ..models.folders import models_in, visible
 from ..models.model import Model, ModelParts
 from ..models.processing import HeadPipeline
 from ..tasks import TASKS, task_with_head
@@ -45,13 +47,9 @@ class Contents(NamedTuple):
     """What users have put in a catalogue, for another process."""
 
     # With how each is read, and its file. The parts are those of the ones that are loaded.
-    models: dict[str, tuple[Callable[[], ModelParts], Path | None, ModelParts | None]]
+    models: dict[str, tuple[Callable[[], ModelParts], ModelFile | None, ModelParts | None]]
     # None for a shipped one.
     pipelines: dict[str, PipelineDescription | None]
-
-
-def _kept(parts: ModelParts) -> ModelParts:
-    return parts
 
 
 class Catalogue:
@@ -77,21 +75,65 @@ class Catalogue:
         self.networks: dict[str, Network] = {}
         # Models that only the server's own code can name.
         self.unlisted: dict[str, ModelEntry] = {}
-        self._model_files = ModelFiles(models)
-        entries = {name: self._entry_for(file) for name, file in self._model_files.named().items()}
+        self.model_files = ModelFiles(models, list(PRIMITIVES))
+        self._awaits_model = False
+        entries = {name: self.entry_for(file) for name, file in self.model_files.named().items()}
         self.models = Section("model", entries, self._kind_of)
         self.primitives = Section("primitive", {name: PrimitiveEntry(name) for name in PRIMITIVES}, self._kind_of)
+        self.pipelines: Section[PipelineEntry] = Section("pipeline", {})
         for name, entry in entries.items():
-            if name in PRIMITIVES:
-                raise SetupError(f"The model {entry.path} has a primitive's name; rename the file.")
             if loads:
-                entry.model = self.model_of(entry.read())
-                self.networks[name] = entry.model.network
-            elif entry.path and not entry.path.exists():
-                logger.warning("The model %s does not exist. Its requests will fail until it does.", entry.path)
+                with self.spoiling_only(entry):
+                    entry.model = self.model_of(entry.read())
+                    self.networks[name] = entry.model.network
+            elif entry.file and not entry.file.path.exists():
+                logger.warning("The model %s does not exist. Its requests will fail until it does.", entry.file.path)
         # A user's file hides a shipped pipeline, so that a release which ships more breaks nobody.
         files = {name: self._file_entry(name, path) for name, path in self._pipeline_files().items()}
         self._set({name: self._pipeline_entry(name, None) for name in SHIPPED} | files)
+
+    @contextmanager
+    def spoiling_only(self, entry: ModelEntry) -> Iterator[None]:
+        """For start-up, which a bad model stops if it was named outright, or is the last of its folder."""
+        try:
+            yield
+        except SetupError as error:
+            if not (entry.file and (folder := entry.file.listed_in)):
+                raise
+            others = [each for each in self.models.entries.values() if each is not entry and each.file]
+            if all(each.error for each in others if each.file and each.file.listed_in == folder):
+                raise SetupError(f"{error} The folder {folder} has no model that can be used.") from None
+            logger.error("%s The other models are served.", error)
+            self.set_model(entry, None)
+            entry.size, entry.error = 0, self.failure_of(entry, str(error))
+
+    def failure_of(self, entry: ModelEntry, cause: str) -> str:
+        return f"The model {entry.name!r} cannot be loaded. {clipped(self.without_folders(cause, entry.file), 2000)}"
+
+    def require_models_in_folders(self, may_be_empty: bool) -> None:
+        """A folder that holds the pipelines needs none."""
+        filled = {each.file.listed_in for each in self.models.entries.values() if each.file}
+        for folder in (each for each in self.model_files.paths if each.is_dir() and each not in filled):
+            if self._folder and folder.samefile(self._folder) and self._pipeline_files():
+                continue
+            if models_in(folder) and self.models.entries:
+                # They were named outright too, or by another path.
+                continue
+            for each in visible(folder):
+                require_onnx_suffix(each)
+            if not may_be_empty:
+                raise SetupError(f"The folder {folder} has no .onnx file, nor a subfolder with one.")
+            logger.warning("The folder %s has no model yet.", folder)
+            self._awaits_model = not self.models.entries
+
+    @property
+    def lacks_models(self) -> bool:
+        """Whether some were asked for, and none can be used. One that a client has removed was not asked for."""
+        entries = self.models.entries.values()
+        has_only_failures = bool(entries) and all(each.error for each in entries)
+        return self._awaits_model or (
+            has_only_failures and any(each.file and not each.file.is_upload for each in entries)
+        )
 
     def derived(self, make: Callable[["Catalogue"], Value]) -> Value:
         """As an entry's, for what may refer to any of the networks."""
@@ -105,7 +147,8 @@ class Catalogue:
         """One folder may hold both pipelines and models, as KServe's does."""
         if self._folder is None:
             return {}
-        folders = {file.path.parent.resolve() for file in self._model_files.named().values()}
+        files = self.model_files.named().values()
+        folders = {each.resolve() for file in files for each in (file.path.parent, file.listed_in) if each}
         return pipeline_files(self._folder, self._folder.resolve() in folders)
 
     def _set(self, pipelines: Mapping[str, PipelineEntry]) -> None:
@@ -118,29 +161,23 @@ class Catalogue:
     def contents(self) -> Contents:
         with self.lock:
             entries = self.models.entries.items()
-            models = {name: (each.read, each.path, each.model.parts if each.model else None) for name, each in entries}
+            models = {name: (each.read, each.file, each.model.parts if each.model else None) for name, each in entries}
         return Contents(models, {name: each.own for name, each in self.pipelines.entries.items()})
 
     def take_over(self, contents: Contents) -> None:
         """The models get no idle time, since the other process sees to that."""
         self._set({name: self._pipeline_entry(name, own) for name, own in contents.pipelines.items()})
-        for name, (read, path, parts) in contents.models.items():
-            entry = ModelEntry(name, read, path=path)
+        for name, (read, file, parts) in contents.models.items():
+            entry = ModelEntry(name, read, file=file)
             entry.model = self.model_of(parts) if parts else None
             self.apply(ModelChange(name, entry))
 
     def model_of(self, parts: ModelParts) -> Model:
         return Model(parts, self.head, self.networks, self._precision, self._cache)
 
-    def _entry_for(self, file: ModelFile) -> ModelEntry:
-        return ModelEntry(file.path.stem, partial(ModelParts.read, file), self._idle_seconds, file.path)
-
-    def entry_of(self, parts: ModelParts, file: ModelFile | None) -> ModelEntry:
-        """Not yet in the catalogue. With no file to read again, it keeps the parts."""
-        entry = self._entry_for(file) if file else ModelEntry(parts.name, partial(_kept, parts), self._idle_seconds)
-        entry.model = self.model_of(parts)
-        entry.kept_bytes = 0 if file else entry.model.weight_bytes
-        return entry
+    def entry_for(self, file: ModelFile) -> ModelEntry:
+        """Not loaded, and not yet in the catalogue."""
+        return ModelEntry(file.name, partial(ModelParts.read, file), self._idle_seconds, file)
 
     def model_entries(self) -> list[ModelEntry]:
         """The unlisted ones too."""
@@ -159,7 +196,7 @@ class Catalogue:
         if entry and (name in self.primitives.entries or (taken and not taken.is_shipped)):
             raise invalid("name", f"{name!r} is the name of a {'pipeline' if taken else 'primitive'}; choose another.")
         networks = {key: each for key, each in self._served_networks().items() if key != name}
-        networks |= {name: entry.loaded.network} if entry else {}
+        networks |= {name: entry.model.network if entry.model else None} if entry else {}
         for key, each in self.pipelines.entries.items():
             if each.may_run(name):
                 try:
@@ -176,6 +213,7 @@ class Catalogue:
             self.models = Section("model", entries, self._kind_of)
             self._set(self.pipelines.entries)
             self._set_network(name, entry.model if entry else None)
+            self._awaits_model = False
 
     def set_model(self, entry: ModelEntry, model: Model | None) -> None:
         """As it is loaded or unloaded."""
@@ -284,11 +322,11 @@ class Catalogue:
 
     def names_on_disk(self) -> list[str]:
         with self.as_refusal():
-            return [*(SHIPPED | self._pipeline_files()), *self._model_files.named()]
+            return [*(SHIPPED | self._pipeline_files()), *self.model_files.named()]
 
     def model_on_disk(self, name: str) -> ModelFile | None:
         with self.as_refusal():
-            return self._model_files.named().get(name)
+            return self.model_files.named().get(name)
 
     def read_again(self, name: str) -> PipelineEntry | None:
         """A pipeline. None for a primitive or an uploaded model, which stay as they are."""
@@ -304,11 +342,13 @@ class Catalogue:
             raise ServiceError(Code.NOT_FOUND, unknown_name("pipeline or model file", name, self.names_on_disk()))
         return None
 
-    def without_folders(self, message: str) -> str:
+    def without_folders(self, message: str, file: ModelFile | None = None) -> str:
         """A client is told the file's name, but not where the server keeps it."""
         if self._folder:
             message = message.replace(f"{self._folder}{os.sep}", "").replace(str(self._folder), "--pipelines")
-        for folder in self._model_files.folders:
+        if file and file.is_upload:
+            message = message.replace(str(file.path), repr(file.name)).replace(f"{file.path.parent}{os.sep}", "")
+        for folder in self.model_files.folders:
             message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), "--models")
         return message
 

@@ -12,10 +12,11 @@ from time import perf_counter
 from types import MappingProxyType
 from typing import Any
 
+from ..cancellation import stop_if_cancelled
 from ..clock import elapsed_ms
 from ..compiler.duration import worst_seconds
 from ..compiler.samples import candidates_for
-from ..errors import CLIENT_LEFT, Code, ServiceError, SetupError, too_late
+from ..errors import Code, ServiceError, SetupError, client_left, too_late
 from ..kernels.primitive import Arrays, Specs, Step
 from ..runtime.block import Block
 from ..runtime.builder import Builder
@@ -44,6 +45,8 @@ SMALL_JOB_BYTES = 2**22
 # Waking another thread and being woken by it takes longer than a run this brief, so its own thread watches it.
 _BRIEF_MS = 0.2 if hasattr(os, "sched_yield") else 0.0
 _WATCHING_SECONDS = 0.001
+# How often a thread that waits for a compiler looks whether it is still wanted.
+_LOOKING_SECONDS = 0.1
 # What a request's estimated time may take of the kernel time-out. The rest allows for a slower processor.
 _SHARE_OF_TIMEOUT = 0.5
 
@@ -169,6 +172,9 @@ class Engine:
                 if job.withdraw():
                     raise too_late()
             return _with_total(call, await outcome)
+        except asyncio.CancelledError as cancellation:
+            await job.give_up(cancellation)
+            raise
         finally:
             self._batcher.waiting.pop(job, None)
 
@@ -228,8 +234,10 @@ class Engine:
         waited = None
         for pending in call.compilation.builds(self.cache):
             waited = waited or perf_counter()
-            if wait(pending, call.seconds_left()).not_done:
-                raise too_late()
+            while wait(pending, min(_LOOKING_SECONDS, inf if (left := call.seconds_left()) is None else left)).not_done:
+                stop_if_cancelled()
+                if (call.seconds_left() or 0) < 0:
+                    raise too_late()
         return waited
 
     def load(self, call: Call) -> None:
@@ -254,7 +262,7 @@ class Engine:
         if call.options.timeout_ms is not None and (call.seconds_left() or 0) < 0:
             raise too_late()
         if call.gone():
-            raise ServiceError(Code.DEADLINE, "The client left before the work could start.", status=CLIENT_LEFT)
+            raise client_left()
         if executor.lost:
             raise device_lost()
         if compilation.program.checks and (on_host := {**compilation.graph.constants, **inputs}):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import cached_property
 from math import inf
-from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..compiler.lower import outline
@@ -20,6 +19,7 @@ from ..graph.shipped import shipped_pipeline
 from ..kernels import PRIMITIVES
 from ..kernels.selector import Candidate
 from ..memo import Derived
+from ..models.configurations import ModelFile
 from ..models.model import Model, ModelParts
 from ..plan import ANY_DEVICE
 from ..tensor import Shape, TensorSpec
@@ -124,10 +124,10 @@ class ModelEntry(Entry):
     """It lasts through loads and unloads, which change it under the catalogue's lock. A replacement is another."""
 
     def __init__(
-        self, name: str, read: Callable[[], ModelParts], idle_seconds: float = 0, path: Path | None = None
+        self, name: str, read: Callable[[], ModelParts], idle_seconds: float = 0, file: ModelFile | None = None
     ) -> None:
         super().__init__(name, f"model/{name}", False)
-        self.read, self.idle_seconds, self.path = read, idle_seconds, path
+        self.read, self.idle_seconds, self.file = read, idle_seconds, file
         self.model: Model | None = None
         self.loading: Future[None] | None = None
         # Whether a server that is starting has yet to run it.
@@ -138,8 +138,6 @@ class ModelEntry(Entry):
         self.users, self.last_used = 0, -inf
         # Its weights, and once it has run, its arenas too.
         self.size = 0
-        # Of an upload's weights, which stay on the host.
-        self.kept_bytes = 0
         # None until that has been found out.
         self.finds_boxes: bool | None = None
         self._last_description: dict[str, Any] = {}

@@ -17,9 +17,11 @@ from time import perf_counter
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
-from ..errors import stopping
+from ..errors import CLIENT_LEFT, stopping
 
 Value = TypeVar("Value")
+
+_POLLING_SECONDS = 0.002
 
 
 class Job(Generic[Value]):
@@ -27,6 +29,7 @@ class Job(Generic[Value]):
         self._outcome = outcome
         # Whoever pops this, the thread or `withdraw`, has the job; a pop is atomic.
         self._unclaimed = [work]
+        self._is_settled = False
 
     @property
     def is_waiting(self) -> bool:
@@ -39,6 +42,12 @@ class Job(Generic[Value]):
         except IndexError:
             return False
         return True
+
+    async def give_up(self, cancellation: asyncio.CancelledError) -> None:
+        """Work that has started for a client that left holds its memory, so its request must go on counting that."""
+        if not self.withdraw() and cancellation.args == (CLIENT_LEFT,):
+            while not self._is_settled:
+                await asyncio.sleep(_POLLING_SECONDS)
 
     def perform(self) -> None:
         try:
@@ -62,6 +71,7 @@ class Job(Generic[Value]):
             if not outcome.done():
                 settle(value)
 
+        self._is_settled = True
         if isinstance(outcome := self._outcome, Future):
             with suppress(InvalidStateError):
                 settle(value)
@@ -124,8 +134,9 @@ class FairQueue:
         self.offer(job := Job(work, outcome), small, owner)
         try:
             return await outcome
-        finally:
-            job.withdraw()
+        except asyncio.CancelledError as cancellation:
+            await job.give_up(cancellation)
+            raise
 
     def waiting(self, owner: bytes) -> int:
         with self._choosing:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..cancellation import stop_if_cancelled
 from ..errors import Code, ServiceError, SetupError, invalid
 from ..graph.nodes import SingleNode
 from ..host import return_freed_memory
 from ..kernels.primitive import Arrays, Specs
 from ..models.configurations import ModelFile
-from ..models.model import Model, ModelParts
+from ..models.model import TIMEOUT, Model, ModelParts
 from ..models.text import TYPICAL_TEXT
 from ..tensor import DTYPES, TensorSpec
 from .calls import Call
@@ -33,6 +34,7 @@ logger = logging.getLogger("clserve")
 MAX_MODELS = 256
 # For free axes. Small images and large ones may get different kinds of convolution.
 _GUESSED_LENGTHS = (3, 32, 224)
+_UNHURRIED = {TIMEOUT: None}
 
 
 class NoRoomError(SetupError):
@@ -51,8 +53,8 @@ class ModelLoader:
         self.unloads = 0
         loaded = [each for each in self._catalogue.models.entries.values() if each.model]
         for entry in loaded:
-            self._admit(entry, entry.loaded, entry.loaded.weight_bytes)
-            entry.is_warming, entry.last_used = is_server, monotonic()
+            self._admit_at_start(entry, lambda model: model.weight_bytes)
+            entry.is_warming, entry.last_used = is_server and bool(entry.model), monotonic()
         # A server has the collector pass over all that it made as it started.
         self._has_frozen_models = is_server and bool(loaded)
 
@@ -66,11 +68,11 @@ class ModelLoader:
         own = entry if unlisted else self._catalogue.models.entries.get(entry.name)
         return [each for each in self._catalogue.model_entries() if each is not own]
 
-    def _require_room(self, model: Model, total: int, what: str = "models") -> None:
+    def _require_room(self, model: Model, total: int) -> None:
         settings, least = self._service.settings, min(engine.device.memory_bytes for engine in self._service.engines)
         for limit, whose in (settings.max_model_bytes, "--max-model-bytes is"), (least, "the device has"):
             if total > limit:
-                cause = f"with it, the {what} take {total} bytes, and {whose} {limit}"
+                cause = f"with it, the models take {total} bytes, and {whose} {limit}"
                 raise NoRoomError(f"The model {model.origin} does not fit: {cause}.")
 
     def _admit(self, entry: ModelEntry, model: Model, size: int) -> None:
@@ -78,12 +80,22 @@ class ModelLoader:
             self._require_room(model, size + sum(each.size for each in self._others(entry)))
             entry.size = size
 
-    def _gives_way(self, entry: ModelEntry) -> bool:
-        return entry.is_spare and (bool(entry.idle_seconds) or self._service.settings.load == "on-demand")
+    def _admit_at_start(self, entry: ModelEntry, size_of: Callable[[Model], int]) -> None:
+        """One that fits only by itself is left for its first request to load."""
+        with self._catalogue.spoiling_only(entry):
+            self._require_room(model := entry.loaded, size := size_of(model))
+            try:
+                self._admit(entry, model, size)
+            except NoRoomError:
+                logger.info("The model %r is not kept loaded, since the others take its room.", entry.name)
+                entry.size = 0
+                self._catalogue.set_model(entry, None)
+        if entry.model is None:
+            self._retire(model)
 
     def _fit(self, entry: ModelEntry, model: Model, check: Callable[[], object], runs: bool) -> None:
         """Models that nobody is using make room for it, the longest idle first."""
-        staying = sum(each.size for each in self._others(entry) if not self._gives_way(each))
+        staying = sum(each.size for each in self._others(entry) if not each.is_spare)
         self._require_room(model, model.weight_bytes + staying)
         check()
         while True:
@@ -93,7 +105,7 @@ class ModelLoader:
                     self._admit(entry, model, self._run_once(model))
                 return
             except NoRoomError:
-                if not (spare := list(filter(self._gives_way, self._others(entry)))):
+                if not (spare := [each for each in self._others(entry) if each.is_spare]):
                     raise
             self.unload({min(spare, key=lambda each: each.last_used)}.__contains__, "another needs its room")
 
@@ -101,9 +113,9 @@ class ModelLoader:
         entries = [each for each in self._catalogue.models.entries.values() if each.model]
         for entry in entries:
             # In a worker, its head may run a model that the server has unloaded.
-            if all(each.model for each in self._catalogue.needed_by_head(entry.model, {})):
-                self._admit(entry, model := entry.loaded, self._run_once(model))
-                entry.finds_boxes = model.finds_boxes
+            if (model := entry.model) and all(each.model for each in self._catalogue.needed_by_head(model, {})):
+                self._admit_at_start(entry, self._run_once)
+                entry.finds_boxes = None if entry.error else model.finds_boxes
         for entry in entries:
             entry.last_used, entry.is_warming = monotonic(), False
 
@@ -112,7 +124,7 @@ class ModelLoader:
         photograph = None
         try:
             photograph = TensorSpec("uint8", model.predictor().typical_photograph)
-            prediction = Prediction.of(model, {}, photograph.shape, True)
+            prediction = Prediction.of(model, _UNHURRIED, photograph.shape, True)
             request = prediction.request(photograph)
             return engine.compiled(request), prediction.step.arrays
         except ServiceError:
@@ -125,7 +137,7 @@ class ModelLoader:
 
     def _text_call(self, engine: Engine, model: Model) -> tuple[Call, Arrays] | None:
         try:
-            prediction = Prediction.of_text(model, {}, TYPICAL_TEXT)
+            prediction = Prediction.of_text(model, _UNHURRIED, TYPICAL_TEXT)
         except ServiceError:
             return None
         return engine.compiled(prediction.request()), prediction.step.arrays
@@ -141,6 +153,7 @@ class ModelLoader:
         self._service.on_each_engine(lambda engine: self._warm(engine.compiled(request), arrays))
 
     def _warm(self, call: Call, arrays: Arrays) -> None:
+        stop_if_cancelled()
         call.compilation.runs += RUNS_BEFORE_SPECIALISING
         zeros = {name: np.zeros(spec.shape, DTYPES[spec.dtype]) for name, spec in call.specs.items()}
         try:
@@ -170,16 +183,14 @@ class ModelLoader:
         compiled = [call.compilation for call, _ in calls]
         return sum(each.constant_bytes + each.schedule.memory.intermediate_bytes for each in compiled)
 
-    def prepare(self, parts: ModelParts, file: ModelFile | None = None) -> ModelChange:
+    def prepare(self, file: ModelFile) -> ModelChange:
         """Blocks until the model can answer. Whatever is serving goes on."""
-        if len(self._catalogue.models.entries.keys() | {parts.name}) > MAX_MODELS:
+        if len(self._catalogue.models.entries.keys() | {file.name}) > MAX_MODELS:
             raise invalid("name", f"There are {MAX_MODELS} models already, which is the limit.")
-        entry = self._catalogue.entry_of(parts, file)
-        model = entry.loaded
+        entry = self._catalogue.entry_for(file)
+        entry.model = model = self._catalogue.model_of(entry.read())
 
         def check() -> None:
-            # Unloading does not free these, so they have the limit to themselves as well.
-            self._require_room(model, sum(each.kept_bytes for each in (entry, *self._others(entry))), "uploads")
             model.require_usable()
             self._catalogue.change_of(entry.name, entry)
 
@@ -194,6 +205,11 @@ class ModelLoader:
             self._retire(model)
             raise
         return ModelChange(entry.name, entry)
+
+    def discard(self, change: ModelChange) -> None:
+        """Of one that was prepared, and will not be applied."""
+        if change.entry and change.entry.model:
+            self._retire(change.entry.model)
 
     def apply(self, change: ModelChange) -> None:
         with self._catalogue.lock:
@@ -238,7 +254,7 @@ class ModelLoader:
         names = [entry.name for entry in due]
         while due:
             self._retire(due.popitem()[1])
-        self._free_memory()
+        self.free_memory()
         for name in names:
             logger.info("Unloaded the model %r, since %s.", name, reason)
         with self._catalogue.lock:
@@ -249,7 +265,7 @@ class ModelLoader:
             for network in filter(None, {model.network, *model.towers}):
                 engine.executables.retire(network)
 
-    def _free_memory(self) -> None:
+    def free_memory(self) -> None:
         # A plan that waits to be written holds its weights.
         self._service.plans.flush()
         if self._has_frozen_models:

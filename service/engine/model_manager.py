@@ -10,7 +10,8 @@ from time import monotonic
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Code, ServiceError, SetupError, clipped, drop_tracebacks, stopping
+from ..cancellation import Cancelled, is_cancelled
+from ..errors import Code, ServiceError, SetupError, drop_tracebacks, stopping
 from ..graph.nodes import Params, Source
 from ..graph.pipeline import Pipeline
 from ..models.chain import Link, next_then
@@ -199,6 +200,7 @@ class ModelManager:
 
     def _load(self, entry: ModelEntry, load: Future[None]) -> None:
         began, model, cause = monotonic(), None, "The server's log has the cause."
+        is_cancelled.set(lambda: self._is_closed)
         try:
             parts = entry.read()
             with self._lock:
@@ -207,8 +209,10 @@ class ModelManager:
                 self._on_device.add(threading.current_thread())
             model = self._loader.load(entry, parts)
         except (SetupError, ServiceError, OSError) as error:
-            cause = clipped(self.catalogue.without_folders(str(error)), 2000)
+            cause = str(error)
             drop_tracebacks(error)
+        except Cancelled:
+            cause = str(stopping())
         except Exception as error:
             logger.exception("Loading the model %r failed.", entry.name)
             drop_tracebacks(error)
@@ -217,7 +221,7 @@ class ModelManager:
             load.set_result(None)
 
     def _end_load(self, entry: ModelEntry, model: Model | None, cause: str, seconds: float) -> None:
-        error = None if model else f"The model {entry.name!r} cannot be loaded. {cause}"
+        error = None if model else self.catalogue.failure_of(entry, cause)
         if model:
             logger.info("Loaded the model %r in %.1f s.", entry.name, seconds)
         elif error != entry.error and not self._is_closed:
@@ -231,6 +235,12 @@ class ModelManager:
                 entry.size, entry.next_try = 0, monotonic() + min(seconds * _PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS)
             entry.error, entry.loading, entry.last_used = error, None, monotonic()
             self._on_device.discard(threading.current_thread())
+
+    def load_uploads(self) -> None:
+        """One after another, for start-up. A failure spoils only its own model."""
+        for entry in self.catalogue.models.entries.values():
+            if entry.file and entry.file.is_upload and not self._is_closed and (load := self.begin_loading(entry)):
+                load.result()
 
     def _watch_idleness(self) -> None:
         if self._unloader is None:
@@ -256,8 +266,10 @@ class ModelManager:
 
     def health(self) -> dict[str, Any]:
         states = [each.state for each in self.catalogue.model_entries()]
+        served = self.catalogue.models.entries.items()
         return {
             "states": {state: states.count(state) for state in STATES},
+            "failed": [{"name": name, "error": each.error} for name, each in served if each.state == "failed"],
             "bytes": self._loader.total_bytes,
             "max_bytes": int(self._settings.max_model_bytes),
             "loads": self._loads,

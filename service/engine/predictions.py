@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from ..errors import invalid
+from ..fields import validated
 from ..graph.nodes import SingleNode
 from ..kernels import INTERNAL
 from ..kernels.primitive import Arrays, specs_of
 from ..models.chain import THEN, Link, chained
 from ..models.images import AS_RGB, Decoding
-from ..models.model import Model
+from ..models.model import TIMEOUT, Model
 from ..models.prediction_graph import IMAGE
 from ..models.tiles import tiled
 from ..runtime.block import Block
@@ -17,7 +18,7 @@ from ..tasks.task import PREFIX, Task, TaskStep, as_lists
 from ..tensor import Shape, TensorSpec
 from .calls import NOTICES, Call, Result, joined_reports
 from .engine import Engine
-from .requests import NO_OPTIONS, Request
+from .requests import NO_OPTIONS, Options, Request
 
 # It has the one input that a request for a prediction may bring.
 PHOTOGRAPH = SingleNode(INTERNAL["prepare_photograph"])
@@ -31,6 +32,11 @@ class _Photograph(NamedTuple):
     block: Block
 
 
+def _options(model: Model, params: Mapping[str, Any]) -> Options:
+    given = params.get(TIMEOUT, model.timeout_ms)
+    return NO_OPTIONS if given is None else validated(Options, {TIMEOUT: given}, "params")
+
+
 class Prediction(NamedTuple):
     model: str
     task: Task
@@ -42,32 +48,38 @@ class Prediction(NamedTuple):
     report: Mapping[str, Any] = {}
     # Once it is on the device, for several steps.
     photograph: _Photograph | None = None
+    options: Options = NO_OPTIONS
 
     @classmethod
     def of(
         cls, model: Model, params: Mapping[str, Any], image: Shape, is_decoded: bool, links: Sequence[Link] = ()
     ) -> "Prediction":
         """`links` are the further models of its chain."""
-        predictor, rest = model.predictor_and_rest({name: params[name] for name in params if name != THEN})
+        predictor, rest = model.predictor_and_rest(
+            {name: params[name] for name in params if name not in (THEN, TIMEOUT)}
+        )
         first = tiled(predictor, rest, predictor.first_step(rest, image, is_decoded))
-        return cls(model.name, predictor.task, *(chained(model.name, predictor, first, links) if links else first))
+        first = chained(model.name, predictor, first, links) if links else first
+        return cls(model.name, predictor.task, *first, options=_options(model, params))
 
     @classmethod
     def of_text(cls, model: Model, params: Mapping[str, Any], text: str) -> "Prediction":
-        task, step = model.text_step(text, params)
-        return cls(model.name, task, (), AS_RGB, step)
+        task, step = model.text_step(text, {name: params[name] for name in params if name != TIMEOUT})
+        return cls(model.name, task, (), AS_RGB, step, options=_options(model, params))
 
     def request(self, image: TensorSpec | None = None, given: Request | None = None) -> Request:
         """The first step needs the image, unless a `given` request has that, and options besides."""
         graph, params, specs = self.step.graph, self.step.params, specs_of(self.step.arrays)
         if self.photograph and IMAGE in graph.ports:
             return Request(
-                graph, params, NO_OPTIONS, {IMAGE: self.photograph.spec, **specs}, engine=self.photograph.engine
+                graph, params, self.options, {IMAGE: self.photograph.spec, **specs}, engine=self.photograph.engine
             )
         if given is None:
-            return Request(graph, params, NO_OPTIONS, {IMAGE: image, **specs} if image else specs)
+            return Request(graph, params, self.options, {IMAGE: image, **specs} if image else specs)
         if given.options.keep:
             raise invalid("options.keep", "A prediction has no outputs to keep.")
+        if given.options.timeout_ms is None and self.options.timeout_ms is not None:
+            given = given._replace(options=given.options.model_copy(update={TIMEOUT: self.options.timeout_ms}))
         return given._replace(source=graph, params=params, specs={**given.specs, **specs})
 
     def request_for_file(self, sides: Shape) -> Request:

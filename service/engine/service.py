@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,9 +17,10 @@ from ..errors import Code, ServiceError, invalid, stopping
 from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.primitive import Arrays
 from ..models.chain import require_usable_chain
+from ..models.model import Model
 from ..runtime.block import Block
 from ..runtime.executor import device_lost
-from ..settings import ServiceSettings
+from ..settings import ServiceSettings, Settings
 from ..tensor import Array, Handle, TensorSpec
 from ..version import __version__
 from .calls import Call, Interrupted, Result, joined_reports
@@ -43,7 +44,7 @@ class Service:
 
     def __init__(self, settings: ServiceSettings, is_server: bool = False, contents: Contents | None = None) -> None:
         """A worker is given its server's `contents`, and settings that name no models and no pipelines."""
-        self.settings = settings
+        self.settings, self._is_worker = settings, contents is not None
         cache = DiskCache(settings.cache_dir / "plans", settings.max_plan_bytes) if settings.max_plan_bytes else None
         self.catalogue = Catalogue(
             settings.pipelines,
@@ -56,10 +57,8 @@ class Service:
         if contents:
             self.catalogue.take_over(contents)
         self.plans = PlanStore(cache)
-        # A worker's have been checked by its server.
-        for name in () if contents else self.catalogue.networks:
-            (model := self.catalogue.model(name)).require_usable()
-            require_usable_chain(model, self.catalogue.model)
+        if not contents:
+            self._check_models()
         contexts, self._passed_over = open_contexts(settings, is_server)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)
         self.engines = [
@@ -76,6 +75,15 @@ class Service:
         # Only a server builds its kernels before it takes requests.
         self.stopping, self._warm = False, not is_server
 
+    def _check_models(self) -> None:
+        """A worker's have been checked by its server."""
+        catalogue, settings = self.catalogue, self.settings
+        catalogue.require_models_in_folders(not isinstance(settings, Settings) or settings.expects_changes)
+        for check in Model.require_usable, partial(require_usable_chain, model_named=catalogue.model):
+            for entry in [each for each in catalogue.models.entries.values() if each.model]:
+                with catalogue.spoiling_only(entry):
+                    check(entry.loaded)
+
     def warm_up(self, expects_models: bool = False, yields: bool = False, has_unlisted: bool = False) -> None:
         """Builds what the models need. With none, that is every general kernel. If it `yields`, others go first.
 
@@ -83,6 +91,8 @@ class Service:
         """
         if self.catalogue.models.entries or has_unlisted:
             self.loader.warm_up()
+            if self.settings.load == "start" and not self._is_worker:
+                self.models.load_uploads()
         else:
             self.pin_general_kernels(expects_models, yields)
         self._warm = True
@@ -138,6 +148,8 @@ class Service:
         self.require_ready()
         if self.stopping:
             raise stopping()
+        if self.catalogue.lacks_models:
+            raise ServiceError(Code.MODEL_FAILED, "None of the server's models can be used; /health says why.")
 
     def accept(self, request: Request, arrived: float, owner: bytes = b"", gone: Callable[[], bool] = bool) -> Call:
         """Checks all that can be checked before any tensor is allocated. That takes long if it must compile."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from ..cancellation import stop_if_cancelled
 from ..errors import Code, ServiceError
 
 # Real files fold a few times their weights, in transposing and dequantising them, and some masks and anchors.
@@ -29,6 +30,7 @@ def bytes_left() -> int:
 
 def spend(size: int, overhead: int = _LEAST_BYTES) -> None:
     """Before making that many bytes, or doing work that takes as long."""
+    stop_if_cancelled()
     if (left := _left.get()) is not None:
         if size + overhead > left:
             limit = f"{_FREE_BYTES >> 20} MiB and {_TIMES_THE_WEIGHTS} times its weights"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -67,6 +67,15 @@ class ModelFile(NamedTuple):
     folders: list[Path]
     # A folder whose configuration files may be another model's, as its description would name that.
     unclaimed: str | None = None
+    # The names of it and of the models beside it, by their stems, where those are not their names.
+    names: Mapping[str, str] = {}
+    # The folder of --models in which it was found. None if it was named outright.
+    listed_in: Path | None = None
+    is_upload: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.names.get(self.path.stem, self.path.stem)
 
 
 def are_one_model(files: Iterable[str]) -> bool:

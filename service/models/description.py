@@ -1,6 +1,5 @@
 """A model's description, which says what its file does not. Users keep these, so later releases must read format 1."""
 
-from codecs import BOM_UTF8
 from collections.abc import Mapping
 from os.path import expanduser
 from pathlib import Path
@@ -10,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ..errors import SetupError, as_setup_error, clipped, invalid, unknown_name
 from ..fields import Model, Precision, validated
-from ..graph.files import parse_document, read_document
+from ..graph.files import read_document
 from ..kernels.detection.warps import LineMethod
 
 MAX_CLASSES = 2**20
@@ -116,11 +115,3 @@ def read_description(model: Path) -> Description:
         fields["labels"] = read_labels(model.parent / expanduser(labels), reads_text(fields))
     with as_setup_error(f"The description of {model} is not valid:"):
         return validated(Description, fields)
-
-
-def parse_description(content: bytes) -> Description:
-    """Of an upload, in YAML or JSON. It can name no file."""
-    fields = parse_document(content, content.removeprefix(BOM_UTF8).lstrip()[:2] == b'{"', "The description")
-    if (description := validated(Description, fields or {}, "description")).configuration is not None:
-        raise invalid("description.configuration", "An upload has no folder, so state its `params` instead.")
-    return description

@@ -1,80 +1,96 @@
 """Finding the files that --models names."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from ..errors import SetupError
-from ..graph.onnx.file import require_onnx_suffix
-from .configurations import ModelFile, are_one_model, has_configurations
-from .description import read_description
+from ..graph.files import SUFFIXES
+from .configurations import CONFIGURATIONS, ModelFile
+from .description import description_fields, read_description
+from .embedders import TEXT_FILES
+from .folders import located, models_in, onnx_files, visible
 from .hub import HUB, fetch
 
 logger = logging.getLogger("clserve")
 
-
-def _visible(folder: Path) -> list[Path]:
-    """Hidden files are editors' locks, macOS's metadata and the like."""
-    try:
-        return sorted(each for each in folder.iterdir() if each.name[0] != ".")
-    except OSError as error:
-        raise SetupError(f"The models' folder cannot be read: {error}") from None
-
-
-def _models_in(folder: Path) -> list[Path]:
-    return [each for each in _visible(folder) if each.suffix.lower() == ".onnx"]
-
-
-def _located(folder: Path, paths: list[Path]) -> list[ModelFile]:
-    if not has_configurations(folder):
-        # As in a clone of a repository from the hub.
-        is_above = folder.absolute().name == "onnx" and has_configurations(folder.absolute().parent)
-        return [ModelFile(path, [], ".." if is_above else None) for path in paths]
-    is_alone = are_one_model(each.name for each in (*_models_in(folder), *paths))
-    return [ModelFile(path, [folder], None) if is_alone else ModelFile(path, [], ".") for path in paths]
+# For each of a model's files: its path, inode, size and the time of its last change.
+Stamp = tuple[tuple[Path, int, int, int], ...]
 
 
 def _files_of(path: Path) -> list[ModelFile]:
     if not path.is_dir():
-        return _located(path.parent, [path])
-    if not (found := _models_in(path)):
-        for each in _visible(path):
-            require_onnx_suffix(each)
-        logger.warning("The folder %s has no .onnx file.", path)
-    return _located(path, found)
+        return located(path.parent, [path])
+    return [each._replace(listed_in=path) for each in models_in(path)]
 
 
-def _next_in_chain(model: Path) -> Path | None:
+def _next_in_chain(model: ModelFile) -> Path | None:
     """The file beside it that its description names as `then`. A fault in that is reported later."""
     with suppress(SetupError):
-        if then := read_description(model).then:
-            return next((each for each in _models_in(model.parent) if each.stem == then.name), None)
+        if not model.names and (then := read_description(model.path).then):
+            return next((each for each in onnx_files(model.path.parent) if each.stem == then.name), None)
     return None
+
+
+def stamp_of(file: ModelFile) -> Stamp:
+    """It differs once the network, its description, its labels or a configuration file does."""
+    folder, folders, paths = file.path.parent, list(file.folders), [file.path]
+    paths += [file.path.with_suffix(each) for each in SUFFIXES]
+    with suppress(SetupError, OSError):
+        # Exporters name external data after the model.
+        paths += [each for each in visible(folder) if each.name.startswith(file.path.name)]
+        if isinstance(fields := description_fields(file.path), dict):
+            labels, place = (folder / os.path.expanduser(str(fields.get(key))) for key in ("labels", "configuration"))
+            paths, folders = [*paths, labels], [*folders, place]
+    stamp = []
+    for path in dict.fromkeys([*paths, *(each / name for each in folders for name in (*CONFIGURATIONS, *TEXT_FILES))]):
+        with suppress(OSError, ValueError):
+            found = path.stat()
+            stamp.append((path, found.st_ino, found.st_size, found.st_ctime_ns))
+    return tuple(stamp)
 
 
 class ModelFiles:
     """From files, folders and addresses on the hub. Folders are listed anew each time, and the hub is asked once."""
 
-    def __init__(self, given: Sequence[str]) -> None:
+    def __init__(self, given: Sequence[str], reserved: Sequence[str] = ()) -> None:
+        """`reserved` are the primitives' names."""
         self._fetched = [fetch(each) for each in given if each.startswith(HUB)]
-        self._paths = [Path(each).expanduser() for each in given if not each.startswith(HUB)]
+        self.paths = [Path(each).expanduser() for each in given if not each.startswith(HUB)]
+        self._reserved, self._warn_once = reserved, cache(logger.warning)
         folders = {
-            path if path.is_dir() else path.parent for path in (*self._paths, *(each.path for each in self._fetched))
+            path if path.is_dir() else path.parent for path in (*self.paths, *(each.path for each in self._fetched))
         }
         # The longest first.
         self.folders = sorted((each for each in folders if each.is_absolute() and each.name), reverse=True)
 
+    def _fault_of_name(self, file: ModelFile, earlier: ModelFile | None) -> str | None:
+        if not file.name.isprintable():
+            return f"The model {str(file.path)!r} needs a printable name."
+        if file.name in self._reserved:
+            return f"The model {file.path} has a primitive's name; rename the file."
+        if earlier and earlier.path.resolve() != file.path.resolve():
+            return f"The models {earlier.path} and {file.path} have the same name."
+        return None
+
     def named(self) -> dict[str, ModelFile]:
+        """A folder's model with an unusable name is left out. Two of --models may not give one name."""
         named: dict[str, ModelFile] = {}
-        for file in (*(file for path in self._paths for file in _files_of(path)), *self._fetched):
-            if not file.path.stem.isprintable():
-                raise SetupError(f"The model {str(file.path)!r} needs a printable name.")
-            if (earlier := named.setdefault(file.path.stem, file)).path.resolve() != file.path.resolve():
-                raise SetupError(f"The models {earlier.path} and {file.path} have the same name.")
+        files = [*(file for path in self.paths for file in _files_of(path)), *self._fetched]
+        for file in sorted(files, key=lambda each: bool(each.names)):
+            earlier = named.get(file.name)
+            if (fault := self._fault_of_name(file, earlier)) is None:
+                named[file.name] = earlier if earlier and file.listed_in else file
+            elif file.listed_in and (file.names or not earlier or earlier.listed_in == file.listed_in):
+                self._warn_once("%s It is not served.", fault)
+            else:
+                raise SetupError(fault)
         pending = list(named.values())
         while pending:
-            if (beside := _next_in_chain(pending.pop().path)) and beside.stem not in named:
+            if (beside := _next_in_chain(pending.pop())) and beside.stem not in named:
                 pending += _files_of(beside)
                 named[beside.stem] = pending[-1]
         return named

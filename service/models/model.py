@@ -41,6 +41,8 @@ _SETTLING = (
     "output_range",
 )
 _MAX_PREDICTORS = 8
+# The parameter that is about the request, and not about the model.
+TIMEOUT = "timeout_ms"
 
 
 def _describing(params: Params) -> dict[str, object]:
@@ -54,8 +56,6 @@ def _rest(params: Params) -> Params:
 
 
 class ModelParts(NamedTuple):
-    """As read from files, or from an upload."""
-
     name: str
     # How errors refer to it.
     origin: str
@@ -79,7 +79,11 @@ class ModelParts(NamedTuple):
         if file.unclaimed and description.configuration is None:
             unclaimed[file.unclaimed] = read_configurations([path.parent / file.unclaimed], fixed)
         own = read_configurations(folders, fixed)._replace(has_unclaimed=bool(unclaimed))
-        return cls(path.stem, str(path), onnx, description, own, unclaimed)
+        if (then := description.then) and then.name in file.names and not file.is_upload:
+            description = description.model_copy(
+                update={"then": then.model_copy(update={"model": file.names[then.name]})}
+            )
+        return cls(file.name, repr(file.name) if file.is_upload else str(path), onnx, description, own, unclaimed)
 
 
 class Model:
@@ -96,6 +100,10 @@ class Model:
         """`others` is the networks that a head may use."""
         self.parts = parts
         self.name, self.origin, self.description = parts.name, parts.origin, parts.description
+        if (timeout_ms := self.description.params.get(TIMEOUT)) is not None:
+            others = {name: each for name, each in self.description.params.items() if name != TIMEOUT}
+            self.description = self.description.model_copy(update={"params": others})
+        self.timeout_ms = timeout_ms
         self.network = Network(self.name, parts.file, parts.description.precision or precision)
         self.towers = towers_of(self.network)
         self._metadata = read_metadata(parts.file.metadata)

@@ -14,6 +14,7 @@ from benchmarks.frigate_client import FrigateClient
 from clserve.api.access import Access
 from clserve.api.app import create_app
 from clserve.api.frigate import handshakes
+from clserve.api.frigate.endpoint import listen
 from clserve.engine.service import Service
 from clserve.settings import Settings
 from tests.cameras.frigate_models import HEIGHT, MODELS, WIDTH, expected_rows, tensor_for
@@ -89,16 +90,21 @@ class Site(ExitStack):
 def site(camera_models, tmp_path, monkeypatch):
     """Frigate has sent the old file, and has stopped."""
     models = [str(camera_models / f"{OLD}.onnx")]
-    settings = Settings(models=models, zmq="tcp://127.0.0.1:0", allow_model_upload=True)
+    settings = Settings(models=models, zmq="tcp://127.0.0.1:0", allow_model_upload=True, model_store=tmp_path / "store")
     with closing(Service(settings)) as service:
         service.warm_up()
-        with Site(service, create_app(service, settings, Access(settings)), tmp_path / "mine.onnx") as site:
+        with Site(
+            service,
+            create_app(service, settings, Access(settings), None, listen(settings, False)),
+            tmp_path / "mine.onnx",
+        ) as site:
             monkeypatch.setattr(handshakes, "monotonic", lambda: site.now)
             # So that a slow machine does not have a second detector asked.
-            monkeypatch.setattr(handshakes, "_SENDING_SECONDS", 50)
+            for limit in ("_SENDING_SECONDS", "_GREETING_SECONDS", "_UPLOAD_SECONDS"):
+                monkeypatch.setattr(handshakes, limit, 28)
             site.change(OLD, 0)
             site.detector().close()
-            wait_until(lambda: not site.listener._router.peers())
+            wait_until(lambda: not site.listener._router.peers)
             yield site
 
 
@@ -174,7 +180,7 @@ def test_one_that_is_asked_and_leaves_hides_nothing(site):
     assert not site.listener._handshakes._asked
 
 
-@pytest.mark.parametrize("limit", ["_SENDING_SECONDS", "_PATIENCE_SECONDS"])
+@pytest.mark.parametrize("limit", ["_SENDING_SECONDS", "_GREETING_SECONDS"])
 def test_one_that_is_asked_and_stays_silent_hides_nothing(site, monkeypatch, limit):
     site.change(NEW, 60)
     monkeypatch.setattr(handshakes, limit, 0)
@@ -215,13 +221,14 @@ def test_a_file_that_was_read_half_written_is_asked_for_again(site):
 def test_the_old_model_does_not_answer_while_the_new_one_loads(site, monkeypatch):
     started, release, prepare = threading.Event(), threading.Event(), site.service.loader.prepare
 
-    def slow(parts):
+    def slow(file):
         started.set()
         release.wait(60)
-        return prepare(parts)
+        return prepare(file)
 
     monkeypatch.setattr(site.service.loader, "prepare", slow)
-    monkeypatch.setattr(handshakes, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(handshakes, "_UPLOAD_SECONDS", 0)
+    monkeypatch.setattr(handshakes, "_GREETING_SECONDS", 0)
     site.change(NEW, 60)
     client = site.detector()
     try:

@@ -5,6 +5,7 @@ import gc
 import json
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import httpx2
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 
 from clserve.api.access import Access
 from clserve.api.app import create_app
+from clserve.api.frigate.endpoint import listen
 from clserve.api.frigate.router import Message, Peer
 from clserve.engine.service import Service
 from clserve.settings import Settings
@@ -26,15 +28,15 @@ class Camera:
 
     def __init__(self, service, app):
         self.service, self.app, self.peer, self.replies = service, app, Peer(), []
-        app.state.frigate._router.reply = self._reply
-
-    async def _reply(self, message, content):
-        self.replies.append(content)
+        self.peer.connection = SimpleNamespace(send=self.replies.extend)
 
     async def _send(self, header, *rest):
-        frames = [memoryview(each) for each in (json.dumps(header).encode(), *rest)]
-        await self.app.state.frigate._answer(Message(self.peer, 0, [], frames))
-        return self.replies.pop()
+        """Gives zeros where it gets no reply."""
+        self.peer.messages += 1
+        parts, listener = [memoryview(each) for each in (json.dumps(header).encode(), *rest)], self.app.state.frigate
+        listener._receive(Message.of(self.peer, self.peer.messages, parts))
+        await asyncio.wait(listener._tasks)
+        return self.replies.pop() if self.replies else bytes(480)
 
     async def greet(self):
         assert json.loads(await self._send({"model_request": True, "model_name": "yolo"}))["model_loaded"]
@@ -50,9 +52,8 @@ def camera(camera_models, monkeypatch):
     settings = Settings(models=[str(camera_models / "yolo.onnx")], zmq="tcp://127.0.0.1:0", max_queue=1)
     with closing(Service(settings)) as service:
         service.warm_up()
-        app = create_app(service, settings, Access(settings))
-        with closing(app.state.frigate._router):
-            yield Camera(service, app)
+        with (endpoint := listen(settings, False)).listening:
+            yield Camera(service, create_app(service, settings, Access(settings), None, endpoint))
 
 
 def test_a_detection_is_not_in_the_queue_of_clients_with_no_key(camera, monkeypatch):
@@ -84,7 +85,7 @@ def test_a_frame_that_does_not_run_is_freed_without_the_garbage_collector(camera
 
     def failing(*given):
         assert staged_bytes() >= TENSOR.nbytes
-        camera.peer.is_connected = fault != "abandoned"
+        camera.peer.connection = None if fault == "abandoned" else camera.peer.connection
         monkeypatch.setattr(service.first.executor, "start", lambda *_: 1 / 0)
         return run(*given)
 
@@ -104,7 +105,7 @@ def test_a_frame_that_does_not_run_is_freed_without_the_garbage_collector(camera
         gc.enable()
 
 
-def test_a_greeting_that_fails_is_still_answered_as_one(camera, monkeypatch):
+def test_a_greeting_that_fails_does_not_stop_its_detector(camera, monkeypatch):
     monkeypatch.setattr(camera.app.state.frigate._handshakes, "greet", lambda *given: 1 / 0)
     reply = asyncio.run(camera._send({"model_request": True, "model_name": "yolo"}))
-    assert json.loads(reply) == {"model_available": False, "model_loaded": False}
+    assert json.loads(reply) == {"model_available": True, "model_loaded": True}

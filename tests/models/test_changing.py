@@ -148,10 +148,12 @@ def test_a_refused_upload_leaves_the_old_one_serving(open_server, remote, name, 
     assert (remote.model("kept", ONES)["y"][0, 0], list(remote.models())) == (4, ["kept"])
 
 
-def test_the_limit_is_on_all_models_together(open_server):
+def test_an_idle_model_makes_room_for_an_upload_and_comes_back(open_server, remote):
     large = single(lambda b, x: b.MatMul(x, b.normal(64, 9000)))
-    statuses = [open_server.http.put(f"/v1/models/{name}", content=large).status_code for name in "aab"]
-    assert (statuses, open_server.http.delete("/v1/models/a").status_code) == ([200, 200, 413], 204)
+    assert [open_server.http.put(f"/v1/models/{name}", content=large).status_code for name in "aab"] == [200] * 3
+    assert [remote.models()[name]["state"] for name in "ab"] == ["unloaded", "ready"]
+    assert np.array_equal(remote.model("a", ONES)["y"], remote.model("b", ONES)["y"])
+    assert [open_server.http.delete(f"/v1/models/{name}").status_code for name in "ab"] == [204, 204]
 
 
 def test_load_and_unload_follow_the_folder(open_server, remote, files):

@@ -289,7 +289,6 @@ def test_an_upload_leaves_the_device_and_comes_back():
         content, body = scaling(2, 256).SerializeToString(), {"inputs": {"x": [[1.0] * 256]}}
         assert server.http.put("/v1/models/mine", content=content).json()["state"] == "ready"
         await_unloading(server)
-        assert "the uploads take" in server.http.put("/v1/models/other", content=content).text
         assert output(server.http.post("/v1/models/mine", json=body)) == [2.0] * 256
         await_unloading(server)
         assert server.http.delete("/v1/models/mine").status_code == 204

@@ -1,7 +1,6 @@
 """The models that Frigate uses, made ready to answer at once. Frigate waits only 200 ms for a detection."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,6 +19,8 @@ from ...models.prediction_graph import IMAGE
 from ...tensor import Array, TensorSpec
 from ..admission import Ticket
 from ..server_state import ServerState
+from ..shedding import Turn, take_turn
+from .router import Message
 
 # In place of a key's digest, so that the detectors never queue behind HTTP clients that have no key either.
 OWNER = b"frigate"
@@ -105,17 +106,18 @@ class Detectors:
         finally:
             self._compilations -= 1
 
-    async def detect(
-        self, model: Model, model_type: str, tensor: Array, arrived: float, gone: Callable[[], bool]
-    ) -> Reply:
+    async def detect(self, entry: ModelEntry, model: Model, model_type: str, tensor: Array, message: Message) -> Reply:
         service, admission, ticket = self._service, self._state.admission, Ticket()
-        ticket.owner = OWNER
+        shedder, turn = self._state.shedder(entry, OWNER), Turn(message.arrived, None, message.peer.was_answered)
+        ticket.owner, has_turn = OWNER, False
         try:
             admission.note_little_to_move(ticket)
             await admission.hold(ticket, tensor.nbytes)
             prediction, white = await self._detector(model, model_type, spec := TensorSpec.of(tensor))
+            has_turn = True
+            await take_turn(shedder, turn, admission, ticket)
             require_levels(tensor, white)
-            given = prediction.request(spec), arrived, OWNER, gone
+            given = prediction.request(spec), message.arrived, OWNER, message.is_abandoned
             call = service.accept_if_compiled(*given) or await asyncio.to_thread(service.accept, *given)
             await admission.hold(ticket, tensor.nbytes + sum(call.compilation.schedule.memory))
             staged = await call.engine.stage(spec)
@@ -129,3 +131,5 @@ class Detectors:
             return reply
         finally:
             admission.release(ticket)
+            if has_turn:
+                shedder.end(turn, message.is_abandoned())

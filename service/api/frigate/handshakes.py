@@ -8,25 +8,26 @@ import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from hashlib import sha256
-from time import monotonic
+from pathlib import Path
+from time import monotonic, perf_counter
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from ...engine.entries import ModelEntry
 from ...errors import Code, ServiceError, clipped, drop_tracebacks, unknown_name
-from ...graph.onnx.file import parse_onnx
-from ...models.description import Description
-from ...models.model import ModelParts
+from ...models.store import NETWORK
 from ..handler_table import HandlerTable
 from ..server_state import ServerState
-from ..uploads import add_model, require_model_name, require_uploads
+from ..uploads import require_model_name, require_uploads
 from .detectors import Detectors
-from .router import Message, Peer
+from .messages import Upload
+from .router import Message, Peer, arriving_message
 
 logger = logging.getLogger("clserve")
 
-# Frigate gives up for good after 30 s. Past this it is told that its model is loaded, and the loading goes on.
-_PATIENCE_SECONDS = 25
+# Frigate gives up for good 30 s after it sent a message, and a greeting may have been long on its way. Past these it
+# is told that its model is loaded, and the loading goes on. An upload's count from when it was asked for.
+_GREETING_SECONDS, _UPLOAD_SECONDS = 3, 20
 # Frigate greets after every time-out too, and a busy server must not be sent the file each time.
 _SECONDS_BETWEEN_UPLOADS = 60
 # How long one detector has to send the file, before another is asked.
@@ -50,6 +51,12 @@ class _SentFile:
     awaited_until: float = 0
 
 
+def answer_unfinished_upload(peer: Peer) -> None:
+    """Frigate then sends a frame, gets no answer and greets again. With no reply at all, it would stop."""
+    if peer.owes is not None and (message := arriving_message(peer)):
+        message.reply(Upload.reply(True))
+
+
 class Handshakes:
     """For the event loop."""
 
@@ -64,12 +71,16 @@ class Handshakes:
         self._state, self._handlers, self._catalogue = state, handlers, state.service.catalogue
         self._detectors, self._begin, self._fault = detectors, begin, fault
         # By entry and not by name, so that one which is replaced over HTTP is no longer Frigate's.
-        self._files: WeakKeyDictionary[ModelEntry, _SentFile] = WeakKeyDictionary()
+        self._files: WeakKeyDictionary[ModelEntry, _SentFile] = WeakKeyDictionary(
+            {entry: _SentFile(digest, 0, monotonic(), Peer()) for entry, digest in handlers.frigate_digests.items()}
+        )
+        handlers.frigate_digests.clear()
         # The detectors that owe a file, each with a task that ends when its time to send it does.
         self._asked: dict[Peer, asyncio.Task[None]] = {}
         # The uploads that have not ended, by model.
         self._loading: dict[str, asyncio.Task[bool]] = {}
         self._uploads = self._waiting_uploads = 0
+        self._installing = asyncio.Lock()
 
     def _is_served(self, name: str) -> bool:
         return name in self._catalogue.models.entries
@@ -80,6 +91,9 @@ class Handshakes:
     def _awaited(self, name: str) -> asyncio.Task[Any] | None:
         sending = (task for peer, task in self._asked.items() if peer.owes == name and not task.done())
         return self._loading.get(name) or next(sending, None)
+
+    def _is_arriving(self, name: str) -> bool:
+        return any(peer.owes == name and peer.arriving_bytes and not task.done() for peer, task in self._asked.items())
 
     def _wants_file(self, name: str) -> bool:
         if (file := self._file(name)) is None:
@@ -97,12 +111,12 @@ class Handshakes:
         """Whether the model is available. Of detectors that start together, one sends the file and the others wait."""
         peer, clock = message.peer, asyncio.get_running_loop().time
         self.stop_awaiting(peer)
-        peer.model, peer.uploads_before, deadline = None, self._uploads, clock() + _PATIENCE_SECONDS
+        peer.model, peer.uploads_before, deadline = None, self._uploads, clock() + _GREETING_SECONDS
         while (awaited := self._awaited(name)) and clock() < deadline:
             await asyncio.wait([awaited], timeout=deadline - clock())
         if message.is_abandoned():
             return False
-        if name not in self._loading:
+        if name not in self._loading and not self._is_arriving(name):
             if self._wants_file(name):
                 self._ask(peer, name)
                 return False
@@ -117,6 +131,8 @@ class Handshakes:
     def _ask(self, peer: Peer, name: str) -> None:
         if self._state.settings.allow_model_upload:
             peer.owes, self._asked[peer] = name, self._begin(asyncio.sleep(_SENDING_SECONDS))
+            peer.asked, loop = perf_counter(), asyncio.get_running_loop()
+            loop.call_later(_UPLOAD_SECONDS, answer_unfinished_upload, peer)
         else:
             advice = (
                 "The name is that of `path` under `model` in Frigate's configuration. Serve that file with --models, "
@@ -124,18 +140,20 @@ class Handshakes:
             )
             self._fault("unknown_model", f"{unknown_name('model', name, self._catalogue.models.entries)} {advice}")
 
-    async def upload(self, peer: Peer, name: str, content: memoryview) -> bool:
+    async def upload(self, message: Message, name: str, content: memoryview) -> bool:
         """Whether the model is loaded."""
 
         def forget(task: asyncio.Task[bool]) -> None:
             if self._loading.get(name) is task:
                 del self._loading[name]
 
+        peer = message.peer
+        sent = message.arrived if peer.owes is None else peer.asked
         self.stop_awaiting(peer)
         self._uploads += 1
         self._loading[name] = loading = self._begin(self._load(name, content, self._uploads, peer))
         loading.add_done_callback(forget)
-        await asyncio.wait([loading], timeout=_PATIENCE_SECONDS)
+        await asyncio.wait([loading], timeout=max(sent + _UPLOAD_SECONDS - perf_counter(), 0))
         is_usable = loading.result() if loading.done() else True
         # A refused detector that goes on sending frames must be answered, or it would send its file after each.
         peer.model = name if is_usable or self._file(name) else None
@@ -157,25 +175,30 @@ class Handshakes:
         except ServiceError as error:
             drop_tracebacks(error)
             self._fault("upload", f"Its upload of {clipped(name)!r} was refused. {error}")
-            return False
+            # It is asked again when it next greets.
+            return error.code in (Code.OVERLOADED, Code.STOPPING)
         finally:
             self._waiting_uploads -= 1
-        await self._detectors.prepare(self._catalogue.models.find(name))
+        if entry := self._catalogue.models.entries.get(name):
+            await self._detectors.prepare(entry)
         return True
 
     async def _install(self, name: str, content: memoryview, sent: _SentFile) -> None:
-        def read() -> ModelParts:
-            return ModelParts(name, repr(name), parse_onnx(bytes(content), repr(name)), Description())
+        async def fill(folder: Path) -> None:
+            await asyncio.to_thread((folder / NETWORK).write_bytes, content)
 
-        async with self._handlers.changing:
+        def may_replace(old: ModelEntry) -> bool:
+            return old in self._files
+
+        async with self._installing:
             if (file := self._file(name)) is None and self._is_served(name):
                 logger.warning("Frigate sent the model %r, but the server has its own, which is kept.", name)
-            elif file is None or file.digest != sent.digest:
-                self._files[await add_model(self._state, self._handlers, read)] = sent
-                logger.info("Frigate sent the model %r. It is kept until the server stops.", name)
-            else:
+            elif file and file.digest == sent.digest:
                 # A detector that was slow to send was overtaken by one with the same file.
                 self._files[self._catalogue.models.find(name)] = sent
+            elif entry := await self._handlers.changes.upload(name, fill, bool, sent.digest, may_replace):
+                self._files[entry] = sent
+                logger.info("Frigate sent the model %r.", name)
 
     def model_of(self, peer: Peer) -> str | None:
         """The name of the model for a detector's frame. None while that is absent, or about to be replaced."""

@@ -1,40 +1,43 @@
-"""The ROUTER socket, and which of its peers are still connected."""
+"""What a ROUTER socket does: it takes messages from any number of peers, and sends each reply back to its own."""
 
 import asyncio
-import os
 import socket
-import stat
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
-from typing import NamedTuple, cast
+from time import perf_counter
+from typing import Any, NamedTuple
 
-import zmq
-import zmq.asyncio
-from cachetools import LRUCache
-from zmq.utils.monitor import parse_monitor_message
+from .endpoint import endpoint_of
+from .zmtp import Connection, ProtocolError
 
-from ...errors import SetupError
-
-# Frigate waits for each answer before it sends again.
-_QUEUED_MESSAGES = 2
-_REMEMBERED_PEERS = 1024
-# The longest envelope, a header, its content, and one more to show that there were too many.
-_KEPT_FRAMES = 6
-# About a millisecond's work.
-_FRAMES_A_TURN = 1000
+_GREETING_SECONDS = 30
+# For the frames that arrive beside the largest message.
+_SPARE_BYTES = 2**28
+# After running out of descriptors.
+_PAUSE_SECONDS = 0.1
 
 
 class Peer:
     """Frigate closes its connection when it gives up on an answer, and comes back as another peer."""
 
-    is_connected = True
+    connection: Connection | None = None
     # The model that it greeted with, or else one that it has been asked to send.
     model: str | None = None
     owes: str | None = None
+    # When it was asked, on the clock of `perf_counter`.
+    asked = 0.0
     # How many files the server had received when it greeted. Any later one shows what Frigate has now.
     uploads_before = 0
-    messages = 0
+    messages = replies = 0
+    # Of the long parts of a message that is not whole yet.
+    arriving_bytes = 0
+    was_answered = False
+    # That of its last frame, which is dropped if it leaves.
+    detection: asyncio.Task[Any] | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self.connection is not None
 
 
 class Message(NamedTuple):
@@ -42,104 +45,111 @@ class Message(NamedTuple):
     # Its place among the peer's.
     number: int
     # What a reply must start with, to reach the sender.
-    envelope: list[zmq.Frame]
+    envelope: list[bytes]
     frames: list[memoryview]
+    # On the clock of `perf_counter`.
+    arrived: float
+
+    @classmethod
+    def of(cls, peer: Peer, number: int, parts: list[memoryview]) -> "Message":
+        # A REQ socket ends the envelope with an empty part.
+        body = next((place + 1 for place, part in enumerate(parts[:2]) if not len(part)), 0)
+        return cls(peer, number, [bytes(each[:255]) for each in parts[:body]], parts[body:], perf_counter())
 
     def is_abandoned(self) -> bool:
         """For any thread."""
-        return not self.peer.is_connected or self.number != self.peer.messages
+        return not self.peer.is_connected or self.number < self.peer.messages
+
+    def reply(self, content: bytes) -> None:
+        """Only the first counts."""
+        if (connection := self.peer.connection) and not self.is_abandoned() and self.peer.replies < self.number:
+            self.peer.replies = self.number
+            connection.send([*self.envelope, content])
 
 
-def _require_free(path: str) -> None:
-    """ZeroMQ would delete whatever is there."""
-    with suppress(FileNotFoundError, ConnectionRefusedError), socket.socket(socket.AF_UNIX) as probe:
-        if not stat.S_ISSOCK(os.lstat(path).st_mode):
-            raise OSError("a file that is no socket has that name")
-        probe.connect(path)
-        raise OSError("another program is listening there")
+def arriving_message(peer: Peer) -> Message | None:
+    """With the parts that have come so far. A REQ socket takes its reply even while it is still sending."""
+    parts = peer.connection.parts if peer.connection else []
+    return Message.of(peer, peer.messages + 1, parts) if any(map(len, parts)) else None
 
 
 class Router:
-    def __init__(self, endpoint: str, largest_frame: int, on_leaving: Callable[[Peer], None]) -> None:
-        self._on_leaving = on_leaving
-        self._context = zmq.asyncio.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.maxmsgsize, self._socket.ipv6 = largest_frame, "[" in endpoint
-        self._socket.rcvhwm = _QUEUED_MESSAGES
-        # The same socket, read with no future for each frame. A message arrives whole, so this never waits.
-        self._reader: zmq.Socket[bytes] = zmq.Socket.shadow(self._socket.underlying)
-        # Otherwise the connection of a machine that was switched off would stay for ever.
-        self._socket.tcp_keepalive = 1
-        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
-        # By file descriptor, which is all that the monitor and the messages have in common, and then by identity.
-        self._connections: dict[int, dict[bytes, Peer]] = {}
-        # A peer's last message may be read after its descriptor has gone to another.
-        self._departed: LRUCache[bytes, None] = LRUCache(_REMEMBERED_PEERS)
+    """For the event loop."""
+
+    def __init__(
+        self,
+        listening: socket.socket,
+        largest: int,
+        on_message: Callable[[Message], None],
+        on_leaving: Callable[[Peer, ProtocolError | None], None],
+    ) -> None:
+        """`largest` is the most bytes of a message."""
+        self._listening, self._largest, self._on_message, self._on_leaving = listening, largest, on_message, on_leaving
+        self.endpoint = endpoint_of(listening)
+        self.peers: dict[Peer, asyncio.Task[None]] = {}
+        self._arriving_bytes = 0
+
+    def start(self) -> None:
+        if self._listening.fileno() >= 0:
+            asyncio.get_running_loop().add_reader(self._listening, self._accept)
+
+    def close_listener(self) -> None:
+        if self._listening.fileno() >= 0:
+            asyncio.get_running_loop().remove_reader(self._listening)
+            self._listening.close()
+
+    async def stop(self) -> None:
+        self.close_listener()
+        for task in self.peers.values():
+            task.cancel()
+        await asyncio.gather(*self.peers.values(), return_exceptions=True)
+
+    def _accept(self) -> None:
         try:
-            if endpoint.startswith("ipc://"):
-                _require_free(endpoint.removeprefix("ipc://"))
-            self._socket.bind(endpoint)
-        except (OSError, zmq.ZMQError) as error:
-            self.close()
-            raise SetupError(f"Cannot listen for Frigate on {endpoint}: {error}. Choose with --zmq.") from None
-        self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
+            while True:
+                connected, _ = self._listening.accept()
+                peer = Peer()
+                self.peers[peer] = task = asyncio.create_task(self._serve(peer, connected))
+                task.add_done_callback(lambda _, own=connected: own.close())  # type: ignore[misc]
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError:
+            asyncio.get_running_loop().remove_reader(self._listening)
+            asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self.start)
 
-    async def messages(self) -> AsyncIterator[Message]:
-        poller = zmq.asyncio.Poller()
-        poller.register(self._socket, zmq.POLLIN)
-        poller.register(self._monitor, zmq.POLLIN)
-        while True:
-            is_waiting = self._socket in dict(await poller.poll())
-            frames = await self._receive() if is_waiting else []
-            # After the message, since its connection's event was queued before it was.
-            await self._follow_connections()
-            if frames:
-                yield self._message(frames)
-            # What is ready is returned without a turn of the loop, so a flood would starve HTTP.
-            await asyncio.sleep(0)
+    def _note_bytes(self, peer: Peer, count: int) -> None:
+        peer.arriving_bytes, self._arriving_bytes = peer.arriving_bytes + count, self._arriving_bytes + count
+        if count > 0 and self._arriving_bytes > self._largest + _SPARE_BYTES:
+            if (largest := max(self.peers, key=lambda each: each.arriving_bytes)) is peer:
+                raise ProtocolError("Too many large messages are arriving at once.")
+            self.peers[largest].cancel()
 
-    async def _receive(self) -> list[zmq.Frame]:
-        """ZeroMQ sets no limit on the number of frames in a message, and each must be read to get past it."""
-        frames: list[zmq.Frame] = []
-        for number in count(1):
-            frame = self._reader.recv(zmq.NOBLOCK, copy=False)
-            if number <= _KEPT_FRAMES:
-                frames.append(frame)
-            if not frame.more:
-                break
-            if number % _FRAMES_A_TURN == 0:
+    async def _serve(self, peer: Peer, connected: socket.socket) -> None:
+        fault = None
+        peer.connection = connection = Connection(connected, self._largest, lambda count: self._note_bytes(peer, count))
+        try:
+            connected.setblocking(False)
+            # Otherwise the connection of a machine that was switched off would stay for ever.
+            connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            with suppress(OSError):
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            async with asyncio.timeout(_GREETING_SECONDS):
+                await connection.greet()
+            while True:
+                if parts := await connection.next_message():
+                    self._note_bytes(peer, -peer.arriving_bytes)
+                    peer.messages += 1
+                    self._on_message(Message.of(peer, peer.messages, parts))
+                # It may hold a model's file.
+                del parts
+                # What is waiting is read without a turn of the loop, so a flood would starve HTTP.
                 await asyncio.sleep(0)
-        return frames
-
-    async def _follow_connections(self) -> None:
-        while cast(int, self._monitor.get(zmq.EVENTS)) & zmq.POLLIN:
-            event = parse_monitor_message(await self._monitor.recv_multipart())
-            for identity, peer in self._connections.pop(event["value"], {}).items():
-                peer.is_connected, self._departed[identity] = False, None
-                self._on_leaving(peer)
-            if event["event"] == zmq.EVENT_ACCEPTED:
-                self._connections[event["value"]] = {}
-
-    def peers(self) -> list[Peer]:
-        return [peer for peers in self._connections.values() for peer in peers.values()]
-
-    def _message(self, frames: list[zmq.Frame]) -> Message:
-        identity, peers = frames[0].bytes, self._connections.get(frames[-1].get(zmq.SRCFD))
-        # ZeroMQ's own identities start with a zero, and are not used again. A client's own may be.
-        if peers is None or (identity in self._departed and identity[0] == 0):
-            peer = Peer()
-            peer.is_connected = False
-        else:
-            peer = peers.setdefault(identity, Peer())
-        peer.messages += 1
-        # A REQ socket ends the envelope with an empty frame.
-        body = next((place for place, frame in enumerate(frames[:3]) if not len(frame)), 0) + 1
-        return Message(peer, peer.messages, frames[:body], [frame.buffer for frame in frames[body:]])
-
-    async def reply(self, message: Message, content: bytes) -> None:
-        """It never waits: a ROUTER drops what it cannot send."""
-        if not message.is_abandoned():
-            await self._socket.send_multipart([*message.envelope, content])
-
-    def close(self) -> None:
-        self._context.destroy(linger=0)
+        except ProtocolError as error:
+            fault = error.with_traceback(None)
+        except (EOFError, OSError):
+            pass
+        finally:
+            peer.connection = None
+            self._note_bytes(peer, -peer.arriving_bytes)
+            del self.peers[peer]
+            self._on_leaving(peer, fault)

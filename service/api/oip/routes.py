@@ -9,11 +9,10 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...engine.catalogue import ModelChange
 from ...engine.entries import Entry, ModelEntry
 from ...errors import Code, ServiceError, clipped, invalid
 from ...fields import Flag, Model, ModelType, validated
-from ...models.model import ModelParts
+from ...models.configurations import ModelFile
 from ...version import __version__
 from ...wire.document import parse_description, split_inference
 from ..body import Chunks
@@ -177,12 +176,10 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
             message = f"Parameter {clipped(name)!r} is not supported: models come only from the server's files."
             raise invalid(f"parameters.{clipped(name)}", message)
 
-    def read_model(name: str) -> ModelChange | None:
-        if (file := catalogue.model_on_disk(name)) is None:
-            return None
-        state.service.require_ready()
-        with catalogue.as_refusal():
-            return state.service.loader.prepare(ModelParts.read(file), file)
+    def file_of(name: str) -> ModelFile | None:
+        """An upload that is being served stays as it is."""
+        is_served = name in catalogue.models.entries
+        return catalogue.model_on_disk(name) or (None if is_served else handlers.changes.stored_file(name))
 
     @router.post("/repository/index")
     async def repository_index(request: Request) -> Response:
@@ -199,10 +196,12 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
     async def load_model(name: str, request: Request) -> Response:
         """Reads the model's or the pipeline's file again. If it is bad, the version that was serving goes on."""
         await require_control(request)
-        async with handlers.changing:
-            if change := await asyncio.to_thread(read_model, name):
-                handlers.apply(change)
-            elif entry := await asyncio.to_thread(catalogue.read_again, name):
+        if file := await asyncio.to_thread(file_of, name):
+            state.service.require_ready()
+            await handlers.changes.load(file, context_of(request.scope).gone)
+            return json_reply({})
+        async with handlers.changes.lock:
+            if entry := await asyncio.to_thread(catalogue.read_again, name):
                 catalogue.set_pipeline(name, entry)
                 handlers.refresh()
         return json_reply({})
@@ -211,12 +210,13 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
     async def unload_model(name: str, request: Request) -> Response:
         """Requests under way finish."""
         await require_control(request, "unload_dependents")
-        async with handlers.changing:
+        if name in catalogue.models.entries:
+            state.service.require_ready()
+            await handlers.changes.remove(name, for_good=False)
+            return json_reply({})
+        async with handlers.changes.lock:
             on_disk = await asyncio.to_thread(catalogue.names_on_disk)
-            if name in catalogue.models.entries:
-                state.service.require_ready()
-                handlers.apply(await asyncio.to_thread(catalogue.change_of, name, None))
-            elif name in catalogue.pipelines.entries and not await asyncio.to_thread(catalogue.model_on_disk, name):
+            if name in catalogue.pipelines.entries and not await asyncio.to_thread(catalogue.model_on_disk, name):
                 catalogue.set_pipeline(name, None)
                 handlers.refresh()
             elif name not in on_disk:

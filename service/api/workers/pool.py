@@ -151,6 +151,8 @@ class WorkerPool:
             "device": tuple(str(engine.device.index) for engine in state.service.engines),
             "models": (),
             "pipelines": None,
+            "model_store": None,
+            "allow_model_upload": False,
             # So that a worker never unloads what it was given.
             "load": "start",
             "max_queue": -(-settings.max_queue // count),

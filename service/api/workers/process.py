@@ -51,7 +51,7 @@ class _Worker:
         self._service = service = Service(setup.settings, is_server=True, contents=setup.contents)
         service.warm_up()
         self._reported = monotonic()
-        app = create_app(service, setup.settings, setup.access, log, listens_for_frigate=False)
+        app = create_app(service, setup.settings, setup.access, log)
         self._state: ServerState = app.state.shared
         self._state.admission.shared = usage
         self._state.metrics.batch_length = inf

@@ -51,7 +51,7 @@ class OnnxFile(NamedTuple):
     weights: Mapping[str, Value]
     metadata: Mapping[str, str]
     opset: int
-    # Of all its bytes. None for an upload, of which nothing is to stay on disk.
+    # Of all its bytes. None for one that is in no folder, whose plans are not stored.
     digest: bytes | None = None
 
     @property
@@ -291,7 +291,7 @@ class _Weights:
         dtype = STORED_TYPES[tensor.data_type]
         if tensor.data_location == tensor.EXTERNAL:
             if self._folder is None:
-                raise ValueError(f"the tensor {name} names external data, but an upload must be one whole file")
+                raise ValueError(f"the tensor {name} names external data, but the model is in no folder")
             fields = {each.key: each.value for each in tensor.external_data}
             array = _external(name, fields, self._folder, dtype, prod(tensor.dims))
             self.digest.update(as_bytes(array).data)
