@@ -28,10 +28,15 @@ def url_in(text: str) -> str | None:
     return scheme[0].lower() + text.strip()[scheme.end() :] if scheme else None
 
 
+def as_text(name: str) -> str:
+    """A question mark for each byte that is not UTF-8 would give different files one name."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def shown(source: Source) -> str:
     """Cameras take their passwords before the host, in the query, or among fields in the path."""
     if isinstance(source, Path):
-        return str(source).encode(errors="replace").decode()
+        return as_text(str(source))
     scheme, _, rest = source.partition("://")
     authority = re.split("[/?#]", rest)[0]
     if ":" in authority and "@" in rest[len(authority) :]:

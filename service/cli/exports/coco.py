@@ -10,7 +10,7 @@ import orjson
 from ...client import Predictions
 from ...evaluation.coco_ids import AnnotatedIds, usual_category_ids
 from ..inputs import Input
-from ..sources import shown
+from ..sources import as_text, shown
 from .export import FileExport, Job, Result
 
 
@@ -63,7 +63,7 @@ class CocoResults(FileExport):
         ]
 
     def _write(self, name: str, result: Result, rendered: list[dict[str, Any]]) -> int:
-        image: int | str = name.encode(errors="replace").decode()
+        image: int | str = as_text(name)
         if self._image_ids is not None:
             image = self._image_ids[result.input.place or ""]
         elif result.frame is not None:
