@@ -1,15 +1,16 @@
 """The rows that `clserve predict -o` writes for an embedder, with a list of what each is of."""
 
-import re
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib.format import read_array_header_1_0, read_magic, write_array_header_1_0
 
 from ..errors import SetupError
+from .file_system import close_quietly
+from .journal import Entry, Journal, before_first_change, read_entries
 from .reports import printable
 
 SUFFIX = ".npy"
@@ -23,59 +24,87 @@ def _on_one_line(name: str) -> str:
 class EmbeddingFiles(ExitStack):
     """Written as the run goes, so that memory does not grow, and an interrupted run keeps what it has done."""
 
-    def __init__(self, output: Path, resumes: bool) -> None:
+    def __init__(self, output: Path, settings: Mapping[str, Any]) -> None:
+        """`settings` are all that decides the results."""
         super().__init__()
         self._path = output if output.suffix.lower() == SUFFIX else output / f"embeddings{SUFFIX}"
-        self._list = self._path.with_suffix(".txt")
+        self._list, self._settings = self._path.with_suffix(".txt"), settings
+        self._journal_path = self._path.with_name(f".{self._path.name}.progress")
+        self._journal: Journal | None = None
         self._files: tuple[IO[bytes], IO[bytes]] | None = None
-        self._count = self._length = 0
+        self._count = self._finished = self._length = 0
         self._had: set[str] = set()
-        if resumes and self._path.is_file() and self._path.stat().st_size:
-            try:
-                self._resume()
-            except (OSError, ValueError) as error:
-                raise SetupError(f"The embeddings in {self._path} cannot be resumed: {error}") from None
 
-    def _resume(self) -> None:
-        """The last video is done again, since nothing shows that it is whole."""
-        rows, names = self._files = self._opened("r+b")
-        read_magic(rows)
-        (_, self._length), _, kind = read_array_header_1_0(rows)
-        if kind != _TYPE or not self._length:
-            raise ValueError("clserve did not write them.")
-        row_bytes = self._length * _TYPE.itemsize
-        lines = names.read().split(b"\n")[:-1][: (self._path.stat().st_size - rows.tell()) // row_bytes]
-        frame = re.fullmatch(rb"(.*#)\d+", lines[-1]) if lines else None
-        while frame and lines and lines[-1].startswith(frame[1]):
-            lines.pop()
-        self._count, self._had = len(lines), set(map(bytes.decode, lines))
-        rows.truncate(rows.tell() + self._count * row_bytes)
-        names.truncate(names.seek(sum(map(len, lines)) + self._count))
-        self._write_header()
+    def resume(self, stamps: Mapping[str | None, str | None]) -> None:
+        """`stamps` are those of this run's inputs and texts, by their places."""
+        if not (self._path.is_file() and self._path.stat().st_size):
+            return
+        try:
+            with self._path.open("rb") as rows:
+                read_magic(rows)
+                (_, self._length), _, kind = read_array_header_1_0(rows)
+                start, row_bytes = rows.tell(), self._length * _TYPE.itemsize
+            if kind != _TYPE or not self._length:
+                raise ValueError("clserve did not write them.")
+            lines = self._list.read_bytes().split(b"\n")[:-1][: (self._path.stat().st_size - start) // row_bytes]
+            entries = read_entries(self._journal_path, self._settings, lambda entry: int(entry.end or 0) <= len(lines))
+            entries = before_first_change(self._path, entries, stamps)
+            self._count = self._finished = int(entries[-1].end or 0) if entries else 0
+            self._had = {each.place for each in entries}
+            rows_left, names = self._open("r+b", entries)
+            rows_left.truncate(start + self._count * row_bytes)
+            names.truncate(names.seek(sum(map(len, lines[: self._count])) + self._count))
+            self._write_header()
+        except (OSError, ValueError) as error:
+            raise SetupError(f"The embeddings in {self._path} cannot be resumed: {error}") from None
 
-    def _opened(self, mode: str) -> tuple[IO[bytes], IO[bytes]]:
-        return self.enter_context(self._path.open(mode)), self.enter_context(self._list.open(mode))
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SetupError(f"The embeddings cannot be written: {error}") from None
 
-    def has(self, name: str) -> bool:
+    def _open(self, mode: str, entries: list[Entry]) -> tuple[IO[bytes], IO[bytes]]:
+        self._journal = self.enter_context(closing(Journal(self._journal_path, self._settings, entries)))
+        self._files = self._opened(self._path, mode), self._opened(self._list, mode)
+        return self._files
+
+    def _opened(self, path: Path, mode: str) -> IO[bytes]:
+        self.callback(close_quietly, file := path.open(mode))
+        return file
+
+    def has(self, place: str | None) -> bool:
         """From an earlier run."""
-        return _on_one_line(name) in self._had
+        return place in self._had
+
+    def _require_own_list(self) -> None:
+        """The user did not name it, and it may be the very list of the inputs."""
+        if self._list.exists() and not (self._path.exists() or self._journal_path.exists()):
+            cause = f"The embeddings' list would overwrite {self._list}, which clserve did not write"
+            raise SetupError(f"{cause}. Give -o another name, or move that file.")
 
     def add(self, name: str, embedding: Sequence[float]) -> None:
         name = _on_one_line(name)
         if self._files and len(embedding) != self._length:
             cause = f"The embedding of {printable(name)} has {len(embedding)} values"
             raise SetupError(f"{cause}, and others have {self._length}.")
-        try:
-            if self._files is None:
+        with self._blamed():
+            if (files := self._files) is None:
+                self._require_own_list()
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._files, self._length = self._opened("wb"), len(embedding)
+                files, self._length = self._open("wb", []), len(embedding)
                 self._write_header()
-            self._files[0].write(np.array(embedding, _TYPE).tobytes())
-            self._files[1].write(f"{name}\n".encode(errors="replace"))
+            files[0].write(np.array(embedding, _TYPE).tobytes())
+            files[1].write(f"{name}\n".encode(errors="replace"))
             self._count += 1
             self._write_header()
-        except OSError as error:
-            raise SetupError(f"The embeddings cannot be written: {error}") from None
+
+    def finish_input(self, place: str, stamp: str | None = None) -> None:
+        if self._journal and self._count > self._finished:
+            with self._blamed():
+                self._journal.add(Entry(place, "", self._count, stamp))
+        self._finished = self._count
 
     def _write_header(self) -> None:
         """NumPy leaves room in it for the first axis to grow. So the files can be read whenever the run is killed."""

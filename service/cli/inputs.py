@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ..errors import SetupError
 from ..models.images import is_picture_suffix
+from .fingerprints import of_input
 from .own_files import is_own
 from .sources import VIDEO_SUFFIXES, Source, is_video, url_in
 
@@ -30,6 +31,8 @@ class Input(NamedTuple):
     # Its path under a folder of outputs, with forward slashes.
     name: str
     is_video: bool
+    # It changes when the file does.
+    stamp: str | None = None
 
     @property
     def source(self) -> Source:
@@ -39,6 +42,11 @@ class Input(NamedTuple):
 def _is_readable_kind(name: str) -> bool:
     suffix = PurePath(name).suffix.lower()
     return suffix in VIDEO_SUFFIXES or is_picture_suffix(suffix)
+
+
+def _is_folder(path: Path) -> bool:
+    """Path.is_dir raises for a name that is too long, or in a folder that may not be read."""
+    return os.path.isdir(path)
 
 
 def _listed_on_standard_input() -> list[str]:
@@ -56,8 +64,6 @@ class Listing:
         self._walked: set[Path] = set()
         # Files in folders that are neither images nor videos, or that are outputs.
         self.passed_over = 0
-        # The user's own images and videos, which are no inputs only because they are in a folder of outputs.
-        self.spared: list[str] = []
         self.faults: list[tuple[Path, OSError]] = []
         groups = [list(self._expanded(text)) for text in given]
         self.inputs = [each for group in groups for each in group]
@@ -80,10 +86,10 @@ class Listing:
         if text == _STANDARD_INPUT:
             named = [each for line in _listed_on_standard_input() if line for each in self._named(line)]
             yield from self._from_common_folder(named)
-        elif url_in(text) or not _WILDCARD.search(text) or Path(text).expanduser().exists():
+        elif url_in(text) or not _WILDCARD.search(text) or os.path.exists(Path(text).expanduser()):
             before = len(self.faults)
             yield from (found := list(self._named(text)))
-            if not found and Path(text).expanduser().is_dir() and not self._is_in_output(Path(text).expanduser()):
+            if not found and _is_folder(Path(text).expanduser()) and not self._is_in_output(Path(text).expanduser()):
                 cause = f"cannot be read: {self.faults[-1][1].strerror}" if self.faults[before:] else ""
                 raise SetupError(f"The folder {text} {cause or 'has no images or videos'}.")
         else:
@@ -92,7 +98,7 @@ class Listing:
     def _named(self, text: str) -> Iterator[Input]:
         if url := url_in(text):
             yield Input(url, None, "stream", True)
-        elif (path := Path(text).expanduser()).is_dir():
+        elif _is_folder(path := Path(text).expanduser()):
             yield from self._under(path, "")
         else:
             yield from self._file(path, path.name)
@@ -107,19 +113,19 @@ class Listing:
         for name in sorted(map(PurePath, names)):
             path, folder = root / name, self._resolved((root / name).parent)
             if not (folder in self._walked or set(name.parts) & set(_SYSTEM_FOLDERS)):
-                found = self._entry(path, name.as_posix().replace("../", ""), path.is_dir())
-                yield from self._spare(found) if any(map(folder.is_relative_to, inside)) else found
+                found = self._entry(path, name.as_posix().replace("../", ""), _is_folder(path))
+                yield from self._pass_over(found) if any(map(folder.is_relative_to, inside)) else found
 
-    def _spare(self, found: Iterable[Input]) -> tuple[()]:
-        for each in found:
-            self.passed_over += 1
-            self.spared.append(each.place or "")
+    def _pass_over(self, found: Iterable[Input]) -> tuple[()]:
+        # Walking adds to the count too.
+        count = sum(1 for _ in found)
+        self.passed_over += count
         return ()
 
     def _entry(self, path: Path, name: str, is_folder: bool) -> Iterator[Input]:
         if is_folder:
             found = self._under(path, f"{name}/")
-            yield from self._spare(found) if self._resolved(path) in self._outputs else found
+            yield from self._pass_over(found) if self._resolved(path) in self._outputs else found
         elif _is_readable_kind(path.name):
             yield from self._file(path, name)
         else:
@@ -147,4 +153,4 @@ class Listing:
         if self._outputs and self._is_in_output(path.parent) and is_own(path):
             self.passed_over += 1
         else:
-            yield Input(str(path), str(self._resolved(path.parent) / path.name), name, is_video(path))
+            yield Input(str(path), str(self._resolved(path.parent) / path.name), name, is_video(path), of_input(path))

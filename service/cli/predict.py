@@ -18,6 +18,7 @@ from .drawn import DrawnFiles
 from .embeddings import SUFFIX, EmbeddingFiles
 from .exports import exports_of
 from .exports.export import Export, Job, Result
+from .fingerprints import of_content, of_model
 from .inputs import Input, Listing
 from .progress import Progress
 from .reports import as_json, as_table, report
@@ -40,37 +41,63 @@ class Options(NamedTuple):
     every: int
 
 
+def _place_of_text(text: str) -> str:
+    return f"--text {text}"
+
+
 class _Run(ExitStack):
-    def __init__(
-        self, client: Client, name: str, options: Options, listing: Listing, exports: Sequence[Export]
-    ) -> None:
+    def __init__(self, client: Client, name: str, options: Options, inputs: Sequence[Input]) -> None:
         super().__init__()
-        inputs = listing.inputs
         self._client, self._name, self._options, self._inputs = client, name, options, inputs
         self._params, self._form = prediction_parameters(options.params), as_json if options.wants_json else as_table
-        output = options.output
-        self._takes_only_rows = output is not None and output.suffix.lower() == SUFFIX
-        self._drawn = DrawnFiles(output, inputs, listing.spared) if output and not self._takes_only_rows else None
-        self._embeddings = self.enter_context(EmbeddingFiles(output, options.resumes)) if output else None
-        self._exports = [self.enter_context(each) for each in exports]
-        described = client.describe_model(name)["predict"] if exports or options.track else {}
+        self._takes_only_rows = options.output is not None and options.output.suffix.lower() == SUFFIX
+        self._drawn: DrawnFiles | None = None
+        self._embeddings: EmbeddingFiles | None = None
+        self._exports: list[Export] = []
+
+    def prepare(self, exports: Sequence[Export], file: Path | None) -> None:
+        """`file` is the model's, if it runs in this process."""
+        options, inputs, output = self._options, self._inputs, self._options.output
+        model = self._client.describe_model(self._name) if exports or output or options.track else {}
+        described = model.get("predict") or {}
         threshold = self._params.get("score_threshold", described.get("params", {}).get("score_threshold"))
         self._video = VideoOptions(options.track, options.every, threshold if isinstance(threshold, float) else None)
-        settings = {"model": name, "params": self._params, "track": options.track, "every": options.every}
-        settings["annotations"] = options.annotations and options.annotations.name
+        if not (exports or output):
+            return
+        settings: dict[str, Any] = {"model": f"{self._name} {of_model(model, file)}", "params": self._params}
+        settings |= {"track": options.track, "every": options.every}
+        self._exports = [self.enter_context(each) for each in exports]
         for each in exports:
             labels = validated(Description, {"labels": self._params.get("labels", described.get("labels"))}).labels
-            each.prepare(Job(inputs, settings, labels or {}, options.annotations, options.resumes))
+            own = settings | {"annotations": options.annotations and of_content(options.annotations)}
+            each.prepare(Job(inputs, own, labels or {}, options.annotations, options.resumes))
+        if output:
+            self._drawn = None if self._takes_only_rows else DrawnFiles(output, inputs, settings)
+            self._embeddings = self.enter_context(EmbeddingFiles(output, settings))
+            if options.resumes:
+                stamps = {each.place: each.stamp for each in inputs}
+                self._embeddings.resume(stamps | dict.fromkeys(map(_place_of_text, options.texts)))
+        for each in exports:
+            each.begin()
 
     def is_left(self, number: int) -> bool:
         """Whether some output lacks the input at this place."""
         each = self._inputs[number]
         if not (self._options.resumes and all(own.has(each) for own in self._exports)):
             return True
-        if self._embeddings is None or self._embeddings.has(shown(each.source) + "#0" * each.is_video):
+        if self._embeddings is None or self._embeddings.has(each.place):
             return False
         # Only an export's record shows that a drawn video is whole.
-        return not (self._drawn and (self._exports if each.is_video else self._drawn.has_photograph(number)))
+        return not (self._drawn and self._drawn.has(number) and (self._exports or not each.is_video))
+
+    def _report(self, text: str) -> None:
+        report(text, is_only_output=not (self._exports or self._options.output))
+
+    def _finish(self, each: Input) -> None:
+        for export in self._exports:
+            export.finish_input()
+        if self._embeddings:
+            self._embeddings.finish_input(each.place or shown(each.source), each.stamp)
 
     def _predict(self, image: Any, params: Any = None, text: str | None = None) -> Predictions:
         found = self._client.predict(self._name, image, self._params | dict(params or {}), text=text)
@@ -106,9 +133,9 @@ class _Run(ExitStack):
                     continue
                 for export, own in rendered:
                     export.write(result, own)
-                    export.finish_input()
                 self._keep(shown(source), result.found)
-                report(self._form(source, result.found))
+                self._finish(result.input)
+                self._report(self._form(source, result.found))
                 progress.advance()
                 progress.done += 1
 
@@ -118,13 +145,15 @@ class _Run(ExitStack):
         from .video import predict_video
 
         each, drawn = self._inputs[number], self._drawn.path(number) if self._drawn else None
-        with closing(predict_video(self._predict, each.source, drawn, self._video, progress.expect_frames)) as frames:
+        comment = self._drawn.comment(number) if self._drawn else ""
+        frames = predict_video(self._predict, each.source, drawn, self._video, progress.expect_frames, comment)
+        with closing(frames):
             for frame in frames:
                 result = Result(each, frame.found, frame.number, round(frame.seconds, 6))
                 for export, own in self._rendered(result):
                     export.write(result, own)
                 self._keep(f"{shown(each.source)}#{frame.number}", frame.found)
-                report(as_json(each.source, frame.found, frame=frame.number, seconds=result.seconds))
+                self._report(as_json(each.source, frame.found, frame=frame.number, seconds=result.seconds))
                 progress.advance()
 
     def videos(self, numbers: Sequence[int], progress: Progress) -> None:
@@ -134,14 +163,16 @@ class _Run(ExitStack):
                 progress.done += 1
             except (VideoError, FileExistsError, NotADirectoryError, PermissionError) as fault:
                 progress.fail(self._inputs[number].source, fault)
-            for export in self._exports:
-                export.finish_input()
+            self._finish(self._inputs[number])
 
     def texts(self, progress: Progress) -> None:
-        texts = [each for each in self._options.texts if not (self._embeddings and self._embeddings.has(each))]
+        rows = self._embeddings
+        texts = [each for each in self._options.texts if not (rows and rows.has(_place_of_text(each)))]
         for text, outcome in zip(texts, in_order(lambda text: self._predict(None, text=text), texts), strict=True):
             self._keep(text, found := outcome.result())
-            report(self._form(None, found, text=text))
+            if rows:
+                rows.finish_input(_place_of_text(text))
+            self._report(self._form(None, found, text=text))
             progress.done += 1
 
 
@@ -170,7 +201,8 @@ def predict(settings: PipelineSettings, model: str, url: str | None, api_key: st
         listing.inputs = list({each.place or each.given: each for each in listing.inputs}.values())
     _require_sensible(options, inputs := listing.inputs, exports)
     settings, name = with_model(settings, model, url)
-    with open_client(settings, url, api_key) as client, _Run(client, name, options, listing, exports) as run:
+    with open_client(settings, url, api_key) as client, _Run(client, name, options, inputs) as run:
+        run.prepare(exports, None if url else Path(model).expanduser())
         left = list(filter(run.is_left, range(len(inputs))))
         progress = Progress(len(left), listing.passed_over, len(inputs) - len(left))
         try:

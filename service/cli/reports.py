@@ -9,19 +9,24 @@ from unicodedata import category
 import orjson
 
 from ..client import Predictions
+from ..errors import SetupError
 from ..wire.pictures import with_picture_as_text
 from .sources import Source, shown
 
 _JOINERS = "\u200c\u200d"
 
 
-def report(text: str) -> None:
+def report(text: str, is_only_output: bool = True) -> None:
     try:
         print(text, flush=True)
-    except BrokenPipeError:
-        # A reader such as `head` has had enough. Python would meet the same error again as it ends.
+    except OSError as error:
+        # Python would meet the same error again as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise SystemExit from None
+        if not isinstance(error, BrokenPipeError):
+            raise SetupError(f"Standard output cannot be written: {error.strerror}.") from None
+        # A reader such as `head` has had enough.
+        if is_only_output:
+            raise SystemExit from None
 
 
 def printable(text: object) -> str:

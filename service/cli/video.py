@@ -17,6 +17,8 @@ from ..client import Predictions
 from ..client.in_order import in_order
 from ..client.predictions import RGB_FRAME, with_pixels
 from ..tensor import Array
+from .file_system import require_room
+from .own_files import COMMENT
 from .sources import Source
 from .video_options import FrameResult, VideoError, VideoOptions
 from .video_reader import Frame, VideoReader
@@ -52,7 +54,12 @@ def _with_picture(result: FrameResult) -> tuple[FrameResult, Image.Image | None]
 
 
 def predict_video(
-    predict: Predict, source: Source, drawn: Path | None, options: VideoOptions, opened: Callable[[int | None], None]
+    predict: Predict,
+    source: Source,
+    drawn: Path | None,
+    options: VideoOptions,
+    opened: Callable[[int | None], None],
+    comment: str = COMMENT,
 ) -> Generator[FrameResult, None, None]:
     """`predict` takes a frame and the parameters that overrule the user's. `opened` is told how many results to expect.
 
@@ -62,7 +69,7 @@ def predict_video(
         with ExitStack() as stack:
             reader = stack.enter_context(closing(VideoReader(source, options.every)))
             tracker = Tracker(float(reader.rate), options.threshold) if options.track else None
-            writer = stack.enter_context(closing(VideoWriter(drawn, reader.rate))) if drawn else None
+            writer = stack.enter_context(closing(VideoWriter(drawn, reader.rate, comment))) if drawn else None
             opened(reader.length)
             # A live frame that waited for its turn would be stale.
             at_once = 1 if reader.is_live else None
@@ -79,5 +86,7 @@ def predict_video(
                     yield result
             reader.require_whole()
     except av.FFmpegError as error:
+        if drawn:
+            require_room(drawn, OSError(error.errno, error.strerror))
         cause = f"{drawn} cannot be written" if drawn else "A frame cannot be converted"
         raise VideoError(f"{cause}: {error.strerror}.") from None

@@ -20,11 +20,11 @@ _BT709_TAGS = {"colorspace": "bt709", "color_range": "tv", "color_primaries": "b
 class VideoWriter:
     """H.264. Each frame keeps its time, so a stream with dropped frames plays at its own speed."""
 
-    def __init__(self, path: Path, rate: Fraction) -> None:
+    def __init__(self, path: Path, rate: Fraction, comment: str = COMMENT) -> None:
         # In fragments, so that what has been written can be played even if the process is killed.
         options = {"movflags": "frag_keyframe+empty_moov"} if path.suffix.lower() in (".mp4", ".mov") else {}
         self._container = av.open(str(path.absolute()), "w", container_options=options)
-        self._container.metadata["comment"] = COMMENT
+        self._container.metadata["comment"] = comment
         speed = {"preset": "veryfast", "tune": "zerolatency"}
         self._stream = self._container.add_stream("libx264", rate, speed | _BT709_TAGS)
         self._encoder = self._stream.codec_context

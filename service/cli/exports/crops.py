@@ -9,9 +9,11 @@ from math import ceil, floor
 from PIL import Image
 
 from ...errors import SetupError
-from ..own_files import encoded, is_own
+from ..file_system import fitted
+from ..inputs import Input
+from ..journal import Entry
+from ..own_files import encoded, is_foreign, is_own
 from .export import FolderExport, Job, Result
-from .journal import Entry
 
 _MOST_NAME_BYTES = 120
 # What some file system forbids, or gives a meaning. A dot at the start would hide the folder.
@@ -45,13 +47,22 @@ class Crops(FolderExport):
                 crops.append((_folder_name(each["label"]), encoded(Image.fromarray(part), ".jpg", 95)))
         return crops
 
+    def _begin_input(self, name: str, each: Input) -> None:
+        """An earlier run may have found more in it, or have run other frames."""
+        for folder in self._earlier_folders:
+            if each.is_video:
+                paths = list(filter(is_own, (self.path / folder / name).glob("[0-9]*_*.jpg")))
+            else:
+                numbered = (self.path / fitted(f"{folder}/{name}", f"_{number}.jpg") for number in count(1))
+                paths = list(takewhile(is_own, numbered))
+            for path in paths:
+                path.unlink()
+
     def _write(self, name: str, result: Result, rendered: list[tuple[str, bytes]]) -> str | None:
         stem, counts, last = self._stem(name, result), Counter[str](), None
-        # An earlier run may have found more in this image.
-        for folder in self._earlier_folders:
-            for path in takewhile(is_own, (self.path / f"{folder}/{stem}_{number}.jpg" for number in count(1))):
-                path.unlink()
         for folder, content in rendered:
             counts[folder.casefold()] += 1
-            last = self._save(f"{folder}/{stem}_{counts[folder.casefold()]}.jpg", content)
+            if is_foreign(self.path / (last := fitted(f"{folder}/{stem}", f"_{counts[folder.casefold()]}.jpg"))):
+                raise self._refusal(self.path / last)
+            self._save(last, content)
         return last

@@ -1,6 +1,7 @@
 """What the formats share: writing as the run goes, to a file or to a folder, and resuming."""
 
 import os
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -11,9 +12,10 @@ from typing import Any, ClassVar, NamedTuple
 from ...client import Predictions
 from ...errors import SetupError
 from ...tasks import TASKS
+from ..file_system import close_quietly
 from ..inputs import Input
+from ..journal import Entry, Journal, before_first_change, is_current, read_entries
 from ..sources import shown
-from .journal import Entry, Journal, read_entries
 
 
 class Result(NamedTuple):
@@ -44,6 +46,7 @@ class Export(ExitStack, ABC):
         self.path = path
         self._journal: Journal | None = None
         self._earlier: list[Entry] = []
+        self._is_resumed, self._checksum = False, 0
         self._had: set[str] = set()
         self._taken: set[str] = set()
         # Of the input whose results are being written.
@@ -65,18 +68,32 @@ class Export(ExitStack, ABC):
             raise SetupError(f"The export to {self.path} cannot be written: {error}") from None
 
     def prepare(self, job: Job) -> None:
+        """It changes nothing, since another output may yet refuse."""
         self._settings = {"export": self.name, **job.settings}
         with self._blamed():
             if self.path.exists() and not (self.path.is_dir() if self.is_folder else self.path.is_file()):
                 kind = "folder" if self.is_folder else "regular file"
                 raise SetupError(f"--export {self.name} takes a {kind}, which {self.path} is not.")
             if job.resumes and self._journal_path.exists():
-                self._earlier = read_entries(self._journal_path, self._settings, self._is_whole)
+                entries = read_entries(self._journal_path, self._settings, self._is_whole)
+                self._earlier = self._still_true(entries, {each.place: each.stamp for each in job.inputs})
+                self._is_resumed = True
             elif job.resumes and self.path.is_file() and self.path.stat().st_size:
                 cause = f"{self.path} cannot be resumed, since {self._journal_path}, the record of what it has, is gone"
                 raise SetupError(f"{cause}. Without --resume, it is written afresh.")
         self._had = {each.place for each in self._earlier}
         self._taken = {each.name.casefold() for each in self._earlier}
+
+    def begin(self) -> None:
+        """A resumed export drops what is unfinished or stale at once, since nothing may be left to write."""
+        if self._is_resumed:
+            with self._blamed():
+                self._start()
+
+    def _start(self) -> None:
+        self._journal_path.parent.mkdir(parents=True, exist_ok=True)
+        self._journal = self.enter_context(closing(Journal(self._journal_path, self._settings, self._earlier)))
+        self._open(self._earlier[-1] if self._earlier else None)
 
     def has(self, each: Input) -> bool:
         """From an earlier run."""
@@ -94,27 +111,32 @@ class Export(ExitStack, ABC):
     def write(self, result: Result, rendered: Any) -> None:
         with self._blamed():
             if self._journal is None:
-                self._journal_path.parent.mkdir(parents=True, exist_ok=True)
-                self._journal = self.enter_context(closing(Journal(self._journal_path, self._settings, self._earlier)))
-                self._open(self._earlier[-1] if self._earlier else None)
+                self._start()
             if self._current is None:
                 each = result.input
                 name = next(name for name in self._names(each) if name.casefold() not in self._taken)
                 self._taken.add(name.casefold())
-                self._current = Entry(each.place or shown(each.source), name, None)
+                self._current = Entry(each.place or shown(each.source), name, None, each.stamp)
+                self._begin_input(name, each)
             end = self._write(self._current.name, result, rendered)
             self._current = self._current._replace(end=self._current.end if end is None else end)
 
     def finish_input(self) -> None:
         if self._journal and self._current:
             with self._blamed():
-                self._journal.add(self._current)
+                self._journal.add(self._current._replace(checksum=self._checksum))
         self._current = None
 
     def _names(self, each: Input) -> Iterator[str]:
         """The input gets the first that no other has."""
         bare = [] if each.is_video else [str(PurePosixPath(each.name).with_suffix(""))]
         return chain(bare, [each.name], (f"{each.name}.{number}" for number in count(2)))
+
+    def _begin_input(self, name: str, each: Input) -> None:
+        return
+
+    @abstractmethod
+    def _still_true(self, entries: list[Entry], stamps: Mapping[str | None, str | None]) -> list[Entry]: ...
 
     @abstractmethod
     def _is_whole(self, entry: Entry) -> bool:
@@ -131,6 +153,14 @@ class Export(ExitStack, ABC):
         """Gives the journal's `end`."""
 
 
+def _checksum_of(path: Path, length: int) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(min(length - file.tell(), 2**20)):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
 class FileExport(Export):
     """After each result, it is a whole file of its format."""
 
@@ -145,17 +175,20 @@ class FileExport(Export):
             raise SetupError(f"--export {self.name} would overwrite {self.path}, which is an input.")
         self._length = self.path.stat().st_size if self.path.is_file() else 0
         super().prepare(job)
-        if self._earlier:
-            # It may turn out that nothing is left to do.
-            with self._blamed():
-                self._open(self._earlier[-1])
+
+    def _still_true(self, entries: list[Entry], stamps: Mapping[str | None, str | None]) -> list[Entry]:
+        if entries and _checksum_of(self.path, int(entries[-1].end or 0)) != entries[-1].checksum:
+            cause = f"{self.path} cannot be resumed, since another program has changed it"
+            raise SetupError(f"{cause}. Without --resume, it is written afresh.")
+        return before_first_change(self.path, entries, stamps)
 
     def _is_whole(self, entry: Entry) -> bool:
         return isinstance(entry.end, int) and entry.end <= self._length
 
     def _open(self, last: Entry | None) -> None:
-        self._file = self.enter_context(self.path.open("r+b" if last else "wb"))
-        self._end = int(last.end or 0) if last else 0
+        self._file = self.path.open("r+b" if last else "wb")
+        self.callback(close_quietly, self._file)
+        self._end, self._checksum = (int(last.end or 0), last.checksum) if last else (0, 0)
         self._file.truncate(self._end)
         self._append(b"" if last else self.head)
 
@@ -163,12 +196,15 @@ class FileExport(Export):
         self._file.seek(self._end)
         self._file.write(content + self.tail)
         self._file.flush()
-        self._end += len(content)
+        self._end, self._checksum = self._end + len(content), zlib.crc32(content, self._checksum)
         return self._end
 
 
 class FolderExport(Export):
     is_folder = True
+
+    def _still_true(self, entries: list[Entry], stamps: Mapping[str | None, str | None]) -> list[Entry]:
+        return [each for each in entries if is_current(each, stamps)]
 
     def _is_whole(self, entry: Entry) -> bool:
         return entry.end is None or (self.path / str(entry.end)).exists()
@@ -180,6 +216,10 @@ class FolderExport(Export):
     def _stem(name: str, result: Result) -> str:
         """A video's frames have a folder, with the video's name."""
         return name if result.frame is None else f"{name}/{result.frame:06}"
+
+    def _refusal(self, path: Path) -> SetupError:
+        cause = f"--export {self.name} would overwrite {path}, which clserve did not write"
+        return SetupError(f"{cause}. Give another folder, or move that file.")
 
     def _save(self, name: str, content: bytes) -> str:
         (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)

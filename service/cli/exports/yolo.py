@@ -1,7 +1,9 @@
 """YOLO's label files, as Ultralytics trains on them: one for each image, in fractions of its sides."""
 
+import os
 from collections.abc import Mapping
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,9 @@ import numpy as np
 from ...errors import SetupError
 from ...tensor import Array
 from ...wire.masks import mask_of
-from .export import FolderExport, Result
+from ..file_system import fitted
+from ..inputs import Input
+from .export import FolderExport, Job, Result
 
 # The score above which a keypoint is labelled, and the visibility that it then has.
 _SURE, _VISIBLE = 0.5, 2
@@ -47,7 +51,33 @@ def _numbers(task: str, prediction: Mapping[str, Any], sides: Array) -> Array:
 
 
 class YoloLabels(FolderExport):
+    """Labels that people drew have the same names and form, so a hidden list says which were written by any run."""
+
     name = "yolo"
+
+    def prepare(self, job: Job) -> None:
+        super().prepare(job)
+        self._list = self.path / ".yolo.written"
+        with self._blamed():
+            self._own = set(os.fsdecode(self._list.read_bytes()).split("\0")) if self._list.exists() else set()
+            for each in job.inputs if self.path.exists() else ():
+                if not self.has(each):
+                    self._replaceable(next(self._names(each)), each)
+
+    def _replaceable(self, name: str, each: Input) -> list[Path]:
+        """The label files that are there under this name."""
+        paths = (self.path / name).glob("[0-9]" * 6 + "*.txt") if each.is_video else [self.path / fitted(name, ".txt")]
+        if (there := list(filter(os.path.lexists, paths))) and name not in self._own:
+            raise self._refusal(there[0])
+        return there
+
+    def _begin_input(self, name: str, each: Input) -> None:
+        # An earlier run may have run other frames.
+        for path in self._replaceable(name, each):
+            path.unlink()
+        if name not in self._own:
+            with self._list.open("ab") as file:
+                file.write(os.fsencode(name) + b"\0")
 
     def _render(self, result: Result) -> bytes:
         found = result.found
@@ -56,4 +86,4 @@ class YoloLabels(FolderExport):
         return "".join(f"{kind} {' '.join(f'{each:.6f}' for each in numbers)}\n" for kind, *numbers in rows).encode()
 
     def _write(self, name: str, result: Result, rendered: bytes) -> str:
-        return self._save(f"{self._stem(name, result)}.txt", rendered)
+        return self._save(fitted(self._stem(name, result), ".txt"), rendered)

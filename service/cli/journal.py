@@ -1,15 +1,17 @@
-"""The record of which inputs an export has, by which a run is resumed.
+"""The record of which inputs an output has, by which a run is resumed.
 
-It is lines of JSON: the run's settings, and then an entry for each input, written once all its results are. The export
+It is lines of JSON: the run's settings, and then an entry for each input, written once all its results are. The output
 itself cannot serve, since a photograph with nothing in it leaves no trace there, and an unfinished one looks whole.
 """
 
 import json
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import SetupError
+from ..errors import SetupError
+from .file_system import close_quietly
 
 _FORMAT = 1
 
@@ -20,6 +22,10 @@ class Entry(NamedTuple):
     name: str
     # A file's length after it, or in a folder the last file that it wrote.
     end: int | str | None
+    # The input's, when it was run.
+    stamp: str | None = None
+    # Of all that a file has up to `end`.
+    checksum: int = 0
 
 
 def _line(value: object) -> bytes:
@@ -42,6 +48,20 @@ def read_entries(path: Path, settings: Mapping[str, Any], is_whole: Callable[[En
     return entries
 
 
+def is_current(entry: Entry, stamps: Mapping[str | None, str | None]) -> bool:
+    """`stamps` are those of this run's inputs, by their places. What is known of other inputs is kept."""
+    return stamps.get(entry.place, entry.stamp) == entry.stamp
+
+
+def before_first_change(path: Path, entries: list[Entry], stamps: Mapping[str | None, str | None]) -> list[Entry]:
+    """One file can only be cut off, so the inputs that follow a changed one are run again."""
+    kept = list(takewhile(lambda entry: is_current(entry, stamps), entries))
+    for lost in (each for each in entries[len(kept) :] if each.place not in stamps):
+        cause = f"{entries[len(kept)].place} has changed, so all that came after it must run again"
+        raise SetupError(f"{path} cannot be resumed: {cause}, and {lost.place} is no longer an input.")
+    return kept
+
+
 class Journal:
     def __init__(self, path: Path, settings: Mapping[str, Any], entries: list[Entry]) -> None:
         draft = path.with_suffix(".draft")
@@ -54,4 +74,4 @@ class Journal:
         self._file.flush()
 
     def close(self) -> None:
-        self._file.close()
+        close_quietly(self._file)
