@@ -37,6 +37,7 @@ for name, module, flags in (
     ("transport", "transport", transport_flags),
     ("protocol", "protocol", triton_flags),
     ("overload", "overload", []),
+    ("impatience", "impatience", []),
 ):
     if options.only and name not in options.only:
         continue

@@ -62,6 +62,7 @@ def _new_server(options: argparse.Namespace) -> Iterator[tuple[servers.Server, s
         endpoint = f"tcp://127.0.0.1:{servers.free_port()}"
         command = ["env", "-u", "POCL_CACHE_DIR", "-u", "CUDA_CACHE_PATH", sys.executable, "-m", "clserve", "serve"]
         command += ["--device", options.device, "--cache-dir", folder, "--zmq", endpoint, "--allow-model-upload"]
+        command += ["--model-store", f"{folder}/store"]
         with servers.started([*command, "--port"], "/health/live") as server:
             yield server, endpoint
 

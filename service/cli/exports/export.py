@@ -16,6 +16,7 @@ from ..file_system import close_quietly
 from ..inputs import Input
 from ..journal import Entry, Journal, before_first_change, is_current, read_entries
 from ..sources import shown
+from .names import Names
 
 
 class Result(NamedTuple):
@@ -48,7 +49,6 @@ class Export(ExitStack, ABC):
         self._earlier: list[Entry] = []
         self._is_resumed, self._checksum = False, 0
         self._had: set[str] = set()
-        self._taken: set[str] = set()
         # Of the input whose results are being written.
         self._current: Entry | None = None
 
@@ -82,7 +82,9 @@ class Export(ExitStack, ABC):
                 cause = f"{self.path} cannot be resumed, since {self._journal_path}, the record of what it has, is gone"
                 raise SetupError(f"{cause}. Without --resume, it is written afresh.")
         self._had = {each.place for each in self._earlier}
-        self._taken = {each.name.casefold() for each in self._earlier}
+        self._taken = self.enter_context(closing(Names()))
+        for each in self._earlier:
+            self._taken.claim(each.name)
 
     def begin(self) -> None:
         """A resumed export drops what is unfinished or stale at once, since nothing may be left to write."""
@@ -114,8 +116,7 @@ class Export(ExitStack, ABC):
                 self._start()
             if self._current is None:
                 each = result.input
-                name = next(name for name in self._names(each) if name.casefold() not in self._taken)
-                self._taken.add(name.casefold())
+                name = next(filter(self._taken.claim, self._names(each)))
                 self._current = Entry(each.place or shown(each.source), name, None, each.stamp)
                 self._begin_input(name, each)
             end = self._write(self._current.name, result, rendered)
