@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 DEMO = examples/output/detr
 KERNEL_TESTS ?= tests/kernels/test_variants.py tests/kernels/test_maps.py tests/kernels/test_network.py tests/kernels/test_blocks.py tests/kernels/test_staged_winograd.py tests/graph/test_onnx_mutants.py::test_mutants
 
-.PHONY: demo serve test lint oclgrind test-docs test-peers test-drivers test-nvidia test-lowest check-wheels benchmarks benchmark-networks fuzz
+.PHONY: demo serve test lint oclgrind test-docs test-peers test-drivers test-nvidia test-lowest check-wheels benchmarks benchmark-networks fuzz soak
 
 demo: $(VENV)/.demo $(DEMO)/detr-resnet-50.onnx
 	$(BIN)/clserve predict $(DEMO)/detr-resnet-50.onnx "$(or $(PHOTO),$(DEMO)/coffee.jpg)" -o examples/output
@@ -79,6 +79,9 @@ check-wheels: $(VENV)/.lint
 
 fuzz: $(VENV)/.test $(VENV)/.fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+soak: $(VENV)/.test $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -4,7 +4,7 @@ name: clserve
 
 x-server: &server
   ports: ["127.0.0.1:8000:8000"]
-  volumes: ["kernels:/var/cache/clserve", "${MODELS:-./models}:/models:ro"]
+  volumes: ["kernels:/var/cache/clserve", "uploads:/var/lib/clserve", "${MODELS:-./models}:/models:ro"]
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -50,3 +50,4 @@ services:
 
 volumes:
   kernels:
+  uploads:

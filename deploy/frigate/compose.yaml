@@ -29,4 +29,5 @@ services:
 
 volumes:
   kernels:
+  uploads:
   recordings:

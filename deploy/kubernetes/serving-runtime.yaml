@@ -1,5 +1,5 @@
 # For KServe. An InferenceService's storageUri is a folder of ONNX files, of pipeline files, or of both.
-# Each is served under its file's name. A lone ONNX file may be the storageUri itself.
+# Each is served under its file's or its subfolder's name. A lone ONNX file may be the storageUri itself.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
@@ -41,8 +41,10 @@ spec:
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
       volumeMounts:
+        - {name: uploads, mountPath: /var/lib/clserve}
         - {name: kernels, mountPath: /var/cache/clserve}
         - {name: temporary, mountPath: /tmp}
   volumes:
+    - {name: uploads, emptyDir: {}}
     - {name: kernels, emptyDir: {}}
     - {name: temporary, emptyDir: {}}

@@ -11,6 +11,11 @@ groups:
         expr: clserve_device_lost == 1
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} has lost its device, and must be restarted."}
+      - alert: ClserveModelFailed
+        expr: clserve_model_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot load the model {{ $labels.model }}; /health says why."}
       - alert: ClserveInternalErrors
         # A counter that has only just appeared has no increase.
         expr: >-

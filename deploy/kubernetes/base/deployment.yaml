@@ -60,13 +60,17 @@ spec:
           volumeMounts:
             - {name: keys, mountPath: /etc/clserve, readOnly: true}
             - {name: models, mountPath: /models, readOnly: true}
+            - {name: uploads, mountPath: /var/lib/clserve}
             - {name: kernels, mountPath: /var/cache/clserve}
             - {name: temporary, mountPath: /tmp}
       volumes:
         - name: keys
           secret: {secretName: clserve-keys}
-        # Replace this with the volume that holds your models, as ../models does.
+        # Replace this with the volume that holds your models, as ../models does. To serve none, set CLSERVE_MODELS to "".
         - name: models
+          emptyDir: {}
+        # This outlives a container, but not its pod. ../uploads makes it a claim.
+        - name: uploads
           emptyDir: {}
         - name: kernels
           emptyDir: {sizeLimit: 1Gi}
