@@ -11,10 +11,8 @@ from math import ceil
 from pathlib import Path
 
 
-def _control_numbers(
-    root: Path, first_version: tuple[str, ...], second_version: tuple[str, ...]
-) -> Iterator[list[int]]:
-    """Those in these files, for each control group that holds this process. No limit is "max", and is left out."""
+def _control_files(root: Path, first_version: tuple[str, ...], second_version: tuple[str, ...]) -> list[list[Path]]:
+    """These files, for each control group that holds this process."""
     groups = root / "sys/fs/cgroup"
     files = [[groups / name for name in first_version]]
     with suppress(OSError):
@@ -22,7 +20,14 @@ def _control_numbers(
             if line.startswith("0::/"):
                 own = Path(line.removeprefix("0::/"))
                 files += [[groups / each / name for name in second_version] for each in (own, *own.parents)]
-    for names in files:
+    return files
+
+
+def _control_numbers(
+    root: Path, first_version: tuple[str, ...], second_version: tuple[str, ...]
+) -> Iterator[list[int]]:
+    """No limit is "max", and is left out."""
+    for names in _control_files(root, first_version, second_version):
         with suppress(OSError, ValueError):
             yield [int(word) for name in names for word in name.read_text().split()]
 
@@ -37,12 +42,20 @@ def _kibibytes(file: Path, field: str) -> int:
     return int(re.findall(rf"{field}:\s*([0-9]+)", file.read_text())[0])
 
 
+def free_bytes(root: Path = Path("/")) -> int:
+    """For Linux. A control group's use includes cached files, and those that are not in use count as free."""
+    first_version = "memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"
+    free = [1024 * _kibibytes(root / "proc/meminfo", "MemAvailable")]
+    for limit, used, details in _control_files(root, first_version, ("memory.max", "memory.current", "memory.stat")):
+        with suppress(OSError, ValueError):
+            cached = re.findall(r"inactive_file ([0-9]+)", details.read_text())
+            free.append(int(limit.read_text()) - int(used.read_text()) + max(map(int, cached), default=0))
+    return min(free)
+
+
 def copies_that_fit(spared_bytes: int, root: Path = Path("/")) -> int:
     """Of this process, in the memory that is free beyond so many bytes. For Linux."""
-    first_version = "memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"
-    free = [limit - used for limit, used in _control_numbers(root, first_version, ("memory.max", "memory.current"))]
-    free.append(1024 * _kibibytes(root / "proc/meminfo", "MemAvailable"))
-    return (min(free) - spared_bytes) // (1024 * _kibibytes(root / "proc/self/status", "VmRSS"))
+    return (free_bytes(root) - spared_bytes) // (1024 * _kibibytes(root / "proc/self/status", "VmRSS"))
 
 
 def return_freed_memory() -> None:

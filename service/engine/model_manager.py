@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -14,6 +15,7 @@ from ..cancellation import Cancelled, is_cancelled
 from ..errors import Code, ServiceError, SetupError, drop_tracebacks, stopping
 from ..graph.nodes import Params, Source
 from ..graph.pipeline import Pipeline
+from ..host import free_bytes
 from ..models.chain import Link, next_then
 from ..models.model import Model, ModelParts
 from .entries import STATES, Entry, ModelEntry, PipelineEntry
@@ -27,6 +29,7 @@ logger = logging.getLogger("clserve")
 _NO_PARAMS: Params = MappingProxyType({})
 # A failure stands for so many times as long as it took, so that a large bad file is not read without a pause.
 _PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 4, 30
+_LOOKING_SECONDS, _IDLE_SECONDS, _LEAST_FREE_BYTES = 2, 60, 2**28
 
 
 class Lease:
@@ -131,7 +134,8 @@ class _Use:
 class ModelManager:
     """For any thread, the event loop's included: the catalogue's lock is never held over slow work."""
 
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, service: "Service", watches_memory: bool = False) -> None:
+        self._watches_memory = watches_memory and sys.platform == "linux"
         self.catalogue, self._loader, self._settings = service.catalogue, service.loader, service.settings
         self._lock = self.catalogue.lock
         self._is_closed = False
@@ -140,7 +144,7 @@ class ModelManager:
         # Of the loads that have read their files. The others, which may be downloading, are not waited for at the end.
         self._on_device: set[threading.Thread] = set()
         self._loads = self._failures = 0
-        if self._settings.idle_unload:
+        if self._settings.idle_unload or self._watches_memory:
             self._watch_idleness()
 
     def lease(self) -> Lease:
@@ -252,12 +256,25 @@ class ModelManager:
         while not self._is_closed:
             try:
                 self._loader.unload(lambda entry: _seconds_left(entry) <= 0, "it was idle")
+                self._relieve_memory()
             except Exception:
                 logger.exception("Unloading idle models failed.")
             # A model that is loaded or let go meanwhile has at least its whole idle time left.
             seconds = min(map(_seconds_left, self.catalogue.model_entries()), default=inf)
-            self._wake.wait(max(min(seconds, self._settings.idle_unload or 60), 0.05))
+            self._wake.wait(max(min(seconds, self._settings.idle_unload or inf, _LOOKING_SECONDS), 0.05))
             self._wake.clear()
+
+    def _relieve_memory(self) -> None:
+        """One at each look, the longest idle first. One that is in regular use would only be loaded again."""
+        spare = [each for each in self.catalogue.model_entries() if each.is_spare]
+        oldest = min(spare, key=lambda each: each.last_used, default=None)
+        if (
+            self._watches_memory
+            and oldest
+            and monotonic() - oldest.last_used > _IDLE_SECONDS
+            and free_bytes() < _LEAST_FREE_BYTES
+        ):
+            self._loader.unload({oldest}.__contains__, "memory is short")
 
     def used_since(self, time: float) -> list[str]:
         """The served models. It is on the clock of `monotonic`."""

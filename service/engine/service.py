@@ -69,7 +69,7 @@ class Service:
         self.first = self.engines[0]
         self._scheduler = Scheduler(self.engines)
         self.loader = ModelLoader(self, is_server)
-        self.models = ModelManager(self)
+        self.models = ModelManager(self, watches_memory=is_server and not self._is_worker)
         self.queue_depth = 0
         self._depths_by_key: Counter[bytes] = Counter()
         # Only a server builds its kernels before it takes requests.

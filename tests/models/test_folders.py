@@ -2,13 +2,17 @@
 
 import json
 import os
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from clserve import Client, ServiceError, SetupError
+from clserve.engine import model_manager
+from clserve.engine.service import Service
 from clserve.models.files import ModelFiles
 from clserve.models.model import ModelParts
+from clserve.settings import Settings
 from tests.cameras.test_frigate import refusal
 from tests.models import building
 from tests.models.test_changing import ONES, scaling, single
@@ -136,3 +140,17 @@ def test_models_that_do_not_fit_together_take_turns(tmp_path):
         assert [each["state"] for each in client.models().values()] == ["ready", "ready", "unloaded"]
         assert [client.model(name, ONES)["y"][0, 0] for name in "cabc"] == [128] * 4
         assert client.health()["models"]["bytes"] <= 1_200_000
+
+
+def test_a_server_that_is_short_of_memory_unloads_what_has_long_been_idle(tmp_path, monkeypatch):
+    settings = Settings(models=[str(write(tmp_path, {"idle.onnx": 2, "busy.onnx": 3}))])
+    with closing(Service(settings, is_server=True)) as service:
+        service.warm_up()
+        busy, idle = service.catalogue.models.entries.values()
+        idle.last_used -= 3600
+        service.models._relieve_memory()
+        assert idle.state == "ready"
+        monkeypatch.setattr(model_manager, "free_bytes", lambda: 0)
+        wait_until(lambda: idle.state == "unloaded")
+        service.models._relieve_memory()
+        assert busy.state == "ready"
