@@ -17,8 +17,8 @@ DEEPSTACK_STATUS = tuple(
     f"/v1{prefix}/status/{name}" for prefix in ("", "/server") for name in ("ping", "version", "updateavailable")
 )
 IMMICH_OWNER, IMMICH_PING = b"immich", "/ping"
-_OPEN = PROBES | {"/", "/docs", "/openapi.json", *DEEPSTACK_STATUS}
-_DOCS_ASSETS = "/static-offline-docs/"
+REFERENCE, DOCS_ASSETS = "/openapi.json", "/static-offline-docs/"
+_OPEN = PROBES | {"/", "/docs", *DEEPSTACK_STATUS}
 _USABLE_KEY = re.compile(r"[\x21-\x2b\x2d-\x7e]+")
 # Names that no stranger's DNS server can point at this machine: addresses, single labels and reserved names.
 _LOCAL_HOST = re.compile(rb"(?:\[[^\]]*\]|[0-9.]+|[^.:]*|(?:[^:]*\.)?(?:localhost|internal)\.?)(?::[0-9]*)?")
@@ -71,6 +71,10 @@ class Access:
     def has_keys(self) -> bool:
         return bool(self.digests)
 
+    def is_trusted(self, context: RequestContext) -> bool:
+        """Whether it may be told the names of models and pipelines. Some routes let it in with no key."""
+        return not self.digests or context.owner in self.digests
+
     def check(self, context: RequestContext) -> Response | None:
         """Sets the context's owner, or refuses it. A browser's preflight is answered here."""
         headers, origin = context.headers, context.headers.get(b"origin")
@@ -87,11 +91,11 @@ class Access:
             self._refuse_foreign_page(headers, origin, self.has_keys and not is_immich)
         if is_immich:
             context.owner = IMMICH_OWNER
-        elif self.digests and not (context.path in _OPEN or context.path.startswith(_DOCS_ASSETS)):
+        elif self.digests and not (context.path in _OPEN or context.path.startswith(DOCS_ASSETS)):
             scheme, _, key = headers.get(b"authorization", b"").strip().partition(b" ")
             if scheme.lower() == b"bearer":
                 context.owner = self._owner(key)
-            elif not (context.is_deepstack and context.method == "POST"):
+            elif not (context.path == REFERENCE or (context.is_deepstack and context.method == "POST")):
                 raise ServiceError(Code.UNAUTHORIZED, "This server needs an API key, as `Authorization: Bearer KEY`.")
         return None
 

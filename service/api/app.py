@@ -13,6 +13,7 @@ from ..settings import Settings
 from ..version import __version__
 from .access import IMMICH_OWNER, Access
 from .deepstack import add_deepstack_routes
+from .docs_page import add_docs_page
 from .frigate.detectors import OWNER
 from .frigate.listener import FrigateListener
 from .handler_table import HandlerTable
@@ -22,10 +23,10 @@ from .json_log import JsonLog
 from .middleware import RequestMiddleware
 from .oip.routes import add_protocol_routes, lacking_extension
 from .page import add_page
+from .reference import Reference
 from .replies import error_reply
 from .request_context import context_of
 from .run_routes import add_run_routes
-from .schemas import complete_reference
 from .server_state import ServerState
 from .tensors import add_tensor_routes
 from .uploads import add_model_routes
@@ -38,10 +39,10 @@ def create_app(
         title="clserve",
         version=__version__,
         summary="Runs vision models on any OpenCL device, from a photograph to named boxes.",
+        docs_url=None,
         redoc_url=None,
         # Many clients do not follow a redirect, and show nothing; a 404 names the right path.
         redirect_slashes=False,
-        swagger_ui_parameters={"tryItOutEnabled": True},
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
@@ -62,7 +63,8 @@ def create_app(
         add_immich_routes(app, state, settings.immich)
     add_page(app, GREETING if settings.immich else None)
     add_protocol_routes(app, state, handlers)
-    complete_reference(app, service.catalogue, access.has_keys)
+    add_docs_page(app)
+    app.state.reference = Reference(app, service.catalogue, access)
     return app
 
 
@@ -82,8 +84,8 @@ async def _refuse_route(request: Request, error: HTTPException) -> Response:
         )
         return error_reply(ServiceError(Code.METHOD_NOT_ALLOWED, message), {"Allow": allowed})
     if context_of(request.scope).is_deepstack:
-        # Its key has not been checked, and the nearest route might name a model.
         message = "The routes here are /v1/vision/detection and /v1/vision/custom/. None is for faces or scenes."
         return error_reply(ServiceError(Code.NOT_FOUND, message))
-    message = lacking_extension(path) or unknown_name("route", path, request.app.openapi()["paths"])
+    known = request.app.state.reference.document_for(request)["paths"]
+    message = lacking_extension(path) or unknown_name("route", path, known)
     return error_reply(ServiceError(Code.NOT_FOUND, message))

@@ -11,11 +11,17 @@ from ..engine.entries import Entry, Section
 from ..errors import invalid
 from .handler_table import HandlerTable
 from .metrics import Metrics
+from .prediction_fields import PREDICT, usual_fields
 from .replies import json_reply
 from .schemas import BARE_FILE, ERRORS, PredictionReply, Reply, form_with, json_like, request_body
 from .server_state import ServerState
 from .uploads import described
 
+_TEXT_FORM = {
+    "application/x-www-form-urlencoded": {
+        "schema": {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+    }
+}
 _RUN_EXAMPLE = {
     "pipeline": {
         "inputs": {"rows": {}},
@@ -30,6 +36,25 @@ _RUN_EXAMPLE = {
 
 
 def add_run_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> None:
+    catalogue = state.service.catalogue
+
+    # The reference lists routes in the order in which they are added.
+    @app.post(
+        PREDICT,
+        tags=["predict"],
+        operation_id="predict",
+        summary="Finds what is in a photograph",
+        responses={200: {"model": PredictionReply}, **ERRORS},
+        openapi_extra={"parameters": usual_fields(), **request_body(form_with("image") | BARE_FILE | _TEXT_FORM)},
+    )
+    async def predict(name: str, request: Request) -> Response:
+        """These are the usual parameters. A loaded model's own route, below, has all of its own, with their defaults.
+
+        On a server with API keys, those routes appear once you give a key under Authorize.
+        """
+        _require_known(state.metrics, catalogue.models, name)
+        return await handlers.by_path[PREDICT.format(name=name)].endpoint(request)
+
     app.post(
         "/v1/run",
         tags=["pipelines"],
@@ -38,7 +63,6 @@ def add_run_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> 
         responses={200: {"model": Reply}, **ERRORS},
         openapi_extra=request_body(json_like("RunRequest", _RUN_EXAMPLE)),
     )(handlers.by_path["/v1/run"].endpoint)
-    catalogue = state.service.catalogue
 
     @app.get(
         "/v1/models/{name}",
@@ -58,19 +82,6 @@ def add_run_routes(app: FastAPI, state: ServerState, handlers: HandlerTable) -> 
 
     for section in (lambda: catalogue.primitives, lambda: catalogue.pipelines, lambda: catalogue.models):
         _add_catalogue(app, state.metrics, section, handlers)
-
-    @app.post(
-        "/v1/models/{name}/predict",
-        tags=["models"],
-        operation_id="predict",
-        summary="Finds what is in a photograph",
-        responses={200: {"model": PredictionReply}, **ERRORS},
-        openapi_extra=request_body(form_with("image") | BARE_FILE),
-    )
-    async def predict(name: str, request: Request) -> Response:
-        """Parameters go in the query. `GET /v1/models/{name}` lists a model's, with their defaults."""
-        _require_known(state.metrics, catalogue.models, name)
-        return await handlers.by_path[f"/v1/models/{name}/predict"].endpoint(request)
 
 
 def _require_known(metrics: Metrics, section: Section[Entry], name: str) -> None:

@@ -6,8 +6,14 @@ import re
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from clserve.api.access import DEEPSTACK_STATUS, PROBES
 from clserve.api.schemas import Reply
 from clserve.kernels import PRIMITIVES
+from tests.models.building import yolo
+from tests.models.picture_networks import written
+from tests.serving import running_server
+
+KEY = {"Authorization": "Bearer key"}
 
 
 @pytest.mark.parametrize("name", PRIMITIVES)
@@ -83,3 +89,55 @@ def test_health(server):
     assert {"device", "driver", "version", "queue", "memory"} <= health.keys()
     assert [server.http.get(f"/health/{probe}").status_code for probe in ("live", "ready")] == [200, 200]
     assert server.http.head("/health/ready").status_code == 200
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory, cache_folder):
+    """Every name that its user has chosen has `private` in it."""
+    models, pipelines = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("pipelines")
+    written(models, "private boxes", yolo(), "labels: [private0, private1, private2, private3, private4]")
+    nodes = [{"name": "turned", "primitive": "transpose", "inputs": {"data": "private_rows"}}]
+    pipeline = {"summary": "private", "inputs": {"private_rows": {}}, "nodes": nodes, "outputs": {"output": "turned"}}
+    for name in "private_pipeline", "yolo_obb":
+        (pipelines / f"{name}.yaml").write_text(json.dumps(pipeline))
+    with running_server("--models", models, "--pipelines", pipelines, "--api-key", "key") as server:
+        yield server
+
+
+def test_predict_comes_first_with_a_field_for_each_parameter(named):
+    paths = named.http.get("/openapi.json", headers=KEY).json()["paths"]
+    general, own = next(iter(paths.values()))["post"], paths["/v1/models/private%20boxes/predict"]["post"]
+    assert (general["operationId"], general["tags"]) == ("predict", own["tags"])
+    assert {"name", "score_threshold", "top_k", "timeout_ms"} < {each["name"] for each in general["parameters"]}
+    defaults = named.http.get("/v1/models/private boxes", headers=KEY).json()["predict"]["params"]
+    fields = {each["name"]: each["description"] for each in own["parameters"]}
+    assert fields.keys() == {*defaults, "then", "timeout_ms"}
+    assert fields["score_threshold"].endswith("The default is `0.25`.")
+
+
+def test_only_a_key_gets_the_whole_document(named):
+    whole, bare = (named.http.get("/openapi.json", headers=each) for each in (KEY, {}))
+    assert {"/v1/models/private%20boxes", "/v1/pipelines/private_pipeline"} < whole.json()["paths"].keys()
+    assert "/v1/primitives/one_hot" in bare.json()["paths"]
+    assert "private" not in bare.text
+    assert whole.headers["Cache-Control"] == "no-store"
+    assert named.http.get("/openapi.json", headers={"Authorization": "Bearer other"}).status_code == 401
+    assert "private_pipeline" in named.http.get("/v1/pipe/priv_pipeline", headers=KEY).json()["error"]
+
+
+@pytest.mark.parametrize("method", ["GET", "POST", "DELETE", "OPTIONS"])
+def test_nothing_that_is_open_has_a_users_names(named, method):
+    named.http.get("/openapi.json", headers=KEY)
+    near = "/v1/models/priv%2520boxes", "/v1/pipelines/priv_pipeline"
+    paths = ["/", "/docs", "/openapi.json", *PROBES, *DEEPSTACK_STATUS, *near]
+    paths += [f"{prefix}{path}" for prefix in ("/static-offline-docs", "/v1/vision") for path in near]
+    paths += [f"/v1/vision/{path}" for path in ("detection", "custom/list", "custom/priv boxes")]
+    for path in paths:
+        reply = named.http.request(method, path, files={"image": b"x"} if method == "POST" else None)
+        assert "private" not in reply.text, path
+
+
+def test_a_refusal_does_not_show_whether_a_model_is_there(named):
+    for path in "/v1/models/{}/predict", "/v1/vision/custom/{}", "/v2/models/{}/infer":
+        there, absent = (named.http.post(path.format(name), files={"image": b"x"}) for name in ("private boxes", "no"))
+        assert (there.status_code, there.text) == (401, absent.text)

@@ -43,7 +43,7 @@ def locked(cache_folder, tmp_path_factory):
 
 
 def test_only_the_probes_and_the_docs_are_open(locked):
-    document, opened = locked.http.get("/openapi.json").json(), set()
+    document, opened = locked.http.get("/openapi.json", headers=bearer(KEYS[0])).json(), set()
     for path, operations in document["paths"].items():
         for method in operations:
             reply = locked.http.request(method, path.replace("{name}", "one_hot"))
