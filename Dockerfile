@@ -8,26 +8,28 @@ ARG GPU=none
 # The bundled CPU driver links each kernel with the system's linker; it is published for x86-64 only.
 # NVIDIA's container toolkit mounts the driver's library, but not the file that names it to OpenCL.
 # Debian 13 has a current Mesa in its backports. Intel's runtime is only in the next release, and brings its C library.
+# Its legacy runtime, for GPUs before the 12th generation, is only in sid. Apt prefers the first release that is named.
 RUN set -eu; \
     install="apt-get install -y --no-install-recommends"; \
     packages="binutils libc6-dev libgcc-14-dev"; \
     [ "$(uname -m)" = x86_64 ] || packages="$packages pocl-opencl-icd"; \
-    release=; \
+    releases=; \
     case "$GPU" in \
         none) ;; \
         nvidia) mkdir -p /etc/OpenCL/vendors; echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd ;; \
-        intel) release=forky driver="intel-opencl-icd libc6-dev" ;; \
-        amd | mali) release=trixie-backports driver=mesa-opencl-icd ;; \
+        intel) releases="forky sid" driver="intel-opencl-icd intel-opencl-icd-legacy libc6-dev" ;; \
+        amd | mali) releases=trixie-backports driver=mesa-opencl-icd ;; \
         *) echo "GPU is '$GPU', but it must be none, nvidia, intel, amd or mali." >&2; exit 1 ;; \
     esac; \
     apt-get update; \
     $install $packages; \
-    if [ -n "$release" ]; then \
+    if [ -n "$releases" ]; then \
         mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p); \
-        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" \
-            > /etc/apt/sources.list.d/driver.list; \
+        for release in $releases; do \
+            echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main"; \
+        done > /etc/apt/sources.list.d/driver.list; \
         apt-get update; \
-        $install -t "$release" $driver; \
+        $install -t "${releases%% *}" $driver; \
         rm /etc/apt/sources.list.d/driver.list; \
     fi; \
     rm -rf /var/lib/apt/lists/*
