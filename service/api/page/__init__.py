@@ -11,6 +11,13 @@ from starlette.responses import HTMLResponse, Response
 
 from ..replies import json_reply
 
+# They become one module, and so share their names. The last one starts the page.
+_SCRIPTS = ("server", "orientation", "photograph", "drawing", "state", "view", "predicting", "models", "events")
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text("utf-8")
+
 
 def _allowing(source: str) -> str:
     return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
@@ -21,13 +28,12 @@ def add_page(app: FastAPI, greeting: Mapping[str, str] | None = None) -> None:
 
     With a `greeting`, any client that does not ask for HTML gets that instead.
     """
-    markup, style, script = (
-        files(__name__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
+    markup, style = _read("page.html"), _read("page.css")
+    script = "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     document = markup.replace("<style></style>", f"<style>{style}</style>")
     document = document.replace("<script></script>", f'<script type="module">{script}</script>')
     policy = (
-        f"default-src 'none'; script-src {_allowing(script)}; style-src {_allowing(style)}; img-src blob: data:; "
+        f"default-src 'none'; script-src {_allowing(script)}; style-src {_allowing(style)}; img-src data:; "
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
 
