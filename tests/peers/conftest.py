@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from tests.peers.browsers import BROWSERS, PHONE, Page, running_browser
+
 
 @pytest.fixture(scope="session")
 def zoo_file(request):
@@ -31,3 +33,23 @@ def demo_folder(tmp_path_factory):
     """With the model of `make demo`."""
     subprocess.run([sys.executable, "examples/detr_onnx.py", folder := tmp_path_factory.mktemp("detr")], check=True)
     return folder
+
+
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    with running_browser(request.param) as driver:
+        yield driver
+
+
+@pytest.fixture
+def page(browser):
+    """The size of a phone."""
+    (page := Page(browser)).resize(PHONE)
+    yield page
+    page.resize(PHONE)
+    is_ours, faults, width = browser.execute_script(
+        "return [location.pathname === '/', faults, document.documentElement.scrollWidth]"
+    )
+    browser.get("about:blank")
+    assert faults == []
+    assert width <= PHONE["width"] or not is_ours
