@@ -9,6 +9,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,21 @@ def primitives() -> Iterator[tuple[str, str, dict, dict]]:
     yield "every candidate", "select", {"data": [floats(1, 80, 50_000)]}, every
 
 
+def requests(device: str) -> Iterator[tuple[str, Callable]]:
+    """Each case's name, and a call that makes its request."""
+    with tempfile.TemporaryDirectory() as folder:
+        given = {}
+        for number, (name, arrays, spell) in enumerate(networks()):
+            build, inputs = Builder(), dict(zip("xz", arrays, strict=False))
+            output = spell(build, *(build.input(key, each.shape, each.dtype.name) for key, each in inputs.items()))
+            given[name] = saved(build.model({"y": output}), Path(folder, f"network{number}.onnx")).stem, inputs
+        with Client.local(models=folder, device=device) as client:
+            for name, arguments in given.items():
+                yield name, partial(client.model, *arguments)
+            for name, *arguments in primitives():
+                yield name, partial(client.primitive, *arguments)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
@@ -108,23 +124,11 @@ def main() -> None:
         estimates.append((call := accept(*arguments, **keywords)).compilation.worst_seconds)
         return call
 
-    def measure(name: str, run: Callable, *arguments: object) -> None:
-        seconds = min(run(*arguments).timing["kernel_ms"] for _ in range(3)) / 1e3
-        ratios.append(seconds / estimates[-1])
-        print(f"{name:32} {seconds:8.4f} s, which is {ratios[-1]:5.2f} of its estimate", flush=True)
-
     Service.accept = noted
-    with tempfile.TemporaryDirectory() as folder:
-        given = {}
-        for number, (name, arrays, spell) in enumerate(networks()):
-            build, inputs = Builder(), dict(zip("xz", arrays, strict=False))
-            output = spell(build, *(build.input(key, each.shape, each.dtype.name) for key, each in inputs.items()))
-            given[name] = saved(build.model({"y": output}), Path(folder, f"network{number}.onnx")).stem, inputs
-        with Client.local(models=folder, device=parser.parse_args().device) as client:
-            for name, arguments in given.items():
-                measure(name, client.model, *arguments)
-            for name, *arguments in primitives():
-                measure(name, client.primitive, *arguments)
+    for name, run in requests(parser.parse_args().device):
+        seconds = min(run().timing["kernel_ms"] for _ in range(3)) / 1e3
+        ratios.append(seconds / estimates[-1])
+        print(f"{name:32} {seconds:10.6f} s, which is {ratios[-1]:5.2f} of its estimate", flush=True)
     sys.exit(max(ratios) > 2)
 
 

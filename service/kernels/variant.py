@@ -17,7 +17,10 @@ CACHE_MISS_NANOSECONDS = 50
 
 
 class WorstCase(NamedTuple):
-    """An operation's time on its least favourable values. The rates are from benchmarks/worst_cases.py, on an EPYC."""
+    """An operation's time on its least favourable values. The rates are from benchmarks/worst_cases.py.
+
+    A core is an EPYC's, and the GPU is an H200.
+    """
 
     core_nanoseconds: float
     # The most compute units that can share the work.
@@ -26,6 +29,10 @@ class WorstCase(NamedTuple):
     checked_core_nanoseconds: float = inf
     # For a client whose request is refused.
     remedy: str = "Send less at once"
+    # In place of `core_nanoseconds` if it is more, as when a GPU's kernel pads its tiles or has no vectors.
+    gpu_core_nanoseconds: float = 0
+    # The longest that one work item or work-group of a GPU goes on by itself. Idle units do not shorten that.
+    gpu_serial_nanoseconds: float = 0
 
 
 class Operation(ABC):

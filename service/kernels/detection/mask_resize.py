@@ -5,6 +5,7 @@ import numpy as np
 from ...tensor import Array, Shape, TensorSpec
 from ..launch import Grid, ceiling, divisor, pack
 from ..primitive import OUTPUT, Specs, rows_of
+from ..variant import WorstCase
 from .letterbox import Span, resample
 from .operation import KernelCall
 
@@ -25,9 +26,10 @@ def scratch_specs(rows: int, grid: Shape) -> Specs:
     return {"grids": TensorSpec("float32", (rows, *grid)), "placements": TensorSpec("uint32", (rows, _PLACEMENT_WORDS))}
 
 
-def painting_nanoseconds(output: TensorSpec) -> float:
-    """On one core, if every box covers its whole mask."""
-    return 0.3 * output.size * (8 if output.dtype == "uint8" else 1)
+def worst_painting(output: TensorSpec, earlier_nanoseconds: float = 0) -> WorstCase:
+    """Every box covers its whole mask. A GPU gains less on this than on other work."""
+    pixels = output.size * (8 if output.dtype == "uint8" else 1)
+    return WorstCase(earlier_nanoseconds + 0.3 * pixels, gpu_core_nanoseconds=earlier_nanoseconds + 1.5 * pixels)
 
 
 def paint_call(output: TensorSpec, grid: Shape, threshold: float) -> KernelCall:

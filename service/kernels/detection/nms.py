@@ -119,7 +119,8 @@ class Nms(DetectionPrimitive[NmsParameters]):
         """All the boxes may be in one image, which one compute unit suppresses."""
         boxes = count_boxes(specs)
         if "angles" in specs:
-            return WorstCase(6 * boxes**2, ceiling(boxes, 64), remedy=_FEWER_BOXES)
+            # One work item compares a box with all the others.
+            return WorstCase(6 * boxes**2, ceiling(boxes, 64), remedy=_FEWER_BOXES, gpu_serial_nanoseconds=1400 * boxes)
         each = 70 + 1.8 * _most(params, boxes) + 3 * min(_images(specs), boxes)
         return WorstCase(boxes * each, 1, remedy="Lower max_detections or a pipeline's max_candidates")
 

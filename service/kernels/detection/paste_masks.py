@@ -14,7 +14,7 @@ from ..primitive import Arrays, Input, Layout, Parameters, Sample, Specs, Types,
 from ..variant import WorstCase
 from .head import HEAD_TYPES, Head, lone_level, random_level
 from .letterbox import Span
-from .mask_resize import PACKED, masks_spec, paint, paint_call, painting_nanoseconds, scratch_specs
+from .mask_resize import PACKED, masks_spec, paint, paint_call, scratch_specs, worst_painting
 from .operation import DetectionPrimitive, KernelCall
 from .values import PositiveReal, Real, Size, count_boxes, index_input, require_inside, require_rows, sigmoid
 
@@ -80,7 +80,7 @@ class PasteMasks(DetectionPrimitive[PasteMasksParameters]):
         require_inside(inputs, "classes", 0, specs["masks"].shape[params.layout.index("c")])
 
     def worst_case(self, params: PasteMasksParameters, specs: Specs) -> WorstCase:
-        return WorstCase(painting_nanoseconds(self.infer(params, specs)))
+        return worst_painting(self.infer(params, specs))
 
     def calls(self, params: PasteMasksParameters, specs: Specs) -> list[KernelCall]:
         head = _resolve(params, specs)

@@ -15,7 +15,7 @@ from ..primitive import Arrays, Input, Layout, Sample, Specs, Types, rows_of, sp
 from ..variant import WorstCase
 from .head import HEAD_TYPES, Head, HeadParameters, head_input, lone_level, random_level, random_levels
 from .letterbox import Letterbox, Span, fit
-from .mask_resize import PACKED, masks_spec, paint, paint_call, painting_nanoseconds, scratch_specs
+from .mask_resize import PACKED, masks_spec, paint, paint_call, scratch_specs, worst_painting
 from .operation import DetectionPrimitive, KernelCall
 from .values import (
     PositiveReal,
@@ -131,7 +131,7 @@ class PrototypeMasks(DetectionPrimitive[PrototypeMasksParameters]):
 
     def worst_case(self, params: PrototypeMasksParameters, specs: Specs) -> WorstCase:
         mixing = 0.25 * count_boxes(specs) * prod(specs["prototypes"].shape[1:])
-        return WorstCase(mixing + painting_nanoseconds(self.infer(params, specs)))
+        return worst_painting(self.infer(params, specs), mixing)
 
     def calls(self, params: PrototypeMasksParameters, specs: Specs) -> list[KernelCall]:
         head, prototypes, (down, across) = _resolve(params, specs)

@@ -199,7 +199,10 @@ class Select(DetectionPrimitive[SelectParameters]):
         }
 
     def worst_case(self, params: SelectParameters, specs: Specs) -> WorstCase:
-        return WorstCase(40 * sum(spec.size for spec in specs.values()))
+        """One work-group chooses among all the candidates of an image, or of a level."""
+        _, _, classes, parts, _ = _resolve(params, specs)
+        candidates = max(parts) * (len(classes) if params.multi_label else 1)
+        return WorstCase(40 * sum(spec.size for spec in specs.values()), gpu_serial_nanoseconds=8 * candidates)
 
     def calls(self, params: SelectParameters, specs: Specs) -> list[KernelCall]:
         head, channels, classes, parts, limit = _resolve(params, specs)

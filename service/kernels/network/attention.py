@@ -75,8 +75,11 @@ class Attention(SingleKernel):
 
     @property
     def worst_case(self) -> WorstCase:
+        """A GPU's work-group goes through all the keys, and gains little if they are shallow."""
         scores = self.target.leading().size * self.keys.shape[-1]
-        return self.traffic_and(0.02 * self.arithmetic + 0.5 * scores)
+        return self.traffic_and(0.02 * self.arithmetic + 0.5 * scores)._replace(
+            gpu_core_nanoseconds=3 * scores, gpu_serial_nanoseconds=120 * self.keys.shape[-1]
+        )
 
     @property
     def tiles(self) -> int:

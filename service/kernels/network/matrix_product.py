@@ -31,7 +31,12 @@ class MatrixProduct(SingleKernel):
 
     @property
     def worst_case(self) -> WorstCase:
-        return self.traffic_and(0.04 * self.arithmetic + 20 * self.target.leading().size)
+        """A GPU's work-group multiplies whole tiles of 32 by 32 by 16, one after another down the depth."""
+        *leading, rows, columns = self.target.shape
+        tiles, rounds = prod(leading) * ceiling(rows, 32) * ceiling(columns, 32), ceiling(self.source.shape[-1], 16)
+        return self.traffic_and(0.04 * self.arithmetic + 20 * self.target.leading().size)._replace(
+            gpu_core_nanoseconds=0.04 * 2 * 32 * 32 * 16 * tiles * rounds, gpu_serial_nanoseconds=1700 * rounds
+        )
 
     def dispatch(self, device: DeviceTraits) -> Dispatch:
         batch, (left, right, target) = row_fields((self.source, self.right, self.target), -2)

@@ -93,7 +93,13 @@ class Pooling(Operation):
             )
             remedy = "Set sampling_ratio, or send the boxes in the request so that their sizes are known"
         nanoseconds = 4 * samples * self.boxes * max(self.channels, 8)
-        return WorstCase(nanoseconds, checked_core_nanoseconds=4 * MAX_REQUEST_SAMPLES, remedy=remedy)
+        return WorstCase(
+            nanoseconds,
+            checked_core_nanoseconds=4 * MAX_REQUEST_SAMPLES,
+            remedy=remedy,
+            # One work item takes all the samples of a cell, and waits for memory at each.
+            gpu_serial_nanoseconds=3700 * samples / self.cells,
+        )
 
     @property
     def tolerance(self) -> float:
