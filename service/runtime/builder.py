@@ -16,7 +16,7 @@ from . import programs
 from .check_process import URGENT, CheckProcesses, Priority
 from .checks import Check, Checker, Passes, Verdict
 from .context import DeviceContext
-from .disk import discard_kernel, prune_kernels
+from .disk import discard_kernel, lack_of_room, prune_kernels
 
 logger = logging.getLogger("clserve")
 
@@ -73,6 +73,10 @@ class Builder:
                 discard_kernel(self._context.cache_folder, entry)
             again = [self._check_of(spec, make(spec)) for spec, make in wanted.items() if spec.entry in suspects]
             verdicts |= self._verdicts(again, priority, built)
+        # A compiler that cannot write says something else, or nothing. Pruning could hide the cause.
+        unexplained = {spec: each for spec, each in verdicts.items() if each.is_inconclusive and not self._stopped}
+        if unexplained and (cause := lack_of_room(self._context.cache_folder)):
+            verdicts |= {spec: each._replace(fault=f"{cause} Then {each.fault}") for spec, each in unexplained.items()}
         if checks and self._max_disk_bytes is not None:
             prune_kernels(self._context.cache_folder, self._max_disk_bytes)
         for fault in (each.fault or "" for each in verdicts.values()):
@@ -144,7 +148,10 @@ class Builder:
                 # The rest are checked in this process, and a new child for each would only delay that.
                 verdicts.append(verdicts[-1])
             else:
-                verdicts += self._processes.run(checks[len(verdicts) :], priority.niceness)
+                try:
+                    verdicts += self._processes.run(checks[len(verdicts) :], priority.niceness)
+                except OSError as error:
+                    verdicts.append(Verdict(f"its check could not be started: {error}"))
         return verdicts
 
     def _loaded(self, spec: KernelSpec, verdict: Verdict, built: Mapping[KernelSpec, programs.Program]) -> Build:

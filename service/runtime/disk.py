@@ -30,6 +30,16 @@ def require_room(folder: Path) -> None:
         raise OSError(errno.ENOSPC, f"Only {free} bytes are free, and {_LEAST_FREE_BYTES} are needed", str(folder))
 
 
+def lack_of_room(folder: Path) -> str | None:
+    """As the cause of a build's failure. It is too late for another folder, since the drivers have been told."""
+    for each in (folder, pocl_folder(folder)):
+        try:
+            require_room(each)
+        except OSError as error:
+            return f"the cache folder is full or cannot be written ({error}); make room, or give another --cache-dir."
+    return None
+
+
 @cache
 def prepare_cache_folder(wanted: Path, limit: int) -> Path:
     """Points the drivers' caches at a writable folder. PoCL lists no device without one, and reads this only once."""

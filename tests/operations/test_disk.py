@@ -10,10 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from clserve.engine.device_setup import _require_working
 from clserve.errors import ServiceError, SetupError
 from clserve.plan import KernelSpec
 from clserve.runtime import disk
+from clserve.runtime.builder import Builder
 from clserve.runtime.cache import MAX_DEMANDS, KernelCache
+from clserve.runtime.checks import Verdict
+from clserve.runtime.context import DeviceContext
 from clserve.runtime.devices import list_devices, matching_devices
 from tests.serving import running_server, wait_until
 
@@ -42,6 +46,17 @@ def test_a_full_disk_is_passed_over_or_named(tmp_path, monkeypatch):
     full.add(Path("/"))
     with pytest.raises(SetupError, match=r"Only 0 bytes are free.*--cache-dir"):
         disk.prepare_cache_folder.__wrapped__(tmp_path / "cache", 1)
+
+
+def test_a_folder_that_fills_during_a_cold_start_is_named(harness, tmp_path, monkeypatch):
+    """PoCL then aborts with words of its own."""
+    context = DeviceContext(harness.context.device, tmp_path)
+    crash = Verdict("it crashed, with exit status -6: linking failed")
+    monkeypatch.setattr(Builder, "_verdicts", lambda self, checks, *_: {check.subject: crash for check in checks})
+    monkeypatch.setattr(disk.os, "environ", {})
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+    with pytest.raises(SetupError, match=r"the cache folder is full.*Only 0 bytes are free.*--cache-dir"):
+        _require_working(context, rechecks=True)
 
 
 def test_the_least_recently_used_kernels_are_pruned(tmp_path):
