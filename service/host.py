@@ -10,6 +10,10 @@ from functools import cache
 from math import ceil
 from pathlib import Path
 
+# From glibc's malloc.h.
+_M_ARENA_MAX = -8
+_MAX_HEAPS = 4
+
 
 def _control_numbers(
     root: Path, first_version: tuple[str, ...], second_version: tuple[str, ...]
@@ -49,6 +53,15 @@ def return_freed_memory() -> None:
     """glibc keeps what is freed in the midst of its heaps, until it is asked."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+def share_heaps() -> None:
+    """glibc gives each thread a heap of its own, and keeps up to 64 MiB free at the end of each, even when it is asked.
+
+    It is for a process that is all ours, before its threads start.
+    """
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(_M_ARENA_MAX, _MAX_HEAPS)
 
 
 def switch_threads_often() -> None:

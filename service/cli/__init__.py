@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..host import switch_threads_often
+from ..host import share_heaps, switch_threads_often
 from ..settings import DeviceSettings, PipelineSettings, Settings
 from ..version import __version__
 from .options import with_settings
@@ -300,4 +300,5 @@ def main() -> None:
     # Python would otherwise search all that was imported for garbage as it ends, which is a tenth of a short command.
     atexit.register(gc.freeze)
     switch_threads_often()
+    share_heaps()
     app(prog_name="clserve")

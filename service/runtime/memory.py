@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,11 +17,14 @@ from ..tensor import DTYPES, Array, TensorSpec, as_bytes
 from .block import NOTHING, Allocation, Block
 from .context import DeviceContext
 from .pool import Pool, PoolUse
+from .scratch import make_way_in, scratch_bytes
 
 _HUGE_PAGE_BYTES = 2**21
 _FLAGS = cl.mem_flags
 # Less is copied sooner than a driver unmaps it and maps it again.
 _LEAST_HANDED_OVER = 2**18
+# Of the host's memory, a pool keeps this much idle for good, which is enough for a camera that seldom sends.
+_LASTING_BYTES = 2**27
 
 # By arena: for results, and for the first of the others.
 STANDING_BYTES = {RESULTS: MAX_RESULT_BYTES, RESULTS + 1: 2**22}
@@ -48,8 +52,9 @@ class Memory:
         self._alignment = context.device.handle.mem_base_addr_align // 8
         self._mapping_queue = cl.CommandQueue(context.handle)
         self._lent: dict[int, tuple[object, int, Allocation]] = {}
-        self._host = Pool(self._pages if self.shared else self._pinned, idle_limit, traits.max_buffer_bytes)
-        self._device = Pool(self._on_device, idle_limit, traits.max_buffer_bytes)
+        on_host = self._pages if self.shared else self._pinned
+        self._host = Pool(on_host, idle_limit, traits.max_buffer_bytes, _LASTING_BYTES)
+        self._device = Pool(self._on_device, idle_limit, traits.max_buffer_bytes, _LASTING_BYTES if self.maps else inf)
         self._blocks = self._host if self.shared else self._device
         self.small_arenas: deque[SmallArenas] = deque(maxlen=_MAX_STANDING)
 
@@ -159,8 +164,11 @@ class Memory:
 
     def bound(self, in_flight: int, kept: Callable[[], int]) -> None:
         """Idle memory then counts against the budget too. What is kept on the device does not."""
-        self._host.ceiling = lambda: in_flight
-        self._blocks.ceiling = lambda: in_flight + kept()
+        is_on_host = self.shared or self.maps
+        self._host.ceiling = lambda: in_flight - scratch_bytes()
+        self._blocks.ceiling = lambda: in_flight + kept() - scratch_bytes() * is_on_host
+        make_way_in(self._host)
+        make_way_in(self._blocks)
 
     def free_idle(self) -> None:
         self._host.empty()

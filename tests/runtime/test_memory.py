@@ -6,9 +6,12 @@ import pytest
 from clserve.compiler.schedule import schedule
 from clserve.runtime.context import DeviceContext
 from clserve.runtime.executor import Executor
+from clserve.runtime.memory import Memory
 from clserve.runtime.pool import Pool
+from clserve.runtime.scratch import scratch
 from clserve.tensor import TensorSpec
 from tests.harness import define, general, program_of
+from tests.serving import wait_until
 
 
 def test_the_pool_reuses_blocks_and_drops_the_oldest_past_its_bound():
@@ -32,6 +35,35 @@ def test_a_block_that_has_just_come_back_is_reused_or_makes_way():
     pool.ceiling = lambda: 8192
     assert len(pool.take(8192)) == 8192
     assert pool.use() == (8192, 0)
+
+
+def test_blocks_that_stay_idle_from_one_sweep_to_the_next_are_freed():
+    pool = Pool(bytearray, idle_limit=2**20, largest_block=2**30, lasting_bytes=4096)
+    for size in (16384, 8192, 4096):
+        pool.give_back(size, pool.take(size))
+    pool.sweep()
+    assert pool.use() == (0, 16384 + 8192 + 4096)
+    pool.give_back(8192, pool.take(8192))
+    pool.sweep()
+    assert pool.use() == (0, 8192)
+
+
+def test_a_pool_that_is_left_alone_shrinks(monkeypatch):
+    monkeypatch.setattr("clserve.runtime.pool.SWEEP_SECONDS", 0.01)
+    pool = Pool(bytearray, idle_limit=2**20, largest_block=2**30, lasting_bytes=4096)
+    for size in (8192, 4096):
+        pool.give_back(size, pool.take(size))
+    wait_until(lambda: pool.use() == (0, 4096))
+
+
+def test_idle_blocks_make_way_for_a_decoder(harness):
+    memory = Memory(harness.context, 2**20)
+    memory.bound(2**20, lambda: 0)
+    memory.stage(TensorSpec("uint8", (2**19,)))
+    with scratch(2**18):
+        assert memory.use()["host"] == (0, 2**19)
+        with scratch(2**18):
+            assert memory.use()["host"] == (0, 0)
 
 
 def test_rounding_never_passes_the_device_s_largest_buffer():

@@ -14,7 +14,7 @@ from math import inf
 from time import monotonic
 
 from ...engine.service import Service
-from ...host import switch_threads_often
+from ...host import share_heaps, switch_threads_often
 from ..app import create_app
 from ..http_server import HttpServer
 from ..json_log import JsonLog
@@ -122,6 +122,7 @@ def _main() -> None:
         os._exit(1)
     del setup
     switch_threads_often()
+    share_heaps()
     gc.freeze()
     worker.server.run([])
 
