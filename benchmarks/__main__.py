@@ -31,6 +31,7 @@ for name, module, flags in (
     ("exports", "exports", []),
     ("tiles", "tiles", []),
     ("folders", "folders", []),
+    ("photographs", "photographs", []),
     ("cameras", "cameras", []),
     ("resident", "resident", []),
     ("detection", "detection", []),

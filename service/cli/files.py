@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..errors import SetupError
+from ..models.images import open_image
 from ..models.photograph_file import PhotographFile
 from ..tensor import FLOAT_TYPES, Array
 from ..wire import npy
@@ -24,16 +25,16 @@ def read_input(path: Path, port: Mapping[str, Any], layout: str, is_photograph: 
             return npy.read_file(np.frombuffer(content, np.uint8))
         if is_photograph:
             return PhotographFile(content).pixels()
-        with Image.open(BytesIO(content)) as image:
+        with open_image(content) as image:
             # A phone's JPEG carries previews as further frames.
             if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
                 raise SetupError(f"{path} has {frames} frames, but an image must have one; use a .npy file.")
             return _fitted(ImageOps.exif_transpose(image), port, layout)
-    except UnidentifiedImageError:
-        raise SetupError(f"{path} is neither a .npy file nor an image.") from None
     except SetupError:
         raise
     except Exception as error:
+        if isinstance(error.__cause__, UnidentifiedImageError) and not is_photograph:
+            raise SetupError(f"{path} is neither a .npy file nor an image.") from None
         # Each format's reader fails in ways of its own.
         raise SetupError(f"{path} cannot be read: {error}") from None
 

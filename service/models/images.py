@@ -2,35 +2,33 @@
 
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from io import BytesIO
 from typing import Annotated, NamedTuple
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 from pydantic import Field
 
 from ..errors import Code, ServiceError, clipped, invalid
 from ..fields import Model, validated
 from ..kernels.detection.values import Real
-from ..tensor import Array, Shape
+from ..tensor import Array, Shape, TensorSpec
+from .image_limits import check_bytes, check_opened, is_decoded_in_python
+from .image_limits.metered_file import MeteredFile
+from .image_limits.refusals import FIELD as FIELD
+from .orientation import Turn, place_rows, turn_of, upright_sides
+
+Allocate = Callable[[TensorSpec], Array]
 
 MAX_PIXELS = 100_000_000
-FIELD = "image"
-# Pillow hands these to other programs.
-_REFUSED_FORMATS = ("EPS", "WMF")
+STRIP_PIXELS = 2**19
+# Pillow hands the first two to other programs. The rest wrap another format, whose limits they would get round.
+_REFUSED_FORMATS = ("EPS", "WMF", "BLP", "ICNS", "IPTC")
 _NOT_PICTURES = ("BUFR", "GRIB", "HDF5", "MPEG")
-# By EXIF's orientation. The last four swap the sides.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _SIXTEEN_BITS = 0, 2**16 - 1
 # TIFF's tags.
 _BITS, _LEAST_SAMPLE, _MOST_SAMPLE = 258, 340, 341
@@ -87,37 +85,41 @@ def _why_no_image(content: bytes) -> str:
     return "This is not an image in a known format, such as JPEG or PNG, or it is cut short."
 
 
-def open_image(content: bytes) -> Image.Image:
-    """Reads only the header."""
+@contextmanager
+def _failing_as_damaged() -> Iterator[None]:
     try:
-        image = Image.open(BytesIO(content))
-    except UnidentifiedImageError:
-        raise ServiceError(Code.UNREADABLE, _why_no_image(content), FIELD) from None
+        yield
+    except (ServiceError, MemoryError):
+        raise
     except Image.DecompressionBombError:
         raise _too_large("too many") from None
     except Exception as error:
         # Each format's reader fails in ways of its own.
         raise _damaged(error) from None
-    if image.format in _REFUSED_FORMATS:
-        raise invalid(FIELD, f"The image is a drawing in {image.format}; save it as PNG.")
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large(f"{image.width} by {image.height}")
+
+
+def open_image(content: bytes) -> ImageFile.ImageFile:
+    """Decodes nothing, and refuses a file that is past any limit."""
+    with _failing_as_damaged():
+        check_bytes(content)
+        try:
+            image = Image.open(file := MeteredFile(content))
+        except UnidentifiedImageError as error:
+            raise ServiceError(Code.UNREADABLE, _why_no_image(content), FIELD) from error
+        if image.format in _REFUSED_FORMATS:
+            raise invalid(FIELD, f"The image is in {image.format}, which is not read here; save it as PNG.")
+        if image.format == "FITS" and is_decoded_in_python(image):
+            raise invalid(FIELD, "The image is in compressed FITS, which could be of any size; decompress it.")
+        if image.width * image.height > MAX_PIXELS:
+            raise _too_large(f"{image.width} by {image.height}")
+        check_opened(image, content)
+    file.allow_for(image.width * image.height, is_decoded_in_python(image))
     return image
 
 
 def upright_shape(image: Image.Image) -> Shape:
     """As far as the header shows. Some formats say only later that they are turned."""
-    turn = turn_of(image) if image.format in ("JPEG", "MPO") else None
-    if turn in list(_TURNS.values())[3:]:
-        return image.width, image.height, 3
-    return image.height, image.width, 3
-
-
-def turn_of(image: Image.Image) -> Image.Transpose | None:
-    """Only the orientation is read, since cameras and editors write much else that Pillow cannot write back."""
-    with suppress(Exception):
-        return _TURNS.get(image.getexif()[ExifTags.Base.Orientation])
-    return None
+    return *upright_sides(image.size[::-1], turn_of(image) if image.format in ("JPEG", "MPO") else None), 3
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -133,15 +135,25 @@ def _own_range(image: Image.Image) -> tuple[float, ...] | None:
     return ends if len(ends) == 2 and 0 < ends[1] - ends[0] < 1e38 else None
 
 
-def _in_eight_bits(image: Image.Image, stated: tuple[float, ...] | None) -> Image.Image:
+def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """Each with its first row. To convert the whole image would take several copies of it."""
+    rows = max(STRIP_PIXELS // max(image.width, 1), 1)
+    for top in range(0, image.height, rows):
+        yield top, image.crop((0, top, image.width, min(top + rows, image.height)))
+
+
+def _without_range(image: Image.Image) -> ServiceError:
+    ends = np.array([(np.min(strip), np.max(strip)) for strip in (np.asarray(each) for _, each in _strips(image))])
+    kind = "floats" if image.mode == "F" else "32-bit or signed integers"
+    cause = f"The image has {kind} from {ends.min():g} to {ends.max():g}, and does not say which is white."
+    line = f"`pixel_range: [0, {1 if image.mode == 'F' and not ends.max() > 2 else 255}]`"
+    advice = f"Give the values of black and of white as a parameter, such as {line}, or save it with 8 or 16 bits."
+    return invalid(FIELD, f"{cause} {advice}")
+
+
+def _in_eight_bits(image: Image.Image, ends: tuple[float, ...]) -> Image.Image:
     """Pillow would cut deeper levels off at 255."""
     levels = np.asarray(image)
-    if (ends := stated or _own_range(image)) is None:
-        kind = "floats" if image.mode == "F" else "32-bit or signed integers"
-        cause = f"The image has {kind} from {levels.min():g} to {levels.max():g}, and does not say which is white."
-        line = f"`pixel_range: [0, {1 if image.mode == 'F' and not levels.max() > 2 else 255}]`"
-        advice = f"Give the values of black and of white as a parameter, such as {line}, or save it with 8 or 16 bits."
-        raise invalid(FIELD, f"{cause} {advice}")
     if ends == _SIXTEEN_BITS and image.mode != "F":
         # As OpenCV does.
         grey = levels.clip(*_SIXTEEN_BITS) >> 8
@@ -154,9 +166,14 @@ def _in_eight_bits(image: Image.Image, stated: tuple[float, ...] | None) -> Imag
     return picture
 
 
-def _in_colour(image: Image.Image, keeps_alpha: bool) -> Image.Image:
+def _in_rgb(image: Image.Image) -> Image.Image:
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _in_colour(image: Image.Image, keeps_alpha: bool, ends: tuple[float, ...] | None) -> Image.Image:
+    image = _in_eight_bits(image, ends) if ends else image
     if not (keeps_alpha or image.has_transparency_data):
-        return image if image.mode == "RGB" else image.convert("RGB")
+        return _in_rgb(image)
     # Pillow has no direct way from grey that is multiplied by its alpha.
     image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
     return image if keeps_alpha else over_white(image)
@@ -169,26 +186,36 @@ def over_white(image: Image.Image) -> Image.Image:
     return white
 
 
-def pixels_of(image: Image.Image, decoding: Decoding = AS_RGB) -> Array:
+def new_array(spec: TensorSpec) -> Array:
+    return np.empty(spec.shape, np.uint8)
+
+
+def _copied(
+    image: Image.Image, convert: Callable[[Image.Image], Image.Image], turn: Turn, channels: int, allocate: Allocate
+) -> Array:
+    pixels = allocate(TensorSpec("uint8", (*upright_sides(image.size[::-1], turn), channels)))
+    with _failing_as_damaged():
+        for top, strip in _strips(image):
+            place_rows(pixels, turn, top, np.asarray(convert(strip)))
+    return pixels
+
+
+def pixels_of(image: Image.Image, decoding: Decoding = AS_RGB, allocate: Allocate = new_array) -> Array:
     """uint8 [H, W, 3], with any transparency over white, or [H, W, 4]. A file of several frames gives its first."""
-    try:
+    with _failing_as_damaged():
         image.load()
-        turn = turn_of(image)
-        image = _in_eight_bits(image, decoding.pixel_range) if is_deep(image) else image
-        image = _in_colour(image, decoding.keeps_alpha)
-        return np.asarray(image if turn is None else image.transpose(turn))
-    except ServiceError:
-        raise
-    except Exception as error:
-        raise _damaged(error) from None
+        ends = (decoding.pixel_range or _own_range(image)) if is_deep(image) else None
+        if is_deep(image) and ends is None:
+            raise _without_range(image)
+    convert = partial(_in_colour, keeps_alpha=decoding.keeps_alpha, ends=ends)
+    return _copied(image, convert, turn_of(image), decoding.channels, allocate)
 
 
-def stored_pixels_of(image: Image.Image) -> Array:
+def stored_pixels_of(image: Image.Image, allocate: Allocate = new_array) -> Array:
     """Pillow's plain conversion to RGB, which turns nothing, and shows what lies under any transparency."""
-    try:
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    except Exception as error:
-        raise _damaged(error) from None
+    with _failing_as_damaged():
+        image.load()
+    return _copied(image, _in_rgb, None, 3, allocate)
 
 
 def as_photograph(image: Image.Image) -> bytes | Array:

@@ -1,5 +1,7 @@
 """Pictures as people save them."""
 
+import struct
+import zlib
 from io import BytesIO
 from unittest.mock import patch
 
@@ -11,6 +13,7 @@ from typer.testing import CliRunner
 
 from clserve import ServiceError
 from clserve.cli import app
+from clserve.models.image_limits.heif import deepest_coding
 from clserve.models.images import Decoding, as_photograph, open_image, pixels_of, upright_shape
 from clserve.models.photograph_file import PhotographFile, pixels_to_show
 from tests.models.building import photograph
@@ -157,12 +160,48 @@ def test_a_jpeg_that_is_cut_short_leaves_nothing_of_the_memory_s_last_use():
     assert 77 not in PhotographFile(whole[:-30] + whole[-2:]).pixels(allocate=used_before)
 
 
-@pytest.mark.parametrize(("options", "depths"), [({}, [3, 16]), ({"progressive": True}, [9, 16])])
-def test_a_jpeg_reserves_what_its_decoder_needs(options, depths):
-    file = PhotographFile(saved(PICTURE, "JPEG", **options))
-    assert [each.peak_bytes for each in file.decoders(Decoding())] == [22 * 39 * depth for depth in depths]
+@pytest.mark.parametrize(
+    ("mode", "kind", "options", "depth"),
+    [
+        ("RGB", "JPEG", {}, 3),
+        ("RGB", "JPEG", {"exif": turned(6)}, 6),
+        ("RGB", "JPEG", {"progressive": True, "exif": turned(6)}, 6),
+        ("RGB", "JPEG", {"progressive": True, "subsampling": 0}, 9),
+        ("L", "JPEG", {}, 4),
+        ("CMYK", "JPEG", {"progressive": True}, 12),
+        ("RGBA", "PNG", {}, 7),
+    ],
+)
+def test_a_file_reserves_what_its_decoder_needs(mode, kind, options, depth):
+    """Its header is made to say 99 megapixels."""
+    content = saved(PICTURE.convert(mode), kind, **options)
+    if kind == "PNG":
+        header = b"IHDR" + struct.pack(">II", 11_000, 9000) + content[24:29]
+        content = content[:12] + header + zlib.crc32(header).to_bytes(4) + content[33:]
+    else:
+        content = content.replace(struct.pack(">HH", 22, 39), struct.pack(">HH", 9000, 11_000), 1)
+    assert depth <= PhotographFile(content).decoders(Decoding())[0].peak_bytes / 99e6 < depth + 0.2
 
 
-def test_every_form_has_the_same_pixels_from_its_file():
+def test_the_planes_of_a_heic_or_an_avif_are_known_from_its_header():
+    for subsampling, samples in (("4:2:0", 1.5), ("4:2:2", 2), ("4:4:4", 3)):
+        assert deepest_coding(saved(PICTURE, "AVIF", subsampling=subsampling)) == (1, samples)
+    assert [deepest_coding(FORMS[each][0]) for each in ("HEIC", "10-bit HEIC")] == [(1, 3), (2, 3)]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_file_is_turned_into_its_place_piece_by_piece(kind, orientation, monkeypatch):
+    monkeypatch.setattr("clserve.models.images.STRIP_PIXELS", 39 * 9)
+    monkeypatch.setattr("clserve.models.orientation._BLOCK", 7)
+    content = saved(PICTURE, kind, exif=turned(orientation))
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(BytesIO(content))))
+    place = np.zeros_like(expected)
+    assert PhotographFile(content).pixels(allocate=lambda spec: place) is place
+    np.testing.assert_array_equal(place, expected)
+
+
+def test_every_form_has_the_same_pixels_from_its_file(monkeypatch):
+    monkeypatch.setattr("clserve.models.images.STRIP_PIXELS", 39 * 5)
     for content, expected in FORMS.values():
         np.testing.assert_array_equal(PhotographFile(content).pixels(), expected)
