@@ -44,7 +44,7 @@ RUN python3 -m venv /opt/clserve \
     && /opt/clserve/bin/pip install --no-cache-dir opencv-python-headless \
     && /opt/clserve/bin/python -c 'import trackers' \
     && useradd --uid 10001 --create-home clserve \
-    && install -d -o clserve /var/cache/clserve /models
+    && install -d -o clserve /var/cache/clserve /var/lib/clserve /models
 
 USER 10001
 ENV PATH=/opt/clserve/bin:$PATH \
@@ -52,6 +52,7 @@ ENV PATH=/opt/clserve/bin:$PATH \
     CLSERVE_PORT=8000 \
     CLSERVE_CACHE_DIR=/var/cache/clserve \
     CLSERVE_MODELS=/models \
+    XDG_DATA_HOME=/var/lib \
     MESA_SHADER_CACHE_DIR=/var/cache/clserve/mesa \
     RUSTICL_ENABLE=radeonsi,panfrost \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

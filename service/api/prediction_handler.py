@@ -192,6 +192,8 @@ class PredictionHandler(RunHandler):
             if (pixels := await host.run(owner, partial(decode, call.engine.executor.stage))) is not None:
                 break
         assert pixels is not None
+        if peak_bytes > max(pixels.nbytes, _FRAME_BYTES):
+            await context.hold(working_bytes + pixels.nbytes)
         if pixels.shape[:2] != file.sides:
             prediction, call = await self._accept_photograph(context, params, pixels.shape)
         return prediction, call, {IMAGE: pixels}

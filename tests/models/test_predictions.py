@@ -89,10 +89,12 @@ def test_a_photograph_in_any_form_gives_the_same(either, tmp_path):
         Image.open(BytesIO(turned)),
         encoded(picture.convert("RGBA")),
     ]
+    colours, places = np.unique(PHOTOGRAPH.reshape(-1, 3), axis=0, return_inverse=True)
+    (indexed := Image.fromarray(places.astype(np.uint8).reshape(PHOTOGRAPH.shape[:2]))).putpalette(colours.tobytes())
     expected = either.predict("yolo", PHOTOGRAPH).predictions
     for form in (
         *forms,
-        encoded(picture.quantize(256)),
+        encoded(indexed),
         encoded(picture.convert("CMYK"), "TIFF"),
         np.asfortranarray(PHOTOGRAPH),
     ):
