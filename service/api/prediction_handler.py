@@ -8,10 +8,11 @@ from typing import Any
 import orjson
 from starlette.responses import Response
 
+from ..clock import elapsed_ms
 from ..engine.calls import Call
 from ..engine.entries import ModelEntry
 from ..engine.parser import Parser
-from ..engine.predictions import PHOTOGRAPH, Prediction
+from ..engine.predictions import PHOTOGRAPH, Prediction, options_of
 from ..errors import ServiceError, invalid
 from ..graph.nodes import require_inputs
 from ..models.chain import Link
@@ -183,9 +184,10 @@ class PredictionHandler(RunHandler):
         self, context: RequestContext, content: bytes, params: Mapping[str, Any]
     ) -> tuple[Prediction, Call, Mapping[str, Array]]:
         host, owner = self._state.host, context.owner
+        timeout_ms = options_of(await context.lease.model(self._entry), params).timeout_ms
+        await self._take_turn(context, None if timeout_ms is None else (timeout_ms - elapsed_ms(context.arrived)) / 1e3)
         file = await host.run(owner, lambda: self._open(content), PhotographFile.opens_at_once(content))
         prediction, call = await self._accept_photograph(context, params, file.sides)
-        await self._take_turn(context, call)
         working_bytes, pixels = len(content) + _working_bytes(prediction, call), None
         for peak_bytes, decode in file.decoders(prediction.decoding):
             await context.hold(working_bytes + peak_bytes, call.seconds_left())

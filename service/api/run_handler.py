@@ -112,15 +112,15 @@ class RunHandler(ABC):
             await self._state.host.with_json(context.owner, body.json_bytes, lambda: parsed.read_json_tensors(arrays))
         return arrays
 
-    async def _take_turn(self, context: RequestContext, call: Call) -> None:
+    async def _take_turn(self, context: RequestContext, seconds_left: float | None) -> None:
         if isinstance(self._needs, ModelEntry):
-            await context.take_turn(self._state.shedder(self._needs, context.owner), call.seconds_left())
+            await context.take_turn(self._state.shedder(self._needs, context.owner), seconds_left)
 
     async def _execute(
         self, context: RequestContext, call: Call, arrays: dict[str, Array], more: Callable[[Call], int] = lambda _: 0
     ) -> Result:
         """`more` is as for `_receive`, of a part after a cut."""
-        await self._take_turn(context, call)
+        await self._take_turn(context, call.seconds_left())
         others = context.held_bytes - call.working_bytes
 
         async def admit(part: Call) -> None:

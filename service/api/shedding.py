@@ -22,6 +22,8 @@ _LATEST, _LEAST_LAPSES, _CALM_SECONDS = 16, 6, 2.0
 _PASSAGE, _MARGIN = 0.25, 0.15
 # A client that is still there after so many times the others' patience has more of its own.
 _OUTLASTED = 1.5
+# The longest that a client is kept from asking again, in times its patience.
+_BACKING_OFF = 5
 _MOST_AT_ONCE = 256
 
 
@@ -49,6 +51,7 @@ class LoadShedder:
         self._latest: deque[float] = deque(maxlen=_LATEST)
         self._patience, self._until = inf, -inf
         self._at_once, self._passage = 1.0, 0.0
+        self._backing_off: deque[asyncio.Future[None]] = deque()
         self._random = Random(0)
         self._timer: asyncio.TimerHandle | None = None
 
@@ -71,6 +74,16 @@ class LoadShedder:
         except TimeoutError:
             raise too_late() from None
 
+    async def back_off(self, most_seconds: float) -> None:
+        """For a client that can be kept from asking again, since its requests cost time even if they are not run."""
+        if self._waiting or self._backing_off:
+            self._backing_off.append(room := asyncio.get_running_loop().create_future())
+            try:
+                await asyncio.wait([room], timeout=min(_BACKING_OFF * self._patience, most_seconds))
+            finally:
+                if not room.done():
+                    self._backing_off.remove(room)
+
     def end(self, turn: Turn, is_lapsed: bool) -> None:
         """Of any turn, begun or not. It has lapsed if its client left or its deadline passed."""
         now = perf_counter()
@@ -85,6 +98,9 @@ class LoadShedder:
             self._note_passage(now - turn.began, is_lapsed)
         if self._waiting:
             self._let_through()
+        # One comes back for each that ends, so they take turns.
+        if self._backing_off and sum(not each.was_answered for each in self._waiting) <= self._at_once:
+            self._backing_off.popleft().set_result(None)
 
     def _note_lapse(self, seconds: float, now: float) -> None:
         self._latest.append(seconds)

@@ -8,15 +8,17 @@ from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import orjson
 from python_multipart import create_form_parser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File
 
 from ..errors import Code, ServiceError, SetupError, clipped, invalid, unknown_name
 from ..files import remove
-from ..graph.files import SUFFIXES, parse_document
+from ..graph.files import parse_document
 from ..graph.onnx.file import external_files
 from ..models.configurations import CONFIGURATIONS, LABEL_FILES
+from ..models.description import SUFFIXES
 from ..models.embedders import TEXT_FILES
 from ..models.store import NETWORK
 from .forms import is_form
@@ -78,10 +80,11 @@ def _labels_file(part: _Part, network: Path) -> str | None:
         fields = parse_document(content, is_json, "The description")
     except SetupError as error:
         raise invalid("description", clipped(str(error), 2000)) from None
+    # A description on disk is YAML, which has no room for JSON's comments.
+    network.with_suffix(SUFFIXES[0]).write_bytes(orjson.dumps(fields) if is_json else content)
     fields = fields if isinstance(fields, dict) else {}
     if fields.get("configuration") not in (None, "."):
         raise invalid("description.configuration", "An upload has no other folder, so send those files with it.")
-    part.path.replace(network.with_suffix(".json" if is_json else ".yaml"))
     return fields["labels"] if isinstance(fields.get("labels"), str) else None
 
 

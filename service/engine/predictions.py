@@ -32,7 +32,7 @@ class _Photograph(NamedTuple):
     block: Block
 
 
-def _options(model: Model, params: Mapping[str, Any]) -> Options:
+def options_of(model: Model, params: Mapping[str, Any]) -> Options:
     given = params.get(TIMEOUT, model.timeout_ms)
     return NO_OPTIONS if given is None else validated(Options, {TIMEOUT: given}, "params")
 
@@ -60,12 +60,12 @@ class Prediction(NamedTuple):
         )
         first = tiled(predictor, rest, predictor.first_step(rest, image, is_decoded))
         first = chained(model.name, predictor, first, links) if links else first
-        return cls(model.name, predictor.task, *first, options=_options(model, params))
+        return cls(model.name, predictor.task, *first, options=options_of(model, params))
 
     @classmethod
     def of_text(cls, model: Model, params: Mapping[str, Any], text: str) -> "Prediction":
         task, step = model.text_step(text, {name: params[name] for name in params if name != TIMEOUT})
-        return cls(model.name, task, (), AS_RGB, step, options=_options(model, params))
+        return cls(model.name, task, (), AS_RGB, step, options=options_of(model, params))
 
     def request(self, image: TensorSpec | None = None, given: Request | None = None) -> Request:
         """The first step needs the image, unless a `given` request has that, and options besides."""

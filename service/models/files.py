@@ -8,9 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import SetupError
-from ..graph.files import SUFFIXES
 from .configurations import CONFIGURATIONS, ModelFile
-from .description import description_fields, read_description
+from .description import SUFFIXES, description_fields, read_description
 from .embedders import TEXT_FILES
 from .folders import located, models_in, onnx_files, visible
 from .hub import HUB, fetch

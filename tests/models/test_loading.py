@@ -243,7 +243,7 @@ def test_a_bad_or_missing_file_fails_until_it_is_mended(tmp_path):
         assert entry["error"] in reply.text
         assert str(tmp_path) not in reply.text
         assert server.http.get("/v2/models/mine/ready").status_code == 503
-        assert server.http.get("/health/ready").status_code == 200
+        assert server.http.get("/health/ready").status_code == 503
         file.unlink()
         wait_until(lambda: "No such file" in server.http.post("/v1/models/mine", json=ROW).text)
         building.saved(scaling(2), file)

@@ -7,7 +7,6 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 
@@ -149,17 +148,11 @@ def test_an_upload_brings_its_external_data(shared, tmp_path, location):
     ],
 )
 def test_an_upload_brings_its_labels_and_configuration(shared, files):
-    model = building.classifier()
-    names = [
-        f"kind {number}"
-        for number in range(
-            building.answers(model, {model.graph.input[0].name: np.zeros((1, 3, 32, 32), np.float32)}).popitem()[1].size
-        )
-    ]
+    model, names = building.classifier(), [f"kind {number}" for number in range(10)]
     parts = {field: (given if isinstance(given, tuple) else (field, given)) for field, given in files.items()}
     parts = {field: (name, text.format(labels="\n".join(names))) for field, (name, text) in parts.items()}
     reply = shared.http.put("/v1/models/kinds", files={"model": model.SerializeToString(), **parts})
-    assert list(reply.json()["predict"]["labels"].values()) == names
+    assert list(reply.json()["predict"].get("labels", {}).values()) == names, reply.text
     shared.http.delete("/v1/models/kinds")
 
 

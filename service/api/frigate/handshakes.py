@@ -19,7 +19,7 @@ from ...models.store import NETWORK
 from ..handler_table import HandlerTable
 from ..server_state import ServerState
 from ..uploads import require_model_name, require_uploads
-from .detectors import Detectors
+from .detectors import OWNER, Detectors
 from .messages import Upload
 from .router import Message, Peer, arriving_message
 
@@ -120,7 +120,8 @@ class Handshakes:
             if self._wants_file(name):
                 self._ask(peer, name)
                 return False
-            preparing = self._begin(self._detectors.prepare(self._catalogue.models.find(name)))
+            preparing = self._begin(self._detectors.prepare(entry := self._catalogue.models.find(name)))
+            await self._state.shedder(entry, OWNER).back_off(max(deadline - clock(), 0))
             await asyncio.wait([preparing], timeout=max(deadline - clock(), 0))
         if (file := self._file(name)) and file.sender.is_connected:
             # The Frigate that sent the file is still running, so this is another of its detectors.
