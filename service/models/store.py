@@ -9,6 +9,7 @@ An upload fills a new folder, and then one rename of its record makes that the m
 import logging
 import os
 import secrets
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
@@ -64,6 +65,8 @@ class ModelStore:
 
     def __init__(self, root: Path) -> None:
         self.root, self._records, self._files = root, root / "models", root / "files"
+        # A server that stops gives up its drafts, though another thread may be committing one.
+        self._committing = threading.Lock()
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -77,9 +80,22 @@ class ModelStore:
         """A name is a stranger's text, and a file system may ignore its case."""
         return self._records / f"{sha256(name.encode()).hexdigest()[:32]}.json"
 
+    def _record_paths(self) -> list[Path]:
+        """`glob` would take a folder that cannot be read for an empty one."""
+        try:
+            return sorted(each for each in self._records.iterdir() if each.suffix == ".json")
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
     def _read(self) -> Iterator[_Record | None]:
-        """None for one that is damaged."""
-        for path in sorted(self._records.glob("*.json")):
+        """None for one that is damaged or cannot be read."""
+        try:
+            paths = self._record_paths()
+        except OSError as error:
+            logger.error("The records of the uploaded models cannot be read: %s", error)
+            yield None
+            return
+        for path in paths:
             try:
                 if (version := _Version.model_validate_json(content := path.read_bytes()).format) > FORMAT:
                     raise SetupError(f"{path} has the format {version}, so it needs a later release of clserve.")
@@ -124,7 +140,9 @@ class ModelStore:
     def commit(self, name: str, folder: Path, frigate_digest: bytes | None) -> None:
         """Of a folder that has been flushed. The version before it stays until it is cleaned away."""
         record = _Record(name=name, folder=folder.name, frigate=frigate_digest.hex() if frigate_digest else None)
-        with self.blamed():
+        with self.blamed(), self._committing:
+            # It may have been given up.
+            folder.stat()
             write_atomically(self._record_path(name), record.model_dump_json().encode())
             _sync(self._records)
 
@@ -134,6 +152,14 @@ class ModelStore:
                 path.unlink()
                 _sync(self._records)
 
+    def _is_named(self, folder: Path) -> bool:
+        """Also by a record that is damaged. It raises if one cannot be read, which may be for a moment only."""
+        for path in self._record_paths():
+            with suppress(FileNotFoundError):
+                if folder.name.encode() in path.read_bytes():
+                    return True
+        return False
+
     def clean(self, folders: list[Path] | None = None) -> None:
         """Removes those of the folders, or of all, that no record names and no upload is filling."""
         if folders is None:
@@ -142,7 +168,7 @@ class ModelStore:
             folders = list({*found} - {self._files / each.folder for each in records if each})
         for folder in folders:
             with suppress(Timeout, OSError):
-                with self._lock(folder):
-                    if not any(each and each.folder == folder.name for each in self._read()):
+                with self._lock(folder), self._committing:
+                    if not self._is_named(folder):
                         remove(folder)
                 remove(folder.with_suffix(".lock"))

@@ -1,17 +1,20 @@
 """Uploads that outlive their server, and uploads that are given up."""
 
+import errno
 import json
 import shutil
 import socket
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import onnx
 import pytest
 
 from benchmarks.frigate_client import FrigateClient
-from clserve import Client, SetupError
+from clserve import Client, ServiceError, SetupError
+from clserve.models import store as store_module
 from clserve.models.store import ModelStore
 from tests.cameras.test_frigate import assert_right, endpoint_of
 from tests.models import building
@@ -115,6 +118,52 @@ def test_a_later_format_is_refused_and_a_damaged_record_spoils_only_itself(tmp_p
     record.write_text(json.dumps({"format": 2}))
     with pytest.raises(SetupError, match="later release"):
         store.models()
+
+
+def stored(store):
+    return [each.file.path.read_bytes() for each in store.models()]
+
+
+def drafted(store, stack, content):
+    ((folder := stack.enter_context(store.draft())) / "model.onnx").write_bytes(content)
+    store.flush(folder)
+    return folder
+
+
+@pytest.mark.parametrize("step", ["iterdir", "read_bytes"])
+def test_records_that_cannot_be_read_for_a_moment_lose_no_model(tmp_path, monkeypatch, step):
+    def fail(path):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    store = ModelStore(tmp_path)
+    with monkeypatch.context() as patch:
+        with ExitStack() as stack:
+            store.commit("a", drafted(store, stack, b"answered"), None)
+            patch.setattr(Path, step, fail)
+        store.clean()
+        assert store.models() == []
+    assert stored(store) == [b"answered"]
+
+
+def test_a_draft_that_is_given_up_during_its_commit_leaves_a_whole_model(tmp_path, monkeypatch):
+    store, write = ModelStore(tmp_path), store_module.write_atomically
+    folder = drafted(store, stack := ExitStack(), b"first")
+    giving_up = threading.Thread(target=stack.close)
+
+    def write_slowly(*given):
+        giving_up.start()
+        giving_up.join(0.5)
+        write(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store_module, "write_atomically", write_slowly)
+        store.commit("a", folder, None)
+    giving_up.join()
+    with ExitStack() as stack:
+        folder = drafted(store, stack, b"given up before its commit")
+    with pytest.raises(ServiceError):
+        store.commit("a", folder, None)
+    assert stored(store) == [b"first"]
 
 
 def with_external_data(model, folder, location):
