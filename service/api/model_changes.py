@@ -25,6 +25,13 @@ logger = logging.getLogger("clserve")
 _MAX_UPLOADS = 16
 _LOOKING_SECONDS = 0.05
 
+# It is given what has the name when the change is about to take effect, which may not be what had it at first.
+Condition = Callable[[ModelEntry | None], bool]
+
+
+def _always(_: ModelEntry | None) -> bool:
+    return True
+
 
 class ModelChanges:
     """For the event loop. One model is prepared at a time, and that holds up no removal."""
@@ -72,7 +79,7 @@ class ModelChanges:
         fill: Callable[[Path], Awaitable[None]],
         gone: Callable[[], bool] = bool,
         frigate_digest: bytes | None = None,
-        may_replace: Callable[[ModelEntry], bool] = bool,
+        may_replace: Condition = _always,
     ) -> ModelEntry | None:
         """`fill` puts its files in a folder. It returns once the model serves and is safe on disk.
 
@@ -105,9 +112,12 @@ class ModelChanges:
             raise
         return await self._while_wanted(install(folder), unwanted, gone)
 
-    async def load(self, file: ModelFile, gone: Callable[[], bool] = bool) -> None:
-        """If it is bad, the version that was serving goes on."""
-        await self._while_wanted(self._install(file, unwanted := threading.Event()), unwanted, gone)
+    async def load(
+        self, file: ModelFile, gone: Callable[[], bool] = bool, may_replace: Condition = _always
+    ) -> ModelEntry | None:
+        """If it is bad, the version that was serving goes on. None if it was not to replace that."""
+        unwanted = threading.Event()
+        return await self._while_wanted(self._install(file, unwanted, may_replace=may_replace), unwanted, gone)
 
     async def _while_wanted(
         self, work: Coroutine[Any, Any, ModelEntry | None], unwanted: threading.Event, gone: Callable[[], bool]
@@ -128,7 +138,7 @@ class ModelChanges:
         file: ModelFile,
         unwanted: threading.Event,
         commit: Callable[[], object] = bool,
-        may_replace: Callable[[ModelEntry], bool] = bool,
+        may_replace: Condition = _always,
     ) -> ModelEntry | None:
         async with self._preparing:
             if unwanted.is_set() or (change := await self._prepared(file, unwanted)) is None:
@@ -138,7 +148,7 @@ class ModelChanges:
                     old = self._catalogue.models.entries.get(file.name)
                     # A pipeline may have changed meanwhile.
                     await asyncio.to_thread(self._catalogue.change_of, *change)
-                    if unwanted.is_set() or (old and not may_replace(old)):
+                    if unwanted.is_set() or not may_replace(old):
                         return None
                     await asyncio.to_thread(commit)
                     self._apply(change)
@@ -172,9 +182,11 @@ class ModelChanges:
             message = self._catalogue.without_folders(str(error), file)
             raise ServiceError(code, clipped(message, 2000), "model") from None
 
-    async def remove(self, name: str, for_good: bool) -> None:
+    async def remove(self, name: str, for_good: bool, may_replace: Condition = _always) -> None:
         """Requests under way finish. Unless it is `for_good`, an upload stays in the store."""
         async with self.lock:
+            if not may_replace(self._catalogue.models.entries.get(name)):
+                return
             old = self._catalogue.models.find(name)
             change = await asyncio.to_thread(self._catalogue.change_of, name, None)
             if for_good and self.store:

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from functools import partial
+from operator import is_
 
 from ..engine.catalogue import ModelChange
 from ..engine.model_loader import MAX_MODELS
@@ -76,18 +78,21 @@ class ModelWatcher:
                 and entry.file.listed_in
                 and len(entries) > 1
             ):
-                await self._handlers.changes.remove(name, for_good=False)
+                await self._handlers.changes.remove(name, for_good=False, may_replace=partial(is_, entry))
 
     async def _serve(self, file: ModelFile) -> None:
+        """What a client does to the name meanwhile is later than the file's change, and so stands."""
         settings, entries = self._state.settings, self._catalogue.models.entries
         if (old := entries.get(file.name)) is None and (settings.allow_reload or len(entries) >= MAX_MODELS):
             # With --allow-reload, clients say which are served.
             return
         if old and (old.model or old.loading):
-            await self._handlers.changes.load(file)
-            logger.info("Read the model %r again, since its files have changed.", file.name)
+            if await self._handlers.changes.load(file, may_replace=partial(is_, old)):
+                logger.info("Read the model %r again, since its files have changed.", file.name)
             return
         async with self._handlers.changes.lock:
+            if self._catalogue.models.entries.get(file.name) is not old:
+                return
             entry = self._catalogue.entry_for(file)
             await asyncio.to_thread(self._catalogue.change_of, file.name, entry)
             self._handlers.apply(ModelChange(file.name, entry))

@@ -198,7 +198,8 @@ def _add_repository_routes(router: APIRouter, state: ServerState, handlers: Hand
         await require_control(request)
         if file := await asyncio.to_thread(file_of, name):
             state.service.require_ready()
-            await handlers.changes.load(file, context_of(request.scope).gone)
+            # An upload that is answered meanwhile is newer than the stored file.
+            await handlers.changes.load(file, context_of(request.scope).gone, lambda old: not (old and file.is_upload))
             return json_reply({})
         async with handlers.changes.lock:
             if entry := await asyncio.to_thread(catalogue.read_again, name):
