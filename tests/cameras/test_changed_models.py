@@ -1,6 +1,7 @@
 """Frigate's file changes under its name. The listener runs in process, on a clock that the tests move."""
 
 import asyncio
+import errno
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,9 @@ from clserve.api.access import Access
 from clserve.api.app import create_app
 from clserve.api.frigate import handshakes
 from clserve.api.frigate.endpoint import listen
+from clserve.engine.model_loader import NoRoomError
 from clserve.engine.service import Service
+from clserve.models import store
 from clserve.settings import Settings
 from tests.cameras.frigate_models import HEIGHT, MODELS, WIDTH, expected_rows, tensor_for
 from tests.serving import wait_until
@@ -253,3 +256,38 @@ def test_the_servers_own_model_is_neither_asked_for_nor_replaced(site, name):
     assert client.uploads == 0
     assert json.loads(client.exchange({"model_data": True, "model_name": name}, content_of(NEW)))["model_loaded"]
     assert_runs(OLD, client)
+
+
+def test_a_disk_that_is_full_for_a_while_does_not_stop_a_detector(site, monkeypatch):
+    def fail(*given):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(handshakes, "_SECONDS_AFTER_FAILURE", 0)
+    (file := site.file.with_name("other.onnx")).write_bytes(content_of(NEW))
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "write_atomically", fail)
+        client = site.detector(file)
+    assert (client.is_ready, "No space left" in site.faults[-1]) == (True, True)
+    assert_unanswered(client)
+    assert_runs(NEW, client)
+
+
+def test_the_same_file_mends_a_stored_copy_that_was_damaged(site):
+    (entry := site.service.catalogue.models.find("mine")).file.path.write_bytes(b"damaged")
+    site.service.loader.unload({entry}.__contains__, "the test says so")
+    site.service.models.begin_loading(entry).result()
+    assert entry.state == "failed"
+    site.now += 60
+    assert_runs(OLD, site.detector())
+
+
+def test_the_same_file_is_not_refused_while_other_models_take_its_room(site, monkeypatch):
+    def refuse(*given):
+        raise NoRoomError("It does not fit.")
+
+    site.service.loader.unload({entry := site.service.catalogue.models.find("mine")}.__contains__, "the test says so")
+    monkeypatch.setattr(site.service.loader, "_require_room", refuse)
+    site.service.models.begin_loading(entry).result()
+    site.now += 60
+    client = site.detector()
+    assert (entry.state, client.uploads, client.is_ready) == ("failed", 1, True)

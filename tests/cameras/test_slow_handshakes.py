@@ -24,6 +24,9 @@ def test_a_greeting_is_answered_while_the_server_reads_its_models(camera_models,
             with closing(FrigateClient(endpoint, model, "yologeneric")) as client:
                 assert client.detect(tensor_for("yolo")) is None
                 assert (client.is_ready, client.uploads) == (True, 0)
+                # As when the server before this one had asked for it.
+                reply = client.exchange({"model_data": True, "model_name": model.name}, bytes(2**26 + 1))
+                assert json.loads(reply) == {"model_saved": True, "model_loaded": True}
                 model.write_bytes((camera_models / "yolo.onnx").read_bytes())
                 wait_until(lambda: client.detect(tensor_for("yolo")) is not None)
                 client.timeout_ms = 60_000

@@ -2,6 +2,7 @@
 
 A greeting may have waited for most of Frigate's 30 s before anything listened, and one that goes unanswered stops that
 detector for good. So it is told at once that its model is there. Its frames get no answer, so it soon greets again.
+The same goes for a file that the server before this one asked for.
 """
 
 import asyncio
@@ -10,17 +11,16 @@ import threading
 from contextlib import suppress
 
 from ...errors import ServiceError
-from .messages import Greeting, read_message
+from .messages import Detection, read_message
 from .router import Message, Router
 
-_LARGEST_FRAME_BYTES = 2**26
 _LOOKING_SECONDS = 0.01
 
 
 def _answer(message: Message) -> None:
     with suppress(ServiceError):
-        if isinstance(read_message(message.frames), Greeting):
-            message.reply(Greeting.reply(True))
+        if not isinstance(content := read_message(message.frames), Detection):
+            message.reply(content.reply(True))
 
 
 class _EarlyRouter(Router):
@@ -31,7 +31,7 @@ class _EarlyRouter(Router):
             super()._accept()
 
 
-def greet_until(listening: socket.socket, taken_over: threading.Event) -> None:
+def greet_until(listening: socket.socket, taken_over: threading.Event, largest: int) -> None:
     """On a thread of its own. It then takes no new connection, but closing the others might lose a greeting."""
 
     async def greet(router: Router) -> None:
@@ -42,6 +42,6 @@ def greet_until(listening: socket.socket, taken_over: threading.Event) -> None:
         while router.peers:
             await asyncio.wait(router.peers.values())
 
-    router = _EarlyRouter(listening.dup(), _LARGEST_FRAME_BYTES, _answer, lambda peer, fault: None)
+    router = _EarlyRouter(listening.dup(), largest, _answer, lambda peer, fault: None)
     router.taken_over = taken_over
     threading.Thread(target=asyncio.run, args=(greet(router),), name="clserve-greet", daemon=True).start()

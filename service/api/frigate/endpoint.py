@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import SetupError
+from ...graph.onnx.file import MAX_FILE_BYTES
 from ...settings import Settings, is_loopback
 
 _BACKLOG = 1024
@@ -18,6 +19,8 @@ class Endpoint(NamedTuple):
     listening: socket.socket
     # Set once the server itself takes its connections.
     taken_over: threading.Event
+    # The most bytes of a message.
+    largest: int
 
 
 def is_open_to_others(endpoint: str) -> bool:
@@ -58,7 +61,9 @@ def listen(settings: Settings, has_keys: bool) -> Endpoint:
     except (OSError, UnicodeError, TypeError) as error:
         raise SetupError(f"Cannot listen for Frigate on {endpoint}: {error}. Choose with --zmq.") from None
     listening.setblocking(False)
-    return Endpoint(listening, threading.Event())
+    return Endpoint(
+        listening, threading.Event(), min(settings.max_binary_bytes, settings.max_model_bytes, MAX_FILE_BYTES)
+    )
 
 
 def endpoint_of(listening: socket.socket) -> str:

@@ -32,6 +32,8 @@ _GREETING_SECONDS, _UPLOAD_SECONDS = 3, 20
 _SECONDS_BETWEEN_UPLOADS = 60
 # How long one detector has to send the file, before another is asked.
 _SENDING_SECONDS = 10
+# Frigate sends its file again at once, which a full disk must not be offered without a pause.
+_SECONDS_AFTER_FAILURE = 5
 # Each holds its file in memory.
 _MAX_WAITING_UPLOADS = 8
 
@@ -171,30 +173,40 @@ class Handshakes:
             if file := self._file(name):
                 file.upload, file.received, file.sender = number, sent.received, sender
                 file.is_outdated = file.digest != sent.digest
-            if file is None or file.is_outdated:
+            if not self._has_usable(name, sent):
                 await self._install(name, content, sent)
         except ServiceError as error:
             drop_tracebacks(error)
             self._fault("upload", f"Its upload of {clipped(name)!r} was refused. {error}")
-            # It is asked again when it next greets.
-            return error.code in (Code.OVERLOADED, Code.STOPPING)
+            if (is_passing := error.status >= 500) and error.code not in (Code.OVERLOADED, Code.STOPPING):
+                await asyncio.sleep(_SECONDS_AFTER_FAILURE)
+            was_accepted_before = (
+                (file := self._file(name)) is not None and file.upload == number and not file.is_outdated
+            )
+            # The file is then not at fault, and is asked for again at a later greeting.
+            return is_passing or was_accepted_before
         finally:
             self._waiting_uploads -= 1
         if entry := self._catalogue.models.entries.get(name):
             await self._detectors.prepare(entry)
         return True
 
+    def _has_usable(self, name: str, sent: _SentFile) -> bool:
+        """The store's copy of the same file may have been damaged or lost."""
+        file = self._file(name)
+        return file is not None and file.digest == sent.digest and not self._catalogue.models.find(name).error
+
     async def _install(self, name: str, content: memoryview, sent: _SentFile) -> None:
         async def fill(folder: Path) -> None:
             await asyncio.to_thread((folder / NETWORK).write_bytes, content)
 
-        def may_replace(old: ModelEntry) -> bool:
-            return old in self._files
+        def may_replace(old: ModelEntry | None) -> bool:
+            return old is None or old in self._files
 
         async with self._installing:
-            if (file := self._file(name)) is None and self._is_served(name):
+            if self._file(name) is None and self._is_served(name):
                 logger.warning("Frigate sent the model %r, but the server has its own, which is kept.", name)
-            elif file and file.digest == sent.digest:
+            elif self._has_usable(name, sent):
                 # A detector that was slow to send was overtaken by one with the same file.
                 self._files[self._catalogue.models.find(name)] = sent
             elif entry := await self._handlers.changes.upload(name, fill, bool, sent.digest, may_replace):

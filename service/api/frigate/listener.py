@@ -7,7 +7,6 @@ from typing import Any
 
 from ...clock import elapsed_ms
 from ...errors import CLIENT_LEFT, Code, ServiceError, client_left, clipped, drop_tracebacks
-from ...graph.onnx.file import MAX_FILE_BYTES
 from ...models.frigate_types import MismatchError
 from ..handler_table import HandlerTable
 from ..server_state import ServerState
@@ -30,11 +29,10 @@ _CAUSES = (
 
 class FrigateListener:
     def __init__(self, state: ServerState, handlers: HandlerTable, endpoint: Endpoint) -> None:
-        listening, self._taken_over = endpoint
+        listening, self._taken_over, self._largest = endpoint
         self._state, self._catalogue = state, state.service.catalogue
         self._detectors = Detectors(state)
         self._handshakes = Handshakes(state, handlers, self._detectors, self._begin, self._fault)
-        self._largest = min(state.settings.max_binary_bytes, state.settings.max_model_bytes, MAX_FILE_BYTES)
         self._router = Router(listening, self._largest, self._receive, self._note_leaving)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._faults = ThrottledLog("Frigate")
