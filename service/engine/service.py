@@ -58,6 +58,8 @@ class Service:
             self.catalogue.take_over(contents)
         self.plans = PlanStore(cache)
         if not contents:
+            if is_server:
+                self.catalogue.model_files.warn_of_deep_files()
             self._check_models()
         contexts, self._passed_over = open_contexts(settings, is_server)
         self.store = TensorStore(settings.max_store_bytes, settings.max_store_tensors)

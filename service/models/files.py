@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,19 +11,21 @@ from ..errors import SetupError
 from .configurations import CONFIGURATIONS, ModelFile
 from .description import SUFFIXES, description_fields, read_description
 from .embedders import TEXT_FILES
-from .folders import located, models_in, onnx_files, visible
+from .folders import located, models_in, onnx_files, too_deep, visible
 from .hub import HUB, fetch
 
 logger = logging.getLogger("clserve")
+
+_DATA_SUFFIXES = (".bin", ".data", ".weights")
 
 # For each of a model's files: its path, inode, size and the time of its last change.
 Stamp = tuple[tuple[Path, int, int, int], ...]
 
 
-def _files_of(path: Path) -> list[ModelFile]:
+def _files_of(path: Path, warn: Callable[[str], object] = bool) -> list[ModelFile]:
     if not path.is_dir():
         return located(path.parent, [path])
-    return [each._replace(listed_in=path) for each in models_in(path)]
+    return [each._replace(listed_in=path) for each in models_in(path, warn)]
 
 
 def _next_in_chain(model: ModelFile) -> Path | None:
@@ -34,13 +36,19 @@ def _next_in_chain(model: ModelFile) -> Path | None:
     return None
 
 
+def _may_be_data_of(file: ModelFile, path: Path) -> bool:
+    """Only reading the model would show. Exporters name external data after it, unless it has a folder of its own."""
+    return path.name.startswith(file.path.name) or (
+        path.suffix in _DATA_SUFFIXES and (path.stem == file.path.stem or bool(file.names))
+    )
+
+
 def stamp_of(file: ModelFile) -> Stamp:
     """It differs once the network, its description, its labels or a configuration file does."""
     folder, folders, paths = file.path.parent, list(file.folders), [file.path]
     paths += [file.path.with_suffix(each) for each in SUFFIXES]
     with suppress(SetupError, OSError):
-        # Exporters name external data after the model.
-        paths += [each for each in visible(folder) if each.name.startswith(file.path.name)]
+        paths += [each for each in visible(folder) if _may_be_data_of(file, each)]
         if isinstance(fields := description_fields(file.path), dict):
             labels, place = (folder / os.path.expanduser(str(fields.get(key))) for key in ("labels", "configuration"))
             paths, folders = [*paths, labels], [*folders, place]
@@ -75,10 +83,16 @@ class ModelFiles:
             return f"The models {earlier.path} and {file.path} have the same name."
         return None
 
+    def warn_of_deep_files(self) -> None:
+        """For a server's start, since it is too slow for each look."""
+        for folder in filter(Path.is_dir, self.paths):
+            for path in too_deep(folder, self.named().values()):
+                logger.warning("%s is not served, since it lies too deep. Give its folder to --models.", path)
+
     def named(self) -> dict[str, ModelFile]:
         """A folder's model with an unusable name is left out. Two of --models may not give one name."""
         named: dict[str, ModelFile] = {}
-        files = [*(file for path in self.paths for file in _files_of(path)), *self._fetched]
+        files = [*(file for path in self.paths for file in _files_of(path, self._warn_once)), *self._fetched]
         for file in sorted(files, key=lambda each: bool(each.names)):
             earlier = named.get(file.name)
             if (fault := self._fault_of_name(file, earlier)) is None:

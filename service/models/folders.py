@@ -1,16 +1,20 @@
 """The models in a folder, as people lay them out: loose, in a subfolder each, as on the hub, or as Triton has them."""
 
-import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import SetupError
 from .configurations import ModelFile, are_one_model, has_configurations
 
-logger = logging.getLogger("clserve")
-
 # What exporters call a model, which is therefore no name.
 _USUAL_STEM = "model"
 _HUB_FOLDER = "onnx"
+# Only root may read it, and every volume of ext4 has one.
+_RECOVERY_FOLDER = "lost+found"
+# Enough for runs/detect/train/weights, and a bound on the search of a large tree.
+_MOST_LEVELS, _MOST_FOLDERS = 4, 200
 
 
 def visible(folder: Path) -> list[Path]:
@@ -55,19 +59,44 @@ def _named_after(folder: Path, paths: list[Path]) -> list[ModelFile]:
     return [ModelFile(each, places, names=names) for each in plain or paths]
 
 
-def models_in(folder: Path) -> list[ModelFile]:
+def _subfolders(folder: Path) -> list[Path]:
+    return [each for each in visible(folder) if os.path.isdir(each) and each.name != _RECOVERY_FOLDER]
+
+
+def models_in(folder: Path, warn: Callable[[str], object] = bool) -> list[ModelFile]:
     """The loose files come first. A subfolder that cannot be read has none."""
     files = located(folder, onnx_files(folder))
-    inner = [] if files else _inner_files(folder)
+    inner, subfolders = [] if files else _inner_files(folder), _subfolders(folder)
     if inner and (inner[0].stem == _USUAL_STEM or inner[0].parent.name == _HUB_FOLDER) and _has_one_model(folder):
-        return _named_after(folder, inner)
-    for each in filter(Path.is_dir, visible(folder)):
+        files = _named_after(folder, inner)
+        subfolders = [each for each in subfolders if each.name != _HUB_FOLDER and not each.name.isdecimal()]
+    for each in subfolders:
         try:
             if paths := onnx_files(each) or _inner_files(each):
                 files += _named_after(each, paths)
         except (SetupError, OSError):
-            logger.debug("The folder %s cannot be read.", each)
+            warn(f"The folder {each} cannot be read, so no model in it is served.")
     return files
+
+
+def too_deep(folder: Path, found: Iterable[ModelFile]) -> Iterator[Path]:
+    """An ONNX file for each subfolder that has some, but gave no model."""
+    used = {parent for each in found for parent in each.path.parents}
+    for subfolder in (each for each in _subfolders(folder) if each not in used):
+        if subfolder.name != _HUB_FOLDER and not subfolder.name.isdecimal():
+            yield from _first_below(subfolder)
+
+
+def _first_below(folder: Path) -> list[Path]:
+    level = [folder]
+    for _ in range(_MOST_LEVELS):
+        places, level = level[:_MOST_FOLDERS], []
+        for place in places:
+            with suppress(SetupError, OSError):
+                if paths := onnx_files(place):
+                    return paths[:1]
+                level += _subfolders(place)
+    return []
 
 
 def _has_one_model(folder: Path) -> bool:

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from clserve import Client, ServiceError, SetupError
 from clserve.engine import model_manager
 from clserve.engine.service import Service
-from clserve.models.files import ModelFiles
+from clserve.models.files import ModelFiles, stamp_of
 from clserve.models.model import ModelParts
 from clserve.settings import Settings
 from tests.cameras.test_frigate import refusal
@@ -46,6 +47,8 @@ def gain(client, name):
         (".", ["a/model.onnx", "a.onnx", "nms.onnx"], {"a": 1}),
         ("clone", ["clone/onnx/model.onnx"], {"clone": 0}),
         ("yolo", ["yolo/1/model.onnx", "yolo/2/model.onnx"], {"yolo": 1}),
+        ("all", ["all/onnx/a.onnx", "all/b/model.onnx"], {"all": 0, "b": 1}),
+        ("all", ["all/1/model.onnx", "all/2/model.onnx", "all/b/model.onnx"], {"all": 1, "b": 2}),
         ("alone", ["alone/model.onnx", "alone/model_fp16.onnx"], {"model": 0, "model_fp16": 1}),
     ],
 )
@@ -69,6 +72,32 @@ def test_a_chain_in_a_subfolder_goes_to_the_file_beside_it(tmp_path):
         ModelParts.read(ModelFiles([str(write(tmp_path, files))]).named()["a-lines"]).description.then.name
         == "a-reader"
     )
+
+
+def test_a_model_that_is_too_deep_or_cannot_be_listed_is_named(tmp_path, monkeypatch, caplog):
+    files = ["a/1/model.onnx", "a/2/model.onnx", "runs/train/weights/best.onnx", "locked/b.onnx", "lost+found/c"]
+    write(tmp_path, dict.fromkeys(files, b""))
+    listed = Path.iterdir
+
+    def list_unless_locked(folder):
+        if folder.name in ("locked", "lost+found"):
+            raise PermissionError
+        return listed(folder)
+
+    monkeypatch.setattr(Path, "iterdir", list_unless_locked)
+    ModelFiles([str(tmp_path)]).warn_of_deep_files()
+    assert caplog.messages == [
+        f"The folder {tmp_path / 'locked'} cannot be read, so no model in it is served.",
+        f"{tmp_path / files[2]} is not served, since it lies too deep. Give its folder to --models.",
+    ]
+
+
+@pytest.mark.parametrize(("model", "data"), [("a.onnx", "a.data"), ("a/model.onnx", "a/weights.bin")])
+def test_changed_external_data_changes_only_its_own_model(tmp_path, model, data):
+    files = ModelFiles([str(write(tmp_path, {model: b"", data: b"old", "b.onnx": b""}))]).named()
+    before = {name: stamp_of(file) for name, file in files.items()}
+    write(tmp_path, {data: b"newer"})
+    assert [name for name, file in files.items() if stamp_of(file) != before[name]] == ["a"]
 
 
 BAD = {
