@@ -43,7 +43,7 @@ def read_config(path: Path) -> dict[str, Any]:
         if name.startswith("api_key") and (not values or value in _NOTHING):
             raise SetupError(f"In {path}, {key} is empty. Give it a value, or leave it out to serve with no key.")
         if name in _PATHS and value not in _NOTHING:
-            values = values if isinstance(value, list) or name != "models" else value.split(",")
+            values = values if isinstance(value, list) or name != "models" else value.strip(", ").split(",")
             paths = [_from_folder(path.absolute().parent, each.strip()) for each in values]
             value = paths if name == "models" or isinstance(value, list) else paths[0]
         flags[name] = value

@@ -67,3 +67,7 @@ def test_one_file_serves_every_command(read):
 def test_a_bad_file_is_refused(read, text, cause):
     assert cause in (message := read(text))
     assert "secret" not in message
+
+
+def test_a_last_comma_does_not_serve_the_files_own_folder(read, tmp_path):
+    assert read("models: a.onnx, b.onnx,").models == (str(tmp_path / "a.onnx"), str(tmp_path / "b.onnx"))
