@@ -15,7 +15,6 @@ class HandlerTable:
     def __init__(self, state: ServerState, app: FastAPI) -> None:
         self._state, self._app = state, app
         self.changes = ModelChanges(state, self.apply)
-        self.frigate_digests = self.changes.restore()
         self.regions = Regions(state.settings.shared_memory, state.settings.max_regions)
         # Always this one object, which `RequestMiddleware` holds.
         self.by_path: dict[str, RunHandler] = {}

@@ -45,24 +45,17 @@ class ModelChanges:
         self._thread: threading.Thread | None = None
         self._uploads = 0
         self._may_write = state.settings.allow_model_upload
-
-    def restore(self) -> dict[ModelEntry, bytes]:
-        """Lists the stored models, not yet loaded. Gives those that Frigate sent, each with its file's digest."""
-        digests: dict[ModelEntry, bytes] = {}
-        for file, digest in self.store.models() if self.store else ():
-            entry = self._catalogue.entry_for(file)
-            if (taken := self._catalogue.everything.entries.get(file.name)) and not (
-                taken.is_shipped and file.name in self._catalogue.pipelines.entries
-            ):
-                logger.warning(
-                    "The uploaded model %r is not served, since the server has its own of that name.", file.name
-                )
-                continue
-            self._service.loader.apply(ModelChange(file.name, entry))
-            digests |= {entry: digest} if digest and self._may_write else {}
         if self.store and self._may_write:
             self.store.clean()
-        return digests
+
+    def frigate_digests(self) -> dict[ModelEntry, bytes]:
+        """The stored models that Frigate sent and may replace, each with its file's digest."""
+        stored, entries = self.store.models() if self.store and self._may_write else [], self._catalogue.models.entries
+        return {
+            entries[file.name]: digest
+            for file, digest in stored
+            if digest and file.name in entries and entries[file.name].file == file
+        }
 
     def stored_file(self, name: str) -> ModelFile | None:
         """It blocks."""
@@ -186,6 +179,11 @@ class ModelChanges:
         """Requests under way finish. Unless it is `for_good`, an upload stays in the store."""
         async with self.lock:
             if not may_replace(self._catalogue.models.entries.get(name)):
+                return
+            is_withdrawn = for_good and name not in self._catalogue.models.entries
+            if self.store and is_withdrawn and (file := await asyncio.to_thread(self.stored_file, name)):
+                await asyncio.to_thread(self.store.delete, name)
+                await asyncio.to_thread(self.store.clean, [file.path.parent])
                 return
             old = self._catalogue.models.find(name)
             change = await asyncio.to_thread(self._catalogue.change_of, name, None)

@@ -81,9 +81,11 @@ def serve(settings: Settings) -> None:
     with _log(settings) as log:
         if frigate := listen(settings, access.has_keys) if settings.zmq else None:
             greet_until(*frigate)
-        service = Service(settings, is_server=True)
+        listener = _listen(settings.host, settings.port)
+        # The usual model store goes by the port.
+        service = Service(settings := settings.model_copy(update={"port": listener.getsockname()[1]}), is_server=True)
         try:
-            _serve(service, settings, access, log, started, frigate)
+            _serve(service, settings, access, log, started, listener, frigate)
         finally:
             if service.is_lost:
                 # Releasing anything of the driver's could hang.
@@ -92,12 +94,17 @@ def serve(settings: Settings) -> None:
 
 
 def _serve(
-    service: Service, settings: Settings, access: Access, log: JsonLog, started: float, frigate: Endpoint | None
+    service: Service,
+    settings: Settings,
+    access: Access,
+    log: JsonLog,
+    started: float,
+    listener: socket.socket,
+    frigate: Endpoint | None,
 ) -> None:
-    listener = _listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     url = f"http{'s' * bool(settings.tls_certificate)}://{f'[{host}]' if ':' in host else host}:{port}"
-    app = create_app(service, settings.model_copy(update={"port": port}), access, log, frigate)
+    app = create_app(service, settings, access, log, frigate)
     state, handlers, companions = app.state.shared, app.state.handlers, [app.state.frigate] * bool(frigate)
     if settings.models:
         companions.append(ModelWatcher(state, handlers, time_ns() - int(1e9 * (perf_counter() - started))))

@@ -63,7 +63,9 @@ class Catalogue:
         cache: DiskCache | None = None,
         loads: bool = True,
         idle_seconds: float = 0,
+        uploads: Sequence[ModelFile] = (),
     ) -> None:
+        """`uploads` are listed, so that pipelines and chains may name them, but are not loaded."""
         self._precision, self._cache, self._idle_seconds = precision, cache, idle_seconds
         self._folder = folder
         # For every change of a model.
@@ -76,7 +78,7 @@ class Catalogue:
         # Models that only the server's own code can name.
         self.unlisted: dict[str, ModelEntry] = {}
         self.model_files = ModelFiles(models, list(PRIMITIVES))
-        self._awaits_model = False
+        self._are_asked_for, self._awaits_model = bool(models), False
         entries = {name: self.entry_for(file) for name, file in self.model_files.named().items()}
         self.models = Section("model", entries, self._kind_of)
         self.primitives = Section("primitive", {name: PrimitiveEntry(name) for name in PRIMITIVES}, self._kind_of)
@@ -88,8 +90,14 @@ class Catalogue:
                     self.networks[name] = entry.model.network
             elif entry.file and not entry.file.path.exists():
                 logger.warning("The model %s does not exist. Its requests will fail until it does.", entry.file.path)
+        paths = self._pipeline_files()
+        for file in uploads:
+            if file.name in {*entries, *PRIMITIVES, *paths}:
+                logger.warning("The upload %r is not served, since the server has its own of that name.", file.name)
+            else:
+                entries[file.name] = self.entry_for(file)
         # A user's file hides a shipped pipeline, so that a release which ships more breaks nobody.
-        files = {name: self._file_entry(name, path) for name, path in self._pipeline_files().items()}
+        files = {name: self._file_entry(name, path) for name, path in paths.items()}
         self._set({name: self._pipeline_entry(name, None) for name in SHIPPED} | files)
 
     @contextmanager
@@ -130,10 +138,7 @@ class Catalogue:
     def lacks_models(self) -> bool:
         """Whether some were asked for, and none can be used. One that a client has removed was not asked for."""
         entries = self.models.entries.values()
-        has_only_failures = bool(entries) and all(each.error for each in entries)
-        return self._awaits_model or (
-            has_only_failures and any(each.file and not each.file.is_upload for each in entries)
-        )
+        return self._awaits_model or (self._are_asked_for and bool(entries) and all(each.error for each in entries))
 
     def derived(self, make: Callable[["Catalogue"], Value]) -> Value:
         """As an entry's, for what may refer to any of the networks."""

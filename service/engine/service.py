@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..kernels import INTERNAL, PRIMITIVES
 from ..kernels.primitive import Arrays
 from ..models.chain import require_usable_chain
 from ..models.model import Model
+from ..models.store import ModelStore
 from ..runtime.block import Block
 from ..runtime.executor import device_lost
 from ..settings import ServiceSettings, Settings
@@ -46,6 +47,7 @@ class Service:
         """A worker is given its server's `contents`, and settings that name no models and no pipelines."""
         self.settings, self._is_worker = settings, contents is not None
         cache = DiskCache(settings.cache_dir / "plans", settings.max_plan_bytes) if settings.max_plan_bytes else None
+        folder = settings.store_folder if isinstance(settings, Settings) else None
         self.catalogue = Catalogue(
             settings.pipelines,
             settings.models,
@@ -53,6 +55,7 @@ class Service:
             cache,
             settings.load == "start",
             settings.idle_unload,
+            [each.file for each in ModelStore(folder).models()] if folder else (),
         )
         if contents:
             self.catalogue.take_over(contents)
@@ -81,7 +84,14 @@ class Service:
         """A worker's have been checked by its server."""
         catalogue, settings = self.catalogue, self.settings
         catalogue.require_models_in_folders(not isinstance(settings, Settings) or settings.expects_changes)
-        for check in Model.require_usable, partial(require_usable_chain, model_named=catalogue.model):
+
+        def require_chain(model: Model) -> None:
+            """One that leads to an upload, which is not loaded yet, is checked by its requests."""
+            later = catalogue.models.entries.get(then.name) if (then := model.description.then) else None
+            if not (later and later.file and later.file.is_upload):
+                require_usable_chain(model, catalogue.model)
+
+        for check in Model.require_usable, require_chain:
             for entry in [each for each in catalogue.models.entries.values() if each.model]:
                 with catalogue.spoiling_only(entry):
                     check(entry.loaded)

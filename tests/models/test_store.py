@@ -18,7 +18,7 @@ from clserve.models import store as store_module
 from clserve.models.store import ModelStore
 from tests.cameras.test_frigate import assert_right, endpoint_of
 from tests.models import building
-from tests.models.test_changing import ONES, put, scaling
+from tests.models.test_changing import ONES, TWICE, put, scaling
 from tests.serving import raw_request, running_server, wait_until
 
 RELEASED = Path(__file__).parents[1] / "releases" / "model_store_1"
@@ -57,8 +57,8 @@ def begin_upload(server, name, content, length=None):
 def test_what_was_answered_survives_a_kill_and_what_was_interrupted_leaves_no_trace(tmp_path):
     store, own = tmp_path / "store", building.saved(scaling(9), tmp_path / "own.onnx")
     with uploading(store, "--models", own) as server:
-        for name, gain in [("a", 2), ("a", 3), ("A", 4), ("gone", 5), ("..é %2F", 6), ("own", 7)]:
-            assert put(server, name.replace("%", "%25"), scaling(gain)).status_code == 200 or "%" in name
+        for name, gain in [("a", 2), ("a", 3), ("A", 4), ("gone", 5), ("..é: *", 6), ("own", 7)]:
+            assert put(server, name, scaling(gain)).status_code == 200
         assert server.http.delete("/v1/models/gone").status_code == 204
         before, count = gains(server), len(folders(store))
         with begin_upload(server, "a", scaling(8).SerializeToString(), -100):
@@ -257,3 +257,13 @@ def test_a_slow_upload_holds_up_no_removal_and_ends_with_its_client_or_its_serve
             server.process.terminate()
             assert (b" 503 " in connection.recv(4096), server.process.wait(60)) == (True, 0)
     assert ModelStore(store).models() == []
+
+
+def test_a_pipeline_may_name_a_stored_model_and_one_that_is_withdrawn_can_be_deleted(tmp_path):
+    (tmp_path / "twice.json").write_text(json.dumps(TWICE).replace("kept", "from frigate"))
+    store = shutil.copytree(RELEASED, tmp_path / "store")
+    with uploading(store, "--pipelines", tmp_path, "--allow-reload") as server, Client(server.url) as client:
+        assert client.pipeline("twice", ONES)["y"][0, 0] == 81
+        assert server.http.post("/v2/repository/models/Doubler é/unload").status_code == 200
+        assert [server.http.delete("/v1/models/Doubler é").status_code for _ in range(2)] == [204, 404]
+        assert len(folders(store)) == 1

@@ -74,9 +74,11 @@ class Handshakes:
         self._detectors, self._begin, self._fault = detectors, begin, fault
         # By entry and not by name, so that one which is replaced over HTTP is no longer Frigate's.
         self._files: WeakKeyDictionary[ModelEntry, _SentFile] = WeakKeyDictionary(
-            {entry: _SentFile(digest, 0, monotonic(), Peer()) for entry, digest in handlers.frigate_digests.items()}
+            {
+                entry: _SentFile(digest, 0, monotonic(), Peer())
+                for entry, digest in handlers.changes.frigate_digests().items()
+            }
         )
-        handlers.frigate_digests.clear()
         # The detectors that owe a file, each with a task that ends when its time to send it does.
         self._asked: dict[Peer, asyncio.Task[None]] = {}
         # The uploads that have not ended, by model.
