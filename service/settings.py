@@ -56,7 +56,7 @@ def _url(text: str) -> str:
 
 
 def _endpoint(text: str) -> str:
-    """ZeroMQ looks up no name when it listens."""
+    """localhost might also stand for IPv6's address."""
     match = re.fullmatch(r"ipc://.+|tcp://(?:[^\s/:]+|\[[^\s/]+\]):([0-9]{1,5})/?", text)
     if not match or int(match[1] or 0) > 65535:
         raise ValueError("it must be like tcp://127.0.0.1:5555, tcp://*:5555 or ipc:///tmp/cache/zmq_detector")
@@ -143,7 +143,7 @@ class Settings(ServiceSettings):
     max_binary_bytes: Size = Field(ByteSize(2**30), description="The largest binary body, such as 512MiB.")
     max_json_bytes: Size = Field(ByteSize(2**25), description="The largest JSON body.")
     memory_budget: Size = Field(
-        ByteSize(3 * 2**29), description="The most memory for the tensors of all requests in flight."
+        ByteSize(3 * 2**29), description="The most memory for the images and tensors of all requests in flight."
     )
     max_jobs: int = Field(
         64, ge=1, description="How many requests may be under way. Small and large ones count separately."
