@@ -78,10 +78,9 @@ def serve(settings: Settings) -> None:
     _require_usable_tls(settings)
     if settings.workers and (settings.tls_certificate or sys.platform != "linux"):
         raise SetupError("--workers needs Linux, and plain HTTP. Put a proxy in front of the server for TLS.")
-    with _log(settings) as log:
+    with _log(settings) as log, _listen(settings.host, settings.port) as listener:
         if frigate := listen(settings, access.has_keys) if settings.zmq else None:
             greet_until(*frigate)
-        listener = _listen(settings.host, settings.port)
         # The usual model store goes by the port.
         service = Service(settings := settings.model_copy(update={"port": listener.getsockname()[1]}), is_server=True)
         try:

@@ -27,8 +27,8 @@ def test_devices_marks_the_chosen_one(context):
 @pytest.mark.parametrize(
     ("arguments", "variables", "words"),
     [
-        (["serve", "--device", "no such"], {}, "No OpenCL device matches 'no such'"),
-        (["serve", "--pipelines", "no such"], {}, "folder cannot be read"),
+        (["serve", "--port", "0", "--device", "no such"], {}, "No OpenCL device matches 'no such'"),
+        (["serve", "--port", "0", "--pipelines", "no such"], {}, "folder cannot be read"),
         (["serve", "--port", "http"], {}, "--port is 'http'"),
         (["serve"], {"CLSERVE_MAX_JSON_BYTES": "lots"}, "CLSERVE_MAX_JSON_BYTES is 'lots'"),
         (["devices"], {"POCL_DEVICES": "none", "CUDA_VISIBLE_DEVICES": ""}, "apt-get install pocl-opencl-icd"),
@@ -105,5 +105,5 @@ def test_sizes_as_people_type_them(text, size):
     ],
 )
 def test_a_setting_that_would_be_misread_is_refused(flag, text, words):
-    result = CliRunner().invoke(app, ["serve", "--device", "none such", flag, text])
+    result = CliRunner().invoke(app, ["serve", "--port", "0", "--device", "none such", flag, text])
     assert (result.exit_code, words in result.output) == (1, True), result.output

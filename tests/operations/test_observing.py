@@ -69,7 +69,7 @@ def test_a_span_joins_the_callers_trace():
 
 def test_the_alerts_and_the_dashboard_name_only_metrics_that_exist(server):
     server.send("one_hot", BODY)
-    served = set(re.findall(r"^clserve_\w+", server.http.get("/metrics").text, re.MULTILINE))
+    served = set(re.findall(r"^(?:# TYPE )?(clserve_\w+)", server.http.get("/metrics").text, re.MULTILINE))
     for name in ("alerts.yaml", "dashboard.json"):
         named = set(
             re.findall(r"clserve_\w+", (Path(__file__).parents[2] / "deploy" / "monitoring" / name).read_text())
