@@ -68,7 +68,7 @@ EXPORTS = {
     "mask-rcnn-fixed": Export(partial(_small, detection.MaskRCNN, 6, **_FEW_PROPOSALS), True, (192, 192), 0.2),
     "keypoint-rcnn": Export(_keypoint_rcnn, True, passing=0.1),
     "retinanet": Export(partial(_one_stage, detection.RetinaNet), True, passing=0.002),
-    "ssdlite": Export(
+    "ssdlite-whole": Export(
         partial(detection.ssdlite320_mobilenet_v3_large, weights_backbone=None, num_classes=6, score_thresh=0.05),
         sides=(320, 320),
         passing=0.004,

@@ -24,7 +24,7 @@ with warnings.catch_warnings(action="ignore"):
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-QUICK = "mask-rcnn", "keypoint-rcnn", "ssdlite"
+QUICK = "mask-rcnn", "keypoint-rcnn", "ssdlite-whole"
 NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in EXPORTS]
 
 
@@ -118,10 +118,10 @@ def test_no_launch_is_repeated_for_each_level_or_box(zoo_file, name, last):
 
 def test_a_photograph_of_another_size_than_a_fixed_input(zoo_file):
     """At twice the size, with each pixel four times, it is the same picture to the network."""
-    scene = list(scenes_for("ssdlite"))[-2]
-    with Client.local(models=zoo_file("ssdlite")) as client:
+    scene = list(scenes_for("ssdlite-whole"))[-2]
+    with Client.local(models=zoo_file("ssdlite-whole")) as client:
         small, large = (
-            client.predict("ssdlite", each).predictions for each in (scene, scene.repeat(2, 0).repeat(4, 1))
+            client.predict("ssdlite-whole", each).predictions for each in (scene, scene.repeat(2, 0).repeat(4, 1))
         )
     assert len(small) > 3
     np.testing.assert_allclose(
