@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from ..errors import SetupError
 from .configurations import CONFIGURATIONS, ModelFile
-from .description import SUFFIXES, description_fields, read_description
+from .description import SUFFIXES, Then, description_fields, read_description
 from .embedders import TEXT_FILES
 from .folders import located, models_in, onnx_files, too_deep, visible
 from .hub import HUB, fetch
@@ -17,6 +17,7 @@ from .hub import HUB, fetch
 logger = logging.getLogger("clserve")
 
 _DATA_SUFFIXES = (".bin", ".data", ".weights")
+_REMEMBERED_DESCRIPTIONS = 1024
 
 # For each of a model's files: its path, inode, size and the time of its last change.
 Stamp = tuple[tuple[Path, int, int, int], ...]
@@ -28,10 +29,43 @@ def _files_of(path: Path, warn: Callable[[str], object] = bool) -> list[ModelFil
     return [each._replace(listed_in=path) for each in models_in(path, warn)]
 
 
+def _stamp(paths: Iterable[Path]) -> Stamp:
+    """Of those that exist."""
+    stamp = []
+    for path in dict.fromkeys(paths):
+        with suppress(OSError, ValueError):
+            found = path.stat()
+            stamp.append((path, found.st_ino, found.st_size, found.st_ctime_ns))
+    return tuple(stamp)
+
+
+def _description_paths(model: Path) -> list[Path]:
+    return [model.with_suffix(each) for each in SUFFIXES]
+
+
+# A server looks at its files every second, and parsing a long list of labels holds the GIL for a tenth of that. So
+# these two parse a description again only once its stamp has changed.
+@lru_cache(_REMEMBERED_DESCRIPTIONS)
+def _then(model: Path, stamp: Stamp) -> Then | None:
+    return read_description(model).then
+
+
+@lru_cache(_REMEMBERED_DESCRIPTIONS)
+def _labels_and_configuration(model: Path, stamp: Stamp) -> tuple[list[Path], list[Path]]:
+    """The file and the folder that its description names."""
+    fields = description_fields(model)
+
+    def named(key: str) -> list[Path]:
+        given = fields.get(key) if isinstance(fields, dict) else None
+        return [model.parent / os.path.expanduser(given)] if isinstance(given, str) else []
+
+    return named("labels"), named("configuration")
+
+
 def _next_in_chain(model: ModelFile) -> Path | None:
     """The file beside it that its description names as `then`. A fault in that is reported later."""
     with suppress(SetupError):
-        if not model.names and (then := read_description(model.path).then):
+        if not model.names and (then := _then(model.path, _stamp(_description_paths(model.path)))):
             return next((each for each in onnx_files(model.path.parent) if each.stem == then.name), None)
     return None
 
@@ -45,19 +79,13 @@ def _may_be_data_of(file: ModelFile, path: Path) -> bool:
 
 def stamp_of(file: ModelFile) -> Stamp:
     """It differs once the network, its description, its labels or a configuration file does."""
-    folder, folders, paths = file.path.parent, list(file.folders), [file.path]
-    paths += [file.path.with_suffix(each) for each in SUFFIXES]
+    descriptions = _description_paths(file.path)
+    folders, paths = file.folders, [file.path, *descriptions]
     with suppress(SetupError, OSError):
-        paths += [each for each in visible(folder) if _may_be_data_of(file, each)]
-        if isinstance(fields := description_fields(file.path), dict):
-            labels, place = (folder / os.path.expanduser(str(fields.get(key))) for key in ("labels", "configuration"))
-            paths, folders = [*paths, labels], [*folders, place]
-    stamp = []
-    for path in dict.fromkeys([*paths, *(each / name for each in folders for name in (*CONFIGURATIONS, *TEXT_FILES))]):
-        with suppress(OSError, ValueError):
-            found = path.stat()
-            stamp.append((path, found.st_ino, found.st_size, found.st_ctime_ns))
-    return tuple(stamp)
+        paths += [each for each in visible(file.path.parent) if _may_be_data_of(file, each)]
+        labels, places = _labels_and_configuration(file.path, _stamp(descriptions))
+        paths, folders = paths + labels, folders + places
+    return _stamp([*paths, *(each / name for each in folders for name in (*CONFIGURATIONS, *TEXT_FILES))])
 
 
 class ModelFiles:

@@ -183,3 +183,18 @@ def test_a_server_that_is_short_of_memory_unloads_what_has_long_been_idle(tmp_pa
         wait_until(lambda: idle.state == "unloaded")
         service.models._relieve_memory()
         assert busy.state == "ready"
+
+
+def test_a_description_is_parsed_again_only_once_it_has_changed(tmp_path, monkeypatch):
+    write(tmp_path, {"a.onnx": b"", "b.onnx": b"", "a.yaml": b"labels: [cat]", "names.txt": b"dog"})
+    files = ModelFiles([str(tmp_path / "a.onnx")])
+
+    def look():
+        return {name: [path.name for path, *_ in stamp_of(file)] for name, file in files.named().items()}
+
+    assert look() == {"a": ["a.onnx", "a.yaml"]}
+    with monkeypatch.context() as patches:
+        patches.setattr("clserve.models.description.read_document", None)
+        assert look() == {"a": ["a.onnx", "a.yaml"]}
+    write(tmp_path, {"a.yaml": b"labels: names.txt\nthen: b"})
+    assert look() == {"a": ["a.onnx", "a.yaml", "names.txt"], "b": ["b.onnx"]}
