@@ -1,7 +1,7 @@
 """The rows that `clserve predict -o` writes for an embedder, with a list of what each is of."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,6 +11,7 @@ from numpy.lib.format import read_array_header_1_0, read_magic, write_array_head
 from ..errors import SetupError
 from .file_system import close_quietly
 from .journal import Entry, Journal, before_first_change, read_entries
+from .own_files import writing
 from .reports import printable
 
 SUFFIX = ".npy"
@@ -58,13 +59,6 @@ class EmbeddingFiles(ExitStack):
         except (OSError, ValueError) as error:
             raise SetupError(f"The embeddings in {self._path} cannot be resumed: {error}") from None
 
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise SetupError(f"The embeddings cannot be written: {error}") from None
-
     def _open(self, mode: str, entries: list[Entry]) -> tuple[IO[bytes], IO[bytes]]:
         self._journal = self.enter_context(closing(Journal(self._journal_path, self._settings, entries)))
         self._files = self._opened(self._path, mode), self._opened(self._list, mode)
@@ -89,7 +83,7 @@ class EmbeddingFiles(ExitStack):
         if self._files and len(embedding) != self._length:
             cause = f"The embedding of {printable(name)} has {len(embedding)} values"
             raise SetupError(f"{cause}, and others have {self._length}.")
-        with self._blamed():
+        with writing("The embeddings"):
             if (files := self._files) is None:
                 self._require_own_list()
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -102,7 +96,7 @@ class EmbeddingFiles(ExitStack):
 
     def finish_input(self, place: str, stamp: str | None = None) -> None:
         if self._journal and self._count > self._finished:
-            with self._blamed():
+            with writing("The embeddings"):
                 self._journal.add(Entry(place, "", self._count, stamp))
         self._finished = self._count
 

@@ -1,11 +1,14 @@
 """The pictures that `clserve predict` writes carry a comment, by which a later run tells them from photographs."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
+
+from ..errors import SetupError
 
 COMMENT = "Written by clserve predict"
 _HEADER_BYTES = 4096
@@ -33,3 +36,12 @@ def is_foreign(path: Path) -> bool:
     with suppress(OSError):
         return path.stat().st_size >= _LEAST_BYTES and not is_own(path)
     return False
+
+
+@contextmanager
+def writing(subject: str) -> Iterator[None]:
+    """A fault of the disk ends the run with one line."""
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"{subject} cannot be written: {error}") from None

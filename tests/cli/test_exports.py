@@ -36,11 +36,6 @@ def labelled(labels):
     return building.saved(model, Path("labelled.onnx"))
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return building.saved(building.yolo(), tmp_path_factory.mktemp("exports") / "yolo.onnx")
-
-
 @pytest.fixture(autouse=True)
 def photos(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -31,11 +31,6 @@ def contents_of(folder):
     return {each.relative_to(folder).as_posix(): each.read_bytes() for each in folder.rglob("*") if each.is_file()}
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return building.saved(building.yolo(), tmp_path_factory.mktemp("inputs") / "yolo.onnx")
-
-
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

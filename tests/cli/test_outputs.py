@@ -11,20 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_exports import NAMES, export_flags, rows_of
+from tests.cli.test_exports import photos as photos
 from tests.cli.test_inputs import contents_of, files_in, predict, write_photographs
 from tests.cli.test_video import write_video
-from tests.models import building, embedders
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return building.saved(building.yolo(), tmp_path_factory.mktemp("outputs") / "yolo.onnx")
-
-
-@pytest.fixture(autouse=True)
-def photos(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return write_photographs(Path("photos"), NAMES)
+from tests.models import embedders
 
 
 def test_a_photograph_of_the_same_name_is_not_drawn_over(model, photos):

@@ -10,15 +10,10 @@ from onnx import numpy_helper
 from PIL import Image
 
 from tests.cli.test_exports import NAMES, PATHS, export_flags, rows_of
-from tests.cli.test_inputs import contents_of, files_in, predict, write_photographs
+from tests.cli.test_exports import photos as photos
+from tests.cli.test_inputs import contents_of, files_in, predict
 from tests.cli.test_video import frames_of, write_video
 from tests.models import building, embedders
-
-
-@pytest.fixture
-def photos(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return write_photographs(Path("photos"), NAMES)
 
 
 @pytest.fixture

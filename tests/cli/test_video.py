@@ -52,11 +52,6 @@ def set_display_matrix(path, a, b, c, d):
     overwrite(path, b"tkhd", 40, *(round(each * 2**16) for each in (a, b, 0, c, d)))
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return building.saved(building.yolo(), tmp_path_factory.mktemp("video") / "yolo.onnx")
-
-
 def predict(model, *arguments):
     result = CliRunner().invoke(app, ["predict", str(model), *map(str, arguments)], catch_exceptions=False)
     return result, [json.loads(line) for line in result.stdout.splitlines()]

@@ -4,7 +4,7 @@ import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +15,7 @@ from ...tasks import TASKS
 from ..file_system import close_quietly
 from ..inputs import Input
 from ..journal import Entry, Journal, before_first_change, is_current, read_entries
+from ..own_files import writing
 from ..sources import shown
 from .names import Names
 
@@ -60,12 +61,8 @@ class Export(ExitStack, ABC):
             else self.path.with_name(f".{self.path.name}.progress")
         )
 
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise SetupError(f"The export to {self.path} cannot be written: {error}") from None
+    def _blamed(self) -> AbstractContextManager[None]:
+        return writing(f"The export to {self.path}")
 
     def prepare(self, job: Job) -> None:
         """It changes nothing, since another output may yet refuse."""
