@@ -39,3 +39,14 @@ def test_random_masks_come_back_from_their_run_lengths():
         (encoded,) = coco_run_lengths(mask[None])
         assert coco_run_lengths(np.packbits(mask, axis=1)[None], width) == [encoded]
         np.testing.assert_array_equal(mask_of(encoded), mask)
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (5, 13), (700, 1500)])
+def test_masks_are_the_same_together_as_alone(sides):
+    """The largest are encoded in several groups. The bits that pad a packed row count for nothing."""
+    shares = np.array([1, 0, 0.5, 1, 1, 0.01, 0, 0, 0.99])[:, None, None]
+    masks = np.random.default_rng(0).random((len(shares), *sides)) < shares
+    padded = np.pad(masks, ((0, 0), (0, 0), (0, -sides[1] % 8)), constant_values=True)
+    together = coco_run_lengths(np.packbits(padded, axis=2), sides[1])
+    assert together == [coco_run_lengths(mask[None])[0] for mask in masks]
+    np.testing.assert_array_equal(list(map(mask_of, together)), masks)
