@@ -3,6 +3,7 @@
 // through one of STAGES parts of local memory. With SLICES > 1, that many warps share each sum.
 // With SPLITS > 1, that many work-groups share the steps of a tile, and each writes to a target of its own for sum_splits.
 // With RUNNING, a warpgroup leaves one step's products running while it starts the next.
+// With FROM_REGISTERS, the sums start from the biases, and are stored without passing through local memory.
 // `aligned_results` is about whole chunks here. `even_results` says that the pixels of the target and the residual are
 // evenly spaced. `is_pointwise` says that the source's are too, and that each is the whole of its window.
 
@@ -12,12 +13,14 @@
 
 #define ACROSS (TILE_CHANNELS / WARP_CHANNELS)
 #define DOWN (TILE_PIXELS / WARP_PIXELS)
+#define PASS_ROWS (16 * DOWN)
 #define FRAGMENTS (WARP_PIXELS / 16)
 #define BLOCKS (WARP_CHANNELS / 16)
 #define IN_WARPGROUPS (WARPGROUPS && DOWN % 4 == 0)
 #define AHEAD (STAGES - 1 - RUNNING)
 #define WEIGHT_CHUNKS (TILE_CHANNELS * DEPTH / 8)
 #define STAGE (VALUE_CHUNKS + WEIGHT_CHUNKS)
+#define IS_CHANNEL(channel) (channels % TILE_CHANNELS == 0 || (channel) < channels)
 #define WEIGHT_LOADS ((WEIGHT_CHUNKS + GROUP_SIZE - 1) / GROUP_SIZE)
 
 #if PATCH_WIDTH
@@ -35,14 +38,6 @@
             start_copy(base + 16 * ((stage_number) * STAGE + VALUE_CHUNKS + SWIZZLED(index)), \
                        blocks + (block * 2 * terms + chunk) + 2 * DEPTH * (step), is_present); \
     }
-
-// The sums leave through local memory, one fragment of each warp at a time, so that a work item stores whole chunks.
-// A row there has the first quad of each chunk, and then the second. The gaps keep those on different banks.
-#define TILE_CHUNKS (TILE_CHANNELS / 8)
-#define SUM_ROW (2 * TILE_CHUNKS + 2)
-#define PASS_ROWS (16 * DOWN)
-#define ROWS_AT_ONCE (GROUP_SIZE / TILE_CHUNKS)
-#define BATCH LEAST((PASS_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE, 4)
 
 // SiLU, and GELU to within 3e-5, which is for a target of halves. Their usual forms take twice the instructions.
 INLINE float gated(float value, bool is_gelu) {
@@ -85,7 +80,11 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
     const uint warp = uniform(LANE / 32), lane = LANE % 32;
     const uint line = warp % DOWN, column = warp / DOWN % ACROSS, slice = SLICES > 1 ? warp / (DOWN * ACROSS) : 0;
     float sums[FRAGMENTS][2 * BLOCKS][4];
-    EACH_OF(fragment, FRAGMENTS) EACH_OF(eight, 2 * BLOCKS) EACH_OF(part, 4) sums[fragment][eight][part] = 0.0f;
+    EACH_OF(eight, 2 * BLOCKS) {
+        const uint channel = first_channel + column * WARP_CHANNELS + 8 * eight + lane % 4 * 2;
+        const float2 bias = FROM_REGISTERS && !split && IS_CHANNEL(channel) ? *(__global const float2 *)(biases + channel) : (float2)0.0f;
+        EACH_OF(fragment, FRAGMENTS) EACH_OF(part, 4) sums[fragment][eight][part] = part % 2 ? bias.y : bias.x;
+    }
 
     AWAIT_INPUTS();
     FETCH_PATCH()
@@ -154,56 +153,9 @@ KERNEL convolution_tensor_cores(__global const float *restrict source, __global 
 #endif
 
     target += split * arguments.pixels * channels;
-    __local float4 *quads = (__local float4 *)shared;
-    const uint own_row = LANE / TILE_CHUNKS, chunk = LANE % TILE_CHUNKS, channel = first_channel + 8 * chunk;
-    const bool is_used = channel < channels && own_row < ROWS_AT_ONCE;
-    float4 bias[2];
-    EACH_OF(part, 2) bias[part] = is_used && !split ? *(__global const float4 *)(biases + channel + 4 * part) : (float4)0.0f;
-    EACH_OF(fragment, FRAGMENTS) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        __local float4 *own = quads + ((slice * DOWN + line) * 16 + lane / 4) * SUM_ROW + lane / 2 % 2 * (TILE_CHUNKS + 1);
-        EACH_OF(eight, 2 * BLOCKS) EACH_OF(lower, 2)
-            ((__local float2 *)(own + 8 * lower * SUM_ROW + column * 2 * BLOCKS + eight))[lane % 2] =
-                (float2)(sums[fragment][eight][2 * lower], sums[fragment][eight][2 * lower + 1]);
-
-        _Pragma("nounroll") for (uint first_row = 0; first_row < PASS_ROWS; first_row += BATCH * ROWS_AT_ONCE) {
-            int places[BATCH];
-            bool is_wanted[BATCH];
-            uint4 stored[BATCH][2];
-            EACH_OF(turn, BATCH) {
-                const uint row = first_row + turn * ROWS_AT_ONCE + own_row;
-                const Pixel pixel = PIXEL_OF(fragment * PASS_ROWS + row);
-                const int place = AT(arguments.residual, pixel) + group * channels + channel;
-                places[turn] = AT(arguments.target, pixel) + group * channels + channel;
-                is_wanted[turn] = is_used && row < PASS_ROWS && IS_IN_TARGET(fragment * PASS_ROWS + row);
-                stored[turn][0] = stored[turn][1] = 0;
-                if (!SHAPE(adds) || !is_wanted[turn]) continue;
-                // Halves are widened only when they are used, so that all of the batch's loads are on their way at once.
-                if (SHAPE(aligned_results) && SHAPE(half_residual))
-                    stored[turn][0] = *(__global const uint4 *)((__global const half *)residual + place);
-                else EACH_OF(part, 2) if (SHAPE(aligned_results) || channel + 4 * part < channels)
-                    stored[turn][part] = as_uint4(load_quad(residual, place + 4 * part, 1, channels - channel - 4 * part,
-                                                            SHAPE(aligned_results), SHAPE(half_residual)));
-            }
-            if (first_row == 0) barrier(CLK_LOCAL_MEM_FENCE);
-            EACH_OF(turn, BATCH) {
-                if (!is_wanted[turn]) continue;
-                float4 results[2];
-                EACH_OF(part, 2) {
-                    const uint2 halves = part ? stored[turn][0].hi : stored[turn][0].lo;
-                    const float4 added = SHAPE(aligned_results) && SHAPE(half_residual) ? (float4)(widened(halves.x), widened(halves.y))
-                                                                                        : as_float4(stored[turn][part]);
-                    float4 sum = bias[part];
-                    EACH_OF(other, SLICES)
-                        sum += quads[(other * PASS_ROWS + first_row + turn * ROWS_AT_ONCE + own_row) * SUM_ROW + part * (TILE_CHUNKS + 1) + chunk];
-                    results[part] = AFTER_ACTIVATION(quickly_activated(BEFORE_ACTIVATION(sum, added), arguments), added);
-                }
-                if (SHAPE(aligned_results) && SHAPE(half_target))
-                    *(__global uint4 *)((__global half *)target + places[turn]) = chunk_of(results[0], results[1]);
-                else EACH_OF(part, 2) if (SHAPE(aligned_results) || channel + 4 * part < channels)
-                    store_quad(results[part], target, places[turn] + 4 * part, 1, channels - channel - 4 * part,
-                               SHAPE(aligned_results), SHAPE(half_target));
-            }
-        }
-    }
+#if FROM_REGISTERS
+#include "network/finish_from_registers.cl"
+#else
+#include "network/finish_in_local_memory.cl"
+#endif
 }

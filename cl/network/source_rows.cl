@@ -29,7 +29,8 @@
 
 // Finding addresses takes as long as multiplying, so a small window has a bit for each tap that lies on the source.
 #define IS_THERE(term, load) \
-    (SHAPE(is_pointwise) ? terms % DEPTH == 0 || (term) < terms : HAS_MASKS ? (masks[load] >> LEAST(tap, 31u) & 1) != 0 : PRESENT(term, load))
+    (SHAPE(is_pointwise) ? masks[load] && (terms % DEPTH == 0 || (term) < terms) \
+                         : HAS_MASKS ? (masks[load] >> LEAST(tap, 31u) & 1) != 0 : PRESENT(term, load))
 
 #define FETCH_VALUES(step, stage_number) { \
         const uint term = (step) * DEPTH + 8 * own_chunk, stage = (stage_number) * STAGE; \
@@ -71,6 +72,7 @@ INLINE uint taps_on_source(int top, int left, const Window arguments) {
     return mask;
 }
 
+// Rows past the last pixel are moved off the source. If they all fetched that pixel, they would queue for its cache lines.
 #define PREPARE_SOURCE() \
     const uint own_chunk = BY_PIXELS ? LANE / FETCHERS : LANE % CHUNKS, own_pixel = BY_PIXELS ? LANE % FETCHERS : LANE / CHUNKS; \
     const uint first_pixel = tile * TILE_PIXELS; \
@@ -82,7 +84,8 @@ INLINE uint taps_on_source(int top, int left, const Window arguments) {
         tops[load] = SHAPE(is_pointwise) ? 0 : pixel.y * SHAPE(stride_y) - arguments.top; \
         lefts[load] = SHAPE(is_pointwise) ? number : pixel.x * SHAPE(stride_x) - arguments.left; \
         corners[load] = POSITION(arguments.source, pixel.image, tops[load], lefts[load]) + group * SHAPE(source_channels); \
-        masks[load] = taps_on_source(tops[load], lefts[load], arguments); \
+        if (!IS_IN_TARGET(OWN_PIXEL(load))) tops[load] = INT_MIN / 2; \
+        masks[load] = SHAPE(is_pointwise) ? tops[load] == 0 : taps_on_source(tops[load], lefts[load], arguments); \
     }
 #define FETCH_PATCH()
 

@@ -39,6 +39,12 @@ INLINE uint4 chunk_of(float4 low, float4 high) {
     return (uint4)(paired(low.x, low.y), paired(low.z, low.w), paired(high.x, high.y), paired(high.z, high.w));
 }
 
+// Transposes the two words of each of two lanes, whose numbers differ by this bit.
+INLINE uint2 exchanged(uint first, uint second, uint lane, int bit) {
+    const uint taken = as_uint(from_lane(as_float(lane & bit ? first : second), bit));
+    return lane & bit ? (uint2)(taken, second) : (uint2)(first, taken);
+}
+
 // Each is one instruction, since it need not care for results that are too small to be normal.
 INLINE float power_of_two(float exponent) {
     float power;

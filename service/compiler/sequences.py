@@ -28,7 +28,7 @@ _GPU_GROUP_SIZE = 256
 # and halve each other's bandwidth while other units idled.
 _OVER_HALF_BYTES = 116 * 2**10
 # How often a kernel that takes any grid may go round its loop. A larger layer is faster by itself.
-_MAX_TURNS = 3
+_MAX_TURNS = 5
 
 
 def _fits(dispatch: Dispatch, device: DeviceTraits) -> bool:

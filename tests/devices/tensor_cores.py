@@ -49,10 +49,20 @@ def aligned(random):
     return Convolution(source, target, window, groups, epilogue, residual if epilogue.adds else None, True)
 
 
+def linear(random):
+    source, target = Strided.dense((1, 1, 129, 200), dtype="float16"), Strided.dense((1, 1, 129, 280))
+    epilogue = Epilogue(Function("gelu"), pick(random, 0, 1))
+    stored = target.of_type(pick(random, "float16", "float32"))
+    return Convolution(source, stored, Window(), 1, epilogue, target if epilogue.adds else None, True)
+
+
 @pytest.mark.parametrize("tile", range(len(WARP_TILES)))
 def test_every_tile(harness, devices, tile):
     random, variant = np.random.default_rng(tile), SpecialisedTensorCores()
     operations = [aligned(random), aligned(random), halved(random, convolution(random, ((1, 3, 16), (1, 48, 72))))]
+    # A tile with one slice finishes these from registers, and the second's last tile of pixels is nearly empty.
+    operations += [replace(own := aligned(random), residual=own.residual and own.residual.of_type("float32"))]
+    operations += [linear(random)]
     taken = [each for each in operations if tile in variant.tunables(each, devices[0])["tile"]]
     assert taken or (WARP_TILES[tile].warpgroups and not devices[0].has_warpgroups)
     for operation in taken:

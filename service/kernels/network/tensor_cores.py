@@ -56,11 +56,18 @@ class TensorCores(Variant[Convolution]):
         stages = Stage(product, (0, 1, None, 4)), Stage(summing, (4, 2, 3))
         return Stages(stages, (TensorSpec("float32", (splits, sums.size)),))
 
+    def _finishes_from_registers(self, operation: Convolution, tile: WarpTile) -> bool:
+        """A residual of halves would be read there in pieces so short that local memory is quicker."""
+        adds_halves = operation.residual is not None and operation.residual.is_half
+        is_aligned = bool(alignments(operation, 8, 8)["aligned_results"])
+        return self.specialised and tile.slices == 1 and is_aligned and not adds_halves
+
     def _product(self, operation: Convolution, tile: WarpTile, splits: int) -> Dispatch:
         own = alignments(operation, 8, 8) | spacings(operation)
         local_bytes = tile.local_bytes(sizes := _sizes(operation), self.specialised)
         constants = {name.upper(): value for name, value in tile._asdict().items()}
         constants |= {"HALVES": 1, "SPLITS": splits, "LOCAL_BYTES": local_bytes}
+        constants["FROM_REGISTERS"] = self._finishes_from_registers(operation, tile)
         if self.specialised:
             constants |= fixed_constants(operation, own)
             if tile.sums <= 72 and tile.group_size == 256 and local_bytes <= 112 * 2**10:

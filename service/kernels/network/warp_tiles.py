@@ -119,12 +119,13 @@ _TIMES = {
     _HopperTile(128, 64, 32, 64, 1, 48, 4, patch_width=8): (0.24, 0.015, 0.0, 3.557),
     _HopperTile(128, 32, 32, 32, 1, 144, 3, patch_width=8): (0.532, 0.004, 0.232, 3.175),
     _HopperTile(64, 16, 16, 16, 1, 144, 4, patch_width=8): (0.251, 0.139, 0.106, 2.775),
+    _HopperTile(128, 96, 16, 96, 1, 64, 6, running=1): (0.39, 0.0, 1.6, 1.9),
 }
 WARP_TILES = tuple(_TIMES)
 # What a layer saves by having no more work-groups than compute units, and so joining a sequence.
 _SEQUENCE_SAVING = 0.8
 # What sum_splits takes, and the bytes of sums that are written and read again in each further microsecond.
-_SUMMING, _SUMMED_BYTES = 2.5, 3e6
+_SUMMING, _SUMMED_BYTES = 3.5, 3e6
 # More sums than these cost what sharing saves.
 _MAX_SUMS = 2**20
 # The most that the second-level cache delivers to each compute unit in a microsecond, while they all read.
