@@ -27,12 +27,12 @@ LINES = "Invoice 2027-0142", "The quick brown fox jumps over the lazy dog", "Tot
 
 
 def settle(client: Client, *calls: Callable[[], object]) -> None:
-    """Until their specialised kernels are built."""
-    quiet = 0
-    while quiet < 12:
+    """Until their specialised kernels are built, and then their sequences, which are asked for a moment later."""
+    quiet, quiet_since = 0, time()
+    while quiet < 12 or time() - quiet_since < 2:
         for call in calls:
             call()
-        quiet = 0 if client.health()["cache"]["building"] else quiet + 1
+        quiet, quiet_since = (0, time()) if client.health()["cache"]["building"] else (quiet + 1, quiet_since)
 
 
 def faces(options: argparse.Namespace) -> Iterator[dict]:
