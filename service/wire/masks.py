@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from ..tensor import Array
 
-# Masks are encoded together, since one takes less time than NumPy's calls do. So many bytes of them stay in a cache.
+# Masks are encoded together, since one takes less time than NumPy's calls do. This many bytes of them fit in a cache.
 _GROUP_BYTES = 2**19
+# Each byte that differs from the one above can take a kilobyte to encode, so speckled masks go in smaller groups.
+_GROUP_CHANGES = 2**14
 # The least magnitudes that need two letters, three, and so on.
 _LETTER_LIMITS = 16 << 5 * np.arange(11)
 
@@ -20,7 +23,7 @@ def coco_run_lengths(masks: ArrayLike, width: int | None = None) -> list[dict[st
     masks = np.asarray(masks)
     if masks.ndim != 3 or masks.dtype.name not in ("bool", "uint8"):
         raise ValueError(f"masks is {masks.dtype} {list(masks.shape)}, but it must be bool or packed uint8 of rank 3.")
-    packed = masks.dtype == np.uint8
+    packed, width = masks.dtype == np.uint8, None if width is None else index(width)
     if packed and width is None:
         raise ValueError("uint8 masks are taken as packed, and so need their width in pixels.")
     if width is not None and masks.shape[2] != (-(-width // 8) if packed else width):
@@ -55,13 +58,15 @@ def run_lengths_by_class(classes: Array, wanted: Iterable[int]) -> dict[int, dic
 def _encoded(masks: Array, width: int, corner: Sequence[int], sides: Sequence[int]) -> list[str]:
     """Of packed masks that lie at this corner of an image. Runs go down the columns."""
     (count, height, row_bytes), size = masks.shape, sides[0] * sides[1]
+    # A large mask comes alone, and its empty rows are passed over.
     rows = np.flatnonzero(masks.max(axis=(0, 2), initial=0)) if count == 1 else range(height)
-    # Most of a large mask is empty, and is passed over.
     top, bottom = (rows[0], rows[-1] + 1) if len(rows) else (0, 0)
     changes = np.zeros((count, bottom - top + 1, row_bytes), np.uint8)
     changes[:, :-1] = masks[:, top:bottom]
     changes[:, 1:] ^= masks[:, top:bottom]
     changed = np.flatnonzero(changes != 0)
+    if count > 1 and len(changed) > _GROUP_CHANGES:
+        return [text for half in np.array_split(masks, 2) for text in _encoded(half, width, corner, sides)]
     number, down, across = np.unravel_index(changed, changes.shape)
     which, bit = np.divmod(np.flatnonzero(np.unpackbits(changes.ravel()[changed]).view(bool)), 8)
     places = ((corner[1] + 8 * across) * sides[0] + corner[0] + top + down)[which] + bit * sides[0]

@@ -47,6 +47,6 @@ def test_masks_are_the_same_together_as_alone(sides):
     shares = np.array([1, 0, 0.5, 1, 1, 0.01, 0, 0, 0.99])[:, None, None]
     masks = np.random.default_rng(0).random((len(shares), *sides)) < shares
     padded = np.pad(masks, ((0, 0), (0, 0), (0, -sides[1] % 8)), constant_values=True)
-    together = coco_run_lengths(np.packbits(padded, axis=2), sides[1])
+    together = coco_run_lengths(np.packbits(padded, axis=2), np.int16(sides[1]))
     assert together == [coco_run_lengths(mask[None])[0] for mask in masks]
     np.testing.assert_array_equal(list(map(mask_of, together)), masks)

@@ -49,7 +49,17 @@ def aligned(random):
     return Convolution(source, target, window, groups, epilogue, residual if epilogue.adds else None, True)
 
 
+def grouped(dtype, adds):
+    """Its terms are never split, so tiles of one slice finish it from registers."""
+    window = Window((3, 3), before=(1, 1), after=(1, 0))
+    source = Strided.among_others((2, 9, 11, 32), 8, 0).of_type("float16")
+    results = Strided.among_others((2, *window.sides((9, 11)), 2 * 264), 0, 8)
+    epilogue = Epilogue(Function("silu"), adds)
+    return Convolution(source, results.of_type(dtype), window, 2, epilogue, results if adds else None, True)
+
+
 def linear(random):
+    """Its last tile of pixels has only one."""
     source, target = Strided.dense((1, 1, 129, 200), dtype="float16"), Strided.dense((1, 1, 129, 280))
     epilogue = Epilogue(Function("gelu"), pick(random, 0, 1))
     stored = target.of_type(pick(random, "float16", "float32"))
@@ -60,9 +70,7 @@ def linear(random):
 def test_every_tile(harness, devices, tile):
     random, variant = np.random.default_rng(tile), SpecialisedTensorCores()
     operations = [aligned(random), aligned(random), halved(random, convolution(random, ((1, 3, 16), (1, 48, 72))))]
-    # A tile with one slice finishes these from registers, and the second's last tile of pixels is nearly empty.
-    operations += [replace(own := aligned(random), residual=own.residual and own.residual.of_type("float32"))]
-    operations += [linear(random)]
+    operations += [linear(random), grouped("float16", 1), grouped("float32", 2), grouped("float16", 0)]
     taken = [each for each in operations if tile in variant.tunables(each, devices[0])["tile"]]
     assert taken or (WARP_TILES[tile].warpgroups and not devices[0].has_warpgroups)
     for operation in taken:

@@ -62,9 +62,6 @@ class InParts(Variant[Reduction]):
         takes = operation.mode == "layer_norm" and operation.source.shape[-1] > _LEAST_SPLIT and is_few
         return None if takes else f"it needs a layer normalisation of a few rows, each over {_LEAST_SPLIT} long"
 
-    def joins_sequences(self, operation: Reduction, device: DeviceTraits, tuning: Tuning) -> bool:
-        return True
-
     def dispatch(self, operation: Reduction, device: DeviceTraits, tuning: Tuning) -> Stages:
         source, target, length = operation.source, operation.target, operation.source.shape[-1]
         rows, accesses = row_fields((source, target), -1)

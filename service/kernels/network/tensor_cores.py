@@ -57,10 +57,10 @@ class TensorCores(Variant[Convolution]):
         return Stages(stages, (TensorSpec("float32", (splits, sums.size)),))
 
     def _finishes_from_registers(self, operation: Convolution, tile: WarpTile) -> bool:
-        """A residual of halves would be read there in pieces so short that local memory is quicker."""
-        adds_halves = operation.residual is not None and operation.residual.is_half
-        is_aligned = bool(alignments(operation, 8, 8)["aligned_results"])
-        return self.specialised and tile.slices == 1 and is_aligned and not adds_halves
+        """A residual of halves would be read there in pieces that are too short, and one of floats needs registers."""
+        residual, is_aligned = operation.residual, bool(alignments(operation, 8, 8)["aligned_results"])
+        takes_residual = residual is None or (not residual.is_half and tile.sums <= 80)
+        return self.specialised and tile.slices == 1 and is_aligned and takes_residual
 
     def _product(self, operation: Convolution, tile: WarpTile, splits: int) -> Dispatch:
         own = alignments(operation, 8, 8) | spacings(operation)

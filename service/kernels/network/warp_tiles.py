@@ -81,7 +81,8 @@ class WarpTile(NamedTuple):
 _HopperTile = partial(WarpTile, warpgroups=True)
 
 # Microseconds on an H200, in the terms of tiles.py, fitted to 33 kinds of layer at up to 20 sizes. Choosing by these
-# comes within 4% of the best of 67 tiles, on average. Tuning stores name a tile by its place, so a new one goes last.
+# came within 4% of the best of 67 tiles, on average. The last row is estimated from its neighbours and from whole
+# networks. Tuning stores name a tile by its place, so a new one goes last.
 _TIMES = {
     WarpTile(128, 64, 32, 32, 1, 64, 2): (0.478, 0.05, 0.812, 2.564),
     WarpTile(128, 96, 64, 32, 1, 32, 3): (0.328, 0.16, 1.252, 2.448),
