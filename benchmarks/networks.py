@@ -56,7 +56,7 @@ class Contest:
     def specialise(self) -> None:
         """Runs it until its last kernels have been built and swapped in."""
         quiet_since = time.perf_counter()
-        while time.perf_counter() - quiet_since < 1:
+        while time.perf_counter() - quiet_since < 3:
             is_general = any(entry["variant"] == "general" for entry in self.call().kernels)
             if is_general or self._client.health()["cache"]["building"]:
                 quiet_since = time.perf_counter()

@@ -20,6 +20,8 @@ KEY = {"Authorization": "Bearer key"}
 
 
 def endpoint_of(server):
+    """A server answers its readiness probe a moment before it listens for Frigate."""
+    wait_until(lambda: "Listening for Frigate" in server.log.read_text())
     return re.search(r"Listening for Frigate on (\S+)\.", server.log.read_text())[1]
 
 

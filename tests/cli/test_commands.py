@@ -84,7 +84,8 @@ def test_doctor_fails_on_a_miscompiled_kernel(monkeypatch):
     monkeypatch.setattr("clserve.engine.doctor.INTERNAL", {})
     monkeypatch.setattr("clserve.engine.doctor.NETWORK_OPERATIONS", {})
     result = CliRunner().invoke(app, ["doctor"])
-    assert (result.exit_code, "FAILED" in result.output, "passed" in result.output) == (1, True, False)
+    (general,) = (line for line in result.output.splitlines() if " general " in line)
+    assert (result.exit_code, "FAILED" in general) == (1, True)
 
 
 @pytest.mark.parametrize(("text", "size"), [("2Gi", 2**31), (" 1.5 gb", 15 * 10**8), ("512MiB", 2**29), ("99", 99)])

@@ -31,13 +31,23 @@ ENDLESS = "while (*(volatile __global uchar *)source) target[0]++;"
 NVIDIA = "NVIDIA CUDA 580"
 
 
-def test_a_check_that_hangs_costs_one_kernel(context, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def cpu(context):
+    """Any GPU ranks before it. Its kernels are always checked in a child process, which NVIDIA's are not."""
+    return (
+        context
+        if context.device.checks_apart and context.device.kind == "cpu"
+        else open_context(DeviceSettings(device="cpu"))
+    )
+
+
+def test_a_check_that_hangs_costs_one_kernel(cpu, tmp_path, monkeypatch):
     (tmp_path / "good").mkdir()
     good = written_kernel(tmp_path / "good", COPY)
-    Builder(context).build(good)
+    Builder(cpu).build(good)
     monkeypatch.setattr("clserve.runtime.check_process.SECONDS_FOR_EACH", 10)
     endless = written_kernel(tmp_path, ENDLESS)
-    hung, passed = Builder(context).check(endless | good).values()
+    hung, passed = Builder(cpu).check(endless | good).values()
     assert (hung.fault, passed.fault) == ("it did not end within 10 s", None)
 
 
@@ -156,10 +166,10 @@ def test_passes_go_with_nvidia_s_cache(tmp_path):
     assert not [*tmp_path.glob("*/*")]
 
 
-def test_auto_passes_over_a_device_that_cannot_run_kernels(context, monkeypatch, caplog):
-    broken = replace(context.device, name="Broken", traits=MALI._replace(local_memory_bytes=-1))
-    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [context.device, broken])
-    assert open_context(DeviceSettings(device="auto")).device == context.device
+def test_auto_passes_over_a_device_that_cannot_run_kernels(cpu, monkeypatch, caplog):
+    broken = replace(cpu.device, name="Broken", traits=MALI._replace(local_memory_bytes=-1))
+    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [cpu.device, broken])
+    assert open_context(DeviceSettings(device="auto")).device == cpu.device
     assert "Passing over Broken" in caplog.text
     assert "local memory" in caplog.text
 
@@ -181,16 +191,16 @@ def test_a_device_that_copies_but_cannot_convolve_is_passed_over_and_fails_docto
     assert "No kernel for convolution works" in report["passed_over"][str(broken)]
 
 
-def test_a_server_tries_again_a_device_that_has_passed_before(context, monkeypatch):
-    other = replace(context.device, name="Other")
-    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [context.device, other])
-    assert open_context(DeviceSettings(device="auto")).device == context.device
+def test_a_server_tries_again_a_device_that_has_passed_before(cpu, monkeypatch):
+    other = replace(cpu.device, name="Other")
+    monkeypatch.setattr("clserve.engine.device_setup.list_devices", lambda: [cpu.device, other])
+    assert open_context(DeviceSettings(device="auto")).device == cpu.device
     monkeypatch.setattr("clserve.runtime.checks.Passes.discard", lambda *_: None)
     monkeypatch.setattr("clserve.runtime.check_process.CheckProcesses.run", lambda *_: [Verdict("it crashed")])
-    assert open_context(DeviceSettings(device="auto")).device == context.device
+    assert open_context(DeviceSettings(device="auto")).device == cpu.device
     with closing(Service(ServiceSettings(device="auto"), is_server=True)) as service:
         (passed_over,) = service.health()["passed_over"]
-        assert (service.first.device, passed_over["device"]) == (other, str(context.device))
+        assert (service.first.device, passed_over["device"]) == (other, str(cpu.device))
 
 
 def free_sided():
