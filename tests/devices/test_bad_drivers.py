@@ -34,11 +34,8 @@ NVIDIA = "NVIDIA CUDA 580"
 @pytest.fixture(scope="module")
 def cpu(context):
     """Any GPU ranks before it. Its kernels are always checked in a child process, which NVIDIA's are not."""
-    return (
-        context
-        if context.device.checks_apart and context.device.kind == "cpu"
-        else open_context(DeviceSettings(device="cpu"))
-    )
+    is_suitable = context.device.kind == "cpu" and context.device.checks_apart
+    return context if is_suitable else open_context(DeviceSettings(device="cpu"))
 
 
 def test_a_check_that_hangs_costs_one_kernel(cpu, tmp_path, monkeypatch):
