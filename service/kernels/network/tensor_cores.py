@@ -56,18 +56,16 @@ class TensorCores(Variant[Convolution]):
         stages = Stage(product, (0, 1, None, 4)), Stage(summing, (4, 2, 3))
         return Stages(stages, (TensorSpec("float32", (splits, sums.size)),))
 
-    def _finishes_from_registers(self, operation: Convolution, tile: WarpTile) -> bool:
-        """A residual of halves would be read there in pieces that are too short, and one of floats needs registers."""
-        residual, is_aligned = operation.residual, bool(alignments(operation, 8, 8)["aligned_results"])
-        takes_residual = residual is None or (not residual.is_half and tile.sums <= 80)
-        return self.specialised and tile.slices == 1 and is_aligned and takes_residual
-
     def _product(self, operation: Convolution, tile: WarpTile, splits: int) -> Dispatch:
         own = alignments(operation, 8, 8) | spacings(operation)
         local_bytes = tile.local_bytes(sizes := _sizes(operation), self.specialised)
         constants = {name.upper(): value for name, value in tile._asdict().items()}
         constants |= {"HALVES": 1, "SPLITS": splits, "LOCAL_BYTES": local_bytes}
-        constants["FROM_REGISTERS"] = self._finishes_from_registers(operation, tile)
+        # From registers, a residual of halves would be read in pieces that are too short. One of floats needs room.
+        takes_residual = operation.residual is None or (not operation.residual.is_half and tile.sums <= 80)
+        constants["FROM_REGISTERS"] = (
+            self.specialised and tile.slices == 1 and own["aligned_results"] and takes_residual
+        )
         if self.specialised:
             constants |= fixed_constants(operation, own)
             if tile.sums <= 72 and tile.group_size == 256 and local_bytes <= 112 * 2**10:
