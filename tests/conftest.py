@@ -69,6 +69,13 @@ def context(cache_folder, shared_kernels):
 
 
 @pytest.fixture(scope="session")
+def cpu(context):
+    """Any GPU ranks before it. Its kernels are always checked in a child process, which NVIDIA's are not."""
+    is_suitable = context.device.kind == "cpu" and context.device.checks_apart
+    return context if is_suitable else open_context(DeviceSettings(device="cpu"))
+
+
+@pytest.fixture(scope="session")
 def harness(context):
     return Harness(context)
 

@@ -77,7 +77,7 @@ def test_doctor_passes_every_variant_that_the_device_might_get(context, tmp_path
         assert results[row] in ("passed" if is_due else "only with --full", "does not apply"), row
 
 
-def test_doctor_fails_on_a_miscompiled_kernel(monkeypatch):
+def test_doctor_fails_on_a_miscompiled_kernel(context, monkeypatch):
     source_of = programs.source_of
     monkeypatch.setattr(programs, "source_of", lambda spec: source_of(spec).replace("? (int)index :", "? 0 :"))
     monkeypatch.setattr("clserve.engine.doctor.PRIMITIVES", {"one_hot": PRIMITIVES["one_hot"]})
@@ -86,6 +86,8 @@ def test_doctor_fails_on_a_miscompiled_kernel(monkeypatch):
     result = CliRunner().invoke(app, ["doctor"])
     (general,) = (line for line in result.output.splitlines() if " general " in line)
     assert (result.exit_code, "FAILED" in general) == (1, True)
+    # On a GPU, another variant passes in spite of this fault.
+    assert context.device.kind == "gpu" or "passed" not in result.output
 
 
 @pytest.mark.parametrize(("text", "size"), [("2Gi", 2**31), (" 1.5 gb", 15 * 10**8), ("512MiB", 2**29), ("99", 99)])

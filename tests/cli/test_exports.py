@@ -190,10 +190,9 @@ def killed_after(lines, model, *arguments):
     assert process.returncode < 0
 
 
-def test_a_run_that_is_killed_and_resumed_writes_the_same_files(model, photos, context, monkeypatch):
+def test_a_run_that_is_killed_and_resumed_writes_the_same_files(model, photos, cpu, monkeypatch):
     """On a CPU, since a GPU's last digits depend on which photographs share a batch."""
-    if context.device.kind == "gpu":
-        monkeypatch.setenv("CLSERVE_DEVICE", "cpu")
+    monkeypatch.setenv("CLSERVE_DEVICE", str(cpu.device))
     write_photographs(photos, [f"more/{number}.jpg" for number in range(60)])
     write_video(photos / "more/3.mp4", 20)
     write_video(photos / "more/z.mp4", 60)

@@ -31,13 +31,6 @@ ENDLESS = "while (*(volatile __global uchar *)source) target[0]++;"
 NVIDIA = "NVIDIA CUDA 580"
 
 
-@pytest.fixture(scope="module")
-def cpu(context):
-    """Any GPU ranks before it. Its kernels are always checked in a child process, which NVIDIA's are not."""
-    is_suitable = context.device.kind == "cpu" and context.device.checks_apart
-    return context if is_suitable else open_context(DeviceSettings(device="cpu"))
-
-
 def test_a_check_that_hangs_costs_one_kernel(cpu, tmp_path, monkeypatch):
     (tmp_path / "good").mkdir()
     good = written_kernel(tmp_path / "good", COPY)
